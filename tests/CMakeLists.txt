@@ -87,6 +87,7 @@ if(GPUGUARD_SANITIZE)
 endif()
 add_subdirectory(gpu)
 add_subdirectory(toolchains)
+add_subdirectory(released)
 
 if(libtorch_FOUND)
   add_subdirectory(libtorch)
