@@ -2,7 +2,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include <gpuguard/cluster/merged_report.hpp>
+#include <gpuguard/detail/cluster/merged_report.hpp>
 #include <gpuguard/preflight/report_text.hpp>
 
 #include "support/simulated_job.hpp"

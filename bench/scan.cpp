@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include <gpuguard/host/module_scan.hpp>
+#include <gpuguard/detail/binaries/module_scan.hpp>
 
 #include "support/fatbin_builder.hpp"
 

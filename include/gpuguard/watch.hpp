@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/core/context.hpp>
-#include <gpuguard/host/gpu_probe.hpp>
+#include <gpuguard/detail/driver/context.hpp>
+#include <gpuguard/detail/host/gpu_probe.hpp>
+#include <gpuguard/detail/watch/watcher.hpp>
 #include <gpuguard/preflight/preflight_error.hpp>
-#include <gpuguard/preflight/watch/watcher.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
 
 namespace gpuguard { inline namespace v1 {

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include <gpuguard/host/cudnn_file.hpp>
-#include <gpuguard/host/module_scan.hpp>
+#include <gpuguard/detail/binaries/cudnn_file.hpp>
+#include <gpuguard/detail/binaries/module_scan.hpp>
 
 /// Puts untrusted bytes through every reader of binaries.
 inline gpuguard::module_snapshot read_everything(std::string_view bytes) {

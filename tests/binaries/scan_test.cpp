@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include <gpuguard/host/module_scan.hpp>
-#include <gpuguard/preflight/rules/code_fit.hpp>
+#include <gpuguard/detail/binaries/module_scan.hpp>
+#include <gpuguard/detail/rules/code_fit.hpp>
 
 #include "support/host.hpp"
 

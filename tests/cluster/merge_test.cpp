@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include <gpuguard/cluster/merged_report.hpp>
+#include <gpuguard/detail/cluster/merged_report.hpp>
 #include <gpuguard/preflight/report_json.hpp>
 #include <gpuguard/preflight/report_text.hpp>
 

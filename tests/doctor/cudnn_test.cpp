@@ -1,4 +1,4 @@
-#include <gpuguard/core/text.hpp>
+#include <gpuguard/detail/text/text.hpp>
 
 #include "doctor/doctor.hpp"
 

@@ -1,6 +1,6 @@
 #include <sys/stat.h>
 
-#include <gpuguard/core/text.hpp>
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/snapshot_json.hpp>
 
 #include "doctor/doctor.hpp"

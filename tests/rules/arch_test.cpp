@@ -1,4 +1,4 @@
-#include <gpuguard/preflight/rules/code_fit.hpp>
+#include <gpuguard/detail/rules/code_fit.hpp>
 
 #include "rules/judging.hpp"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/cluster/rank_account.hpp>
+#include <gpuguard/detail/cluster/rank_account.hpp>
 
 namespace support {
 

@@ -1,7 +1,7 @@
 #include <gpuguard/core/check.hpp>
-#include <gpuguard/core/files.hpp>
-#include <gpuguard/core/spelling.hpp>
-#include <gpuguard/core/unicode.hpp>
+#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/text/spelling.hpp>
+#include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/host/compute_capability.hpp>
 
 // After gpuguard, to show that the order does not matter.

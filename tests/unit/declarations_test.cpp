@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <tuple>
 
-#include <gpuguard/core/driver_api.hpp>
-#include <gpuguard/host/nvml_api.hpp>
+#include <gpuguard/detail/driver/driver_api.hpp>
+#include <gpuguard/detail/driver/nvml_api.hpp>
 
 #include "support/constants.hpp"
 

@@ -8,8 +8,8 @@
 
 #include <cstddef>
 
-#include <gpuguard/core/loader_api.hpp>
-#include <gpuguard/host/archive_format.hpp>
+#include <gpuguard/detail/elf/archive_format.hpp>
+#include <gpuguard/detail/elf/loader_api.hpp>
 
 #include "support/constants.hpp"
 

@@ -1,4 +1,4 @@
-#include <gpuguard/preflight/watch/gpu_verdicts.hpp>
+#include <gpuguard/detail/watch/gpu_verdicts.hpp>
 
 #include "support/host.hpp"
 

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <set>
 
-#include <gpuguard/host/archive_format.hpp>
-#include <gpuguard/host/nvidia_libraries.hpp>
+#include <gpuguard/detail/elf/archive_format.hpp>
+#include <gpuguard/detail/facts/nvidia_libraries.hpp>
 
 #include "input_error.hpp"
 #include "progress.hpp"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/host/module_scan.hpp>
+#include <gpuguard/detail/binaries/module_scan.hpp>
 
 namespace doctor {
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <set>
 
-#include <gpuguard/host/cudnn_install.hpp>
+#include <gpuguard/detail/host/cudnn_install.hpp>
 
 namespace doctor {
 namespace {

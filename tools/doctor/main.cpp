@@ -5,10 +5,10 @@
 #include <vector>
 
 #include <gpuguard/core/version.hpp>
-#include <gpuguard/host/gpu_probe.hpp>
+#include <gpuguard/detail/host/gpu_probe.hpp>
+#include <gpuguard/detail/preflight/load.hpp>
 #include <gpuguard/host/snapshot_json.hpp>
 #include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/load.hpp>
 #include <gpuguard/preflight/report_json.hpp>
 #include <gpuguard/preflight/report_text.hpp>
 

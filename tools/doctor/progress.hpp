@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include <gpuguard/core/unicode.hpp>
+#include <gpuguard/detail/text/unicode.hpp>
 
 namespace doctor {
 

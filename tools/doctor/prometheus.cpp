@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <map>
 
-#include <gpuguard/core/files.hpp>
-#include <gpuguard/core/unicode.hpp>
-#include <gpuguard/preflight/rules/describe.hpp>
+#include <gpuguard/detail/rules/describe.hpp>
+#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/text/unicode.hpp>
 
 #include "input_error.hpp"
 

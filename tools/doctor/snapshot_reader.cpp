@@ -9,8 +9,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/core/files.hpp>
-#include <gpuguard/host/snapshot_keys.hpp>
+#include <gpuguard/detail/host/snapshot_keys.hpp>
+#include <gpuguard/detail/system/files.hpp>
 
 namespace doctor {
 namespace {

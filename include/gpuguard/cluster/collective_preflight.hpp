@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <gpuguard/cluster/communicator.hpp>
-#include <gpuguard/cluster/merged_report.hpp>
+#include <gpuguard/detail/cluster/merged_report.hpp>
 #include <gpuguard/preflight/assertions.hpp>
 
 namespace gpuguard { inline namespace v1 {

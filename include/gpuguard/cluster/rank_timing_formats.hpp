@@ -5,8 +5,8 @@
 #include <vector>
 
 #include <gpuguard/cluster/rank_timings.hpp>
-#include <gpuguard/core/json_writer.hpp>
-#include <gpuguard/core/table.hpp>
+#include <gpuguard/detail/text/json_writer.hpp>
+#include <gpuguard/detail/text/table.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

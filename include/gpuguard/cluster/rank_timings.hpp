@@ -8,9 +8,9 @@
 #include <vector>
 
 #include <gpuguard/cluster/communicator.hpp>
-#include <gpuguard/cluster/message.hpp>
-#include <gpuguard/core/identity.hpp>
-#include <gpuguard/timing/formats/columns.hpp>
+#include <gpuguard/detail/cluster/message.hpp>
+#include <gpuguard/detail/process/identity.hpp>
+#include <gpuguard/detail/timing_formats/columns.hpp>
 #include <gpuguard/timing/timings.hpp>
 
 namespace gpuguard { inline namespace v1 {

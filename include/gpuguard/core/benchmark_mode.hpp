@@ -5,8 +5,8 @@
 #include <mutex>
 #include <utility>
 
-#include <gpuguard/core/libtorch.hpp>
-#include <gpuguard/core/process_state.hpp>
+#include <gpuguard/detail/process/libtorch.hpp>
+#include <gpuguard/detail/process/process_state.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

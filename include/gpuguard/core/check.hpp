@@ -6,8 +6,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <gpuguard/core/driver_api.hpp>
 #include <gpuguard/core/error.hpp>
+#include <gpuguard/detail/driver/driver_api.hpp>
 
 /// Throws `gpuguard::error`, with the call and its position, unless a CUDA runtime, CUDA driver, cuDNN or
 /// NVML call succeeds.

@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include <gpuguard/core/contain.hpp>
-#include <gpuguard/core/text.hpp>
+#include <gpuguard/detail/errors/contain.hpp>
+#include <gpuguard/detail/text/text.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

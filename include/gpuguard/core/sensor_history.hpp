@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
 #define GPUGUARD_DETAIL_DEFAULT_STREAM cudaStreamPerThread

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/cudnn/passes.hpp>
-#include <gpuguard/cudnn/workspace.hpp>
+#include <gpuguard/detail/cudnn/passes.hpp>
+#include <gpuguard/detail/cudnn/workspace.hpp>
 #include <gpuguard/tuning/tuner.hpp>
 
 namespace gpuguard { inline namespace v1 {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string>
 
-#include <gpuguard/cudnn/handle.hpp>
+#include <gpuguard/detail/cudnn/handle.hpp>
 #include <gpuguard/tuning/candidate.hpp>
 
 namespace gpuguard { inline namespace v1 {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/cudnn/handle.hpp>
-#include <gpuguard/cudnn/workspace.hpp>
+#include <gpuguard/detail/cudnn/handle.hpp>
+#include <gpuguard/detail/cudnn/workspace.hpp>
 #include <gpuguard/tuning/tuner.hpp>
 
 // Templates throughout, so that cudnn_frontend.h is the application's to include.

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include <gpuguard/core/text.hpp>
+#include <gpuguard/detail/text/text.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

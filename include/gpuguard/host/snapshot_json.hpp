@@ -3,9 +3,9 @@
 #include <string>
 #include <type_traits>
 
-#include <gpuguard/core/files.hpp>
-#include <gpuguard/core/json_writer.hpp>
-#include <gpuguard/host/snapshot_keys.hpp>
+#include <gpuguard/detail/host/snapshot_keys.hpp>
+#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/text/json_writer.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

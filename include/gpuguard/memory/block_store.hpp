@@ -7,8 +7,8 @@
 #include <tuple>
 #include <vector>
 
-#include <gpuguard/memory/brief_mutex.hpp>
-#include <gpuguard/memory/pinned_block.hpp>
+#include <gpuguard/detail/memory/brief_mutex.hpp>
+#include <gpuguard/detail/memory/pinned_block.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

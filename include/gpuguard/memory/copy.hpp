@@ -6,9 +6,9 @@
 #include <optional>
 
 #include <gpuguard/core/stream_ref.hpp>
+#include <gpuguard/detail/memory/staged_copy.hpp>
 #include <gpuguard/memory/is_pinned.hpp>
 #include <gpuguard/memory/pinned_pool.hpp>
-#include <gpuguard/memory/staged_copy.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

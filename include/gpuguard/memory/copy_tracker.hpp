@@ -5,8 +5,8 @@
 #include <mutex>
 #include <vector>
 
-#include <gpuguard/core/event.hpp>
-#include <gpuguard/core/graph_lifetime.hpp>
+#include <gpuguard/detail/driver/event.hpp>
+#include <gpuguard/detail/driver/graph_lifetime.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <gpuguard/core/driver_api.hpp>
-#include <gpuguard/core/process_state.hpp>
+#include <gpuguard/detail/driver/driver_api.hpp>
+#include <gpuguard/detail/process/process_state.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

@@ -7,8 +7,8 @@
 #include <optional>
 
 #include <gpuguard/core/error.hpp>
+#include <gpuguard/detail/memory/host_limits.hpp>
 #include <gpuguard/memory/block_store.hpp>
-#include <gpuguard/memory/host_limits.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include <gpuguard/core/stream_ref.hpp>
+#include <gpuguard/detail/memory/upload_slots.hpp>
 #include <gpuguard/memory/span.hpp>
-#include <gpuguard/memory/upload_slots.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 #if __cplusplus >= 202002L
 #include <span>

@@ -10,10 +10,10 @@
 #include <functional>
 #include <mutex>
 
-#include <gpuguard/core/process_state.hpp>
-#include <gpuguard/core/settings.hpp>
-#include <gpuguard/core/threads.hpp>
-#include <gpuguard/memory/host_limits.hpp>
+#include <gpuguard/detail/memory/host_limits.hpp>
+#include <gpuguard/detail/process/process_state.hpp>
+#include <gpuguard/detail/process/settings.hpp>
+#include <gpuguard/detail/system/threads.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

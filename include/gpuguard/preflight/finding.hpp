@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -7,22 +7,22 @@
 #include <vector>
 
 #include <gpuguard/core/error.hpp>
-#include <gpuguard/preflight/operator_switches.hpp>
+#include <gpuguard/detail/preflight/operator_switches.hpp>
+#include <gpuguard/detail/rules/arch.hpp>
+#include <gpuguard/detail/rules/benchmark_mode.hpp>
+#include <gpuguard/detail/rules/build.hpp>
+#include <gpuguard/detail/rules/cudnn.hpp>
+#include <gpuguard/detail/rules/driver.hpp>
+#include <gpuguard/detail/rules/environment.hpp>
+#include <gpuguard/detail/rules/libtorch.hpp>
+#include <gpuguard/detail/rules/memory_health.hpp>
+#include <gpuguard/detail/rules/pcie.hpp>
+#include <gpuguard/detail/rules/power.hpp>
+#include <gpuguard/detail/rules/readings.hpp>
+#include <gpuguard/detail/rules/resources.hpp>
+#include <gpuguard/detail/rules/thermal.hpp>
 #include <gpuguard/preflight/report.hpp>
 #include <gpuguard/preflight/requirements.hpp>
-#include <gpuguard/preflight/rules/arch.hpp>
-#include <gpuguard/preflight/rules/benchmark_mode.hpp>
-#include <gpuguard/preflight/rules/build.hpp>
-#include <gpuguard/preflight/rules/cudnn.hpp>
-#include <gpuguard/preflight/rules/driver.hpp>
-#include <gpuguard/preflight/rules/environment.hpp>
-#include <gpuguard/preflight/rules/libtorch.hpp>
-#include <gpuguard/preflight/rules/memory_health.hpp>
-#include <gpuguard/preflight/rules/pcie.hpp>
-#include <gpuguard/preflight/rules/power.hpp>
-#include <gpuguard/preflight/rules/readings.hpp>
-#include <gpuguard/preflight/rules/resources.hpp>
-#include <gpuguard/preflight/rules/thermal.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/core/json_writer.hpp>
+#include <gpuguard/detail/text/json_writer.hpp>
 #include <gpuguard/preflight/report.hpp>
 
 namespace gpuguard { inline namespace v1 {

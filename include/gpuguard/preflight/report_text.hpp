@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/core/settings.hpp>
-#include <gpuguard/core/unicode.hpp>
+#include <gpuguard/detail/process/settings.hpp>
+#include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/preflight/report.hpp>
 
 namespace gpuguard { inline namespace v1 {

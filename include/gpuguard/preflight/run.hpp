@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/host/benchmark_mode_probe.hpp>
-#include <gpuguard/host/cudnn_probe.hpp>
-#include <gpuguard/host/gpu_probe.hpp>
-#include <gpuguard/host/loaded_modules.hpp>
+#include <gpuguard/detail/host/benchmark_mode_probe.hpp>
+#include <gpuguard/detail/host/cudnn_probe.hpp>
+#include <gpuguard/detail/host/gpu_probe.hpp>
+#include <gpuguard/detail/host/loaded_modules.hpp>
+#include <gpuguard/detail/preflight/load.hpp>
 #include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/load.hpp>
 
 // Known only where cudnn.h came first: a header that merely lies on the include path may not be the one in
 // use.

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include <gpuguard/timing/engaged_scope.hpp>
-#include <gpuguard/timing/gpu_scope.hpp>
+#include <gpuguard/detail/timing/engaged_scope.hpp>
+#include <gpuguard/detail/timing/gpu_scope.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
 #include <gpuguard/timing/scopes/async_timer.hpp>
 

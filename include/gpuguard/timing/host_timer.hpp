@@ -1,7 +1,7 @@
 #pragma once
 
+#include <gpuguard/detail/timing/open_scope.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
-#include <gpuguard/timing/open_scope.hpp>
 #include <gpuguard/timing/scopes/host_timer.hpp>
 
 namespace gpuguard { inline namespace v1 { namespace detail {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <gpuguard/timing/nvtx_backend.hpp>
+#include <gpuguard/detail/timing/nvtx_backend.hpp>
 #include <gpuguard/timing/scopes/nvtx_range.hpp>
 
 namespace gpuguard { inline namespace v1 { namespace detail { inline namespace GPUGUARD_DETAIL_MODE {

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <string>
 
-#include <gpuguard/core/files.hpp>
-#include <gpuguard/timing/formats/chrome_trace.hpp>
+#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/timing_formats/chrome_trace.hpp>
 #include <gpuguard/timing/formats/csv.hpp>
 #include <gpuguard/timing/formats/json.hpp>
 #include <gpuguard/timing/formats/table.hpp>

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include <gpuguard/core/context.hpp>
-#include <gpuguard/core/warnings.hpp>
+#include <gpuguard/detail/driver/context.hpp>
+#include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/timing/scopes/profiler_capture.hpp>
 
 namespace gpuguard { inline namespace v1 { namespace detail {

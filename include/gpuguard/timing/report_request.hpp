@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/core/identity.hpp>
-#include <gpuguard/core/settings.hpp>
+#include <gpuguard/detail/process/identity.hpp>
+#include <gpuguard/detail/process/settings.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include <gpuguard/core/process_state.hpp>
-#include <gpuguard/core/settings.hpp>
+#include <gpuguard/detail/process/process_state.hpp>
+#include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/timing/report_request.hpp>
 
 namespace gpuguard { inline namespace v1 {

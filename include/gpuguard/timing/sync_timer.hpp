@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include <gpuguard/timing/gpu_scope.hpp>
+#include <gpuguard/detail/timing/gpu_scope.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
 #include <gpuguard/timing/scopes/sync_timer.hpp>
 

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include <gpuguard/timing/merged_tree.hpp>
-#include <gpuguard/timing/registry.hpp>
+#include <gpuguard/detail/timing/merged_tree.hpp>
+#include <gpuguard/detail/timing/registry.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include <gpuguard/core/stream_ref.hpp>
-#include <gpuguard/timing/nvtx_backend.hpp>
-#include <gpuguard/timing/trace_log.hpp>
+#include <gpuguard/detail/timing/nvtx_backend.hpp>
+#include <gpuguard/detail/timing/trace_log.hpp>
 
 namespace gpuguard { inline namespace v1 { inline namespace GPUGUARD_DETAIL_MODE {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/core/json_writer.hpp>
-#include <gpuguard/core/table.hpp>
+#include <gpuguard/detail/text/json_writer.hpp>
+#include <gpuguard/detail/text/table.hpp>
 #include <gpuguard/tuning/tuning_report.hpp>
 
 namespace gpuguard { inline namespace v1 {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <gpuguard/core/stream_ref.hpp>
-#include <gpuguard/tuning/solver.hpp>
+#include <gpuguard/detail/tuning/solver.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <string>
 
-#include <gpuguard/core/text.hpp>
+#include <gpuguard/detail/text/text.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <functional>
 
-#include <gpuguard/core/config.hpp>
+#include <gpuguard/detail/config.hpp>
 
 namespace gpuguard { inline namespace v1 {
 

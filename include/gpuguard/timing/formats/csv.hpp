@@ -3,9 +3,9 @@
 #include <string>
 #include <type_traits>
 
-#include <gpuguard/core/text.hpp>
-#include <gpuguard/core/unicode.hpp>
-#include <gpuguard/timing/formats/columns.hpp>
+#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/text/unicode.hpp>
+#include <gpuguard/detail/timing_formats/columns.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/core/json_writer.hpp>
-#include <gpuguard/timing/formats/columns.hpp>
+#include <gpuguard/detail/text/json_writer.hpp>
+#include <gpuguard/detail/timing_formats/columns.hpp>
 
 namespace gpuguard { inline namespace v1 {
 namespace detail {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <utility>
 
-#include <gpuguard/timing/scopes/engine.hpp>
+#include <gpuguard/detail/timing/engines.hpp>
 
 /// An NVTX range from here to the end of the block. Takes the arguments of `gpuguard::nvtx_range`.
 #define GPUGUARD_RANGE(...) GPUGUARD_DETAIL_SCOPE(nvtx_range, __VA_ARGS__)

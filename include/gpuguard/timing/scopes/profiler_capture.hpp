@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include <gpuguard/core/stream_ref.hpp>
-#include <gpuguard/timing/scopes/engine.hpp>
+#include <gpuguard/detail/timing/engines.hpp>
 
 /// Put at the top of the training loop's body. Takes the arguments of `gpuguard::profiler_capture`.
 #define GPUGUARD_PROFILE_STEPS(...) GPUGUARD_DETAIL_SCOPE(profiler_capture, __VA_ARGS__)

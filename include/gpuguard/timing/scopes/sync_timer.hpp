@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include <gpuguard/core/contain.hpp>
 #include <gpuguard/core/stream_ref.hpp>
+#include <gpuguard/detail/errors/contain.hpp>
 #include <gpuguard/timing/scopes/nvtx_range.hpp>
 
 /// Times the rest of the block, synchronizing at both ends. Takes the arguments of `gpuguard::sync_timer`.

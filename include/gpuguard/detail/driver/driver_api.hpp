@@ -1,0 +1,165 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <string>
+
+#include <gpuguard/detail/elf/shared_library.hpp>
+#include <gpuguard/detail/text/text.hpp>
+
+// gpuguard talks to the driver rather than the runtime: driver calls never touch the application's
+// cudaGetLastError(), and never load or JIT-compile its modules. The functions are declared here
+// because cuda.h renames them from release to release; tests/ checks the declarations against it.
+
+struct CUctx_st;
+struct CUfunc_st;
+struct CUgreenCtx_st;
+struct CUmod_st;
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// The `CUresult` values that gpuguard tells apart. `driver_too_old` is the runtime's own.
+namespace cu {
+inline constexpr int success = 0;
+inline constexpr int invalid_value = 1;
+inline constexpr int out_of_memory = 2;
+inline constexpr int not_initialized = 3;
+inline constexpr int stub_library = 34;
+inline constexpr int driver_too_old = 35;
+inline constexpr int devices_unavailable = 46;
+inline constexpr int no_device = 100;
+inline constexpr int invalid_device = 101;
+inline constexpr int invalid_context = 201;
+inline constexpr int operating_system = 304;
+inline constexpr int not_found = 500;
+inline constexpr int not_ready = 600;
+inline constexpr int context_is_destroyed = 709;
+inline constexpr int not_supported = 801;
+inline constexpr int system_not_ready = 802;
+inline constexpr int system_driver_mismatch = 803;
+inline constexpr int compat_not_supported = 804;
+inline constexpr int mps_connection_failed = 805;
+inline constexpr int mps_rpc_failure = 806;
+inline constexpr int mps_server_not_ready = 807;
+inline constexpr int mps_max_clients = 808;
+inline constexpr int mps_max_connections = 809;
+
+inline constexpr int attribute_processors = 16;
+inline constexpr int attribute_major = 75;
+inline constexpr int attribute_minor = 76;
+inline constexpr int capture_mode_relaxed = 2;
+inline constexpr unsigned event_disable_timing = 2;
+inline constexpr unsigned event_record_external = 1;
+inline constexpr unsigned stream_non_blocking = 1;
+inline constexpr unsigned host_portable = 1;
+inline constexpr unsigned replace_dependencies = 1;
+inline constexpr unsigned user_object_no_sync = 1;
+inline constexpr unsigned user_object_move = 1;
+inline constexpr int pointer_memory_type = 2;
+inline constexpr int pointer_buffer_id = 7;
+inline constexpr int pointer_is_managed = 8;
+inline constexpr unsigned memory_type_host = 1;
+}  // namespace cu
+
+struct driver_api {
+  template <class... Arguments>
+  using function = library_function<cu::not_found, Arguments...>;
+  using id = unsigned long long;
+
+  shared_library library = shared_library::load("libcuda.so.1");
+
+  function<unsigned> init{library, "cuInit"};
+  function<int*> version{library, "cuDriverGetVersion"};
+  function<int, const char**> error_name{library, "cuGetErrorName"};
+  function<int, const char**> error_string{library, "cuGetErrorString"};
+
+  function<int*> device_count{library, "cuDeviceGetCount"};
+  function<int*, int> device_get{library, "cuDeviceGet"};
+  function<char*, int, int> device_name{library, "cuDeviceGetName"};
+  function<int*, int, int> device_attribute{library, "cuDeviceGetAttribute"};
+  function<cudaUUID_t*, int> device_uuid{library, "cuDeviceGetUuid_v2"};
+  function<char*, int, int> device_bus_id{library, "cuDeviceGetPCIBusId"};
+
+  function<CUctx_st**> context_current{library, "cuCtxGetCurrent"};
+  function<int*> context_device{library, "cuCtxGetDevice"};
+  function<CUctx_st*, id*> context_id{library, "cuCtxGetId"};
+  function<CUctx_st*> context_push{library, "cuCtxPushCurrent_v2"};
+  function<CUctx_st**> context_pop{library, "cuCtxPopCurrent_v2"};
+  function<> context_synchronize{library, "cuCtxSynchronize"};
+  function<int, unsigned*, int*> primary_context_state{library, "cuDevicePrimaryCtxGetState"};
+  function<CUctx_st**, int> primary_context_retain{library, "cuDevicePrimaryCtxRetain"};
+  function<int> primary_context_release{library, "cuDevicePrimaryCtxRelease_v2"};
+
+  function<cudaStream_t*, unsigned> stream_create{library, "cuStreamCreate"};
+  function<cudaStream_t> stream_destroy{library, "cuStreamDestroy_v2"};
+  function<cudaStream_t, CUctx_st**> stream_context{library, "cuStreamGetCtx"};
+  function<cudaStream_t, CUgreenCtx_st**> stream_green_context{library, "cuStreamGetGreenCtx"};
+  function<CUctx_st**, CUgreenCtx_st*> context_from_green{library, "cuCtxFromGreenCtx"};
+  function<cudaStream_t, id*> stream_id{library, "cuStreamGetId"};
+  function<cudaStream_t, int*> stream_is_capturing{library, "cuStreamIsCapturing"};
+  function<cudaStream_t> stream_synchronize{library, "cuStreamSynchronize"};
+  function<cudaStream_t, cudaEvent_t, unsigned> stream_wait_event{library, "cuStreamWaitEvent"};
+  function<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
+  function<cudaStream_t, int*, id*, cudaGraph_t*, const cudaGraphNode_t**, std::size_t*> stream_capture_info{
+      library, "cuStreamGetCaptureInfo_v2"};
+  function<cudaStream_t, cudaGraphNode_t*, std::size_t, unsigned> stream_set_dependencies{
+      library, "cuStreamUpdateCaptureDependencies"};
+  function<cudaUserObject_t*, void*, cudaHostFn_t, unsigned, unsigned> user_object_create{
+      library, "cuUserObjectCreate"};
+  function<cudaGraph_t, cudaUserObject_t, unsigned, unsigned> graph_retain_user_object{
+      library, "cuGraphRetainUserObject"};
+
+  function<cudaEvent_t*, unsigned> event_create{library, "cuEventCreate"};
+  function<cudaEvent_t> event_destroy{library, "cuEventDestroy_v2"};
+  function<cudaEvent_t, cudaStream_t> event_record{library, "cuEventRecord"};
+  function<cudaEvent_t, cudaStream_t, unsigned> event_record_with_flags{library, "cuEventRecordWithFlags"};
+  function<cudaEvent_t> event_query{library, "cuEventQuery"};
+  function<cudaEvent_t> event_synchronize{library, "cuEventSynchronize"};
+  function<float*, cudaEvent_t, cudaEvent_t> event_elapsed{library, "cuEventElapsedTime_v2",
+                                                           "cuEventElapsedTime"};
+
+  function<void**, std::size_t, unsigned> host_alloc{library, "cuMemHostAlloc"};
+  function<void*> host_free{library, "cuMemFreeHost"};
+  function<void*, std::size_t, unsigned> host_register{library, "cuMemHostRegister_v2"};
+  function<void*> host_unregister{library, "cuMemHostUnregister"};
+  function<void**, void*, unsigned> host_device_pointer{library, "cuMemHostGetDevicePointer_v2"};
+  function<void**, std::size_t> device_alloc{library, "cuMemAlloc_v2"};
+  function<void*> device_free{library, "cuMemFree_v2"};
+  function<unsigned, int*, void**, const void*> pointer_attributes{library, "cuPointerGetAttributes"};
+  function<void*, const void*, std::size_t, cudaStream_t> copy_async{library, "cuMemcpyAsync"};
+  function<void*, unsigned char, std::size_t, cudaStream_t> fill_async{library, "cuMemsetD8Async"};
+
+  function<CUmod_st**, const void*> module_load{library, "cuModuleLoadData"};
+  function<CUmod_st*> module_unload{library, "cuModuleUnload"};
+  function<CUfunc_st**, CUmod_st*, const char*> module_function{library, "cuModuleGetFunction"};
+  function<CUfunc_st*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cudaStream_t,
+           void**, void**>
+      launch{library, "cuLaunchKernel"};
+
+  function<> profiler_start{library, "cuProfilerStart"};
+  function<> profiler_stop{library, "cuProfilerStop"};
+};
+
+/// Loading the library does not start CUDA.
+GPUGUARD_DETAIL_PER_MODULE inline const driver_api& driver() {
+  static const auto* const api = new driver_api;
+  return *api;
+}
+
+inline std::string driver_error_text(int code) {
+  if (!driver().library) return cat("no NVIDIA driver could be loaded (", driver().library.load_error(), ")");
+  if (code == cu::driver_too_old) {
+    return "the driver is too old for this program's CUDA runtime; upgrade it, or rebuild with an older "
+           "toolkit";
+  }
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (driver().error_name(code, &name) != cu::success ||
+      driver().error_string(code, &meaning) != cu::success) {
+    return cat("CUDA error ", code);
+  }
+  return cat(name, " (", code, "): ", meaning);
+}
+
+}}}  // namespace gpuguard::v1::detail

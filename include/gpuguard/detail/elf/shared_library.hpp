@@ -1,0 +1,76 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+
+#include <gpuguard/detail/config.hpp>
+#include <gpuguard/detail/elf/loader_api.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// A library found at run time. It is never unloaded, so what `find` returns stays valid.
+class shared_library {
+ public:
+  static shared_library load(const char* name) {
+    return shared_library(dlopen(name, RTLD_LAZY | RTLD_LOCAL));
+  }
+
+  /// Only if the process has it already.
+  static shared_library if_loaded(const char* name) {
+    return shared_library(dlopen(name, RTLD_LAZY | RTLD_NOLOAD));
+  }
+
+  explicit operator bool() const { return handle_ != nullptr; }
+  [[nodiscard]] void* handle() const { return handle_; }
+  [[nodiscard]] const std::string& load_error() const { return load_error_; }
+
+  template <class Function>
+  [[nodiscard]] Function* find(const char* symbol) const {
+    if (handle_ == nullptr) return nullptr;
+    void* address = dlsym(handle_, symbol);
+    if (address == nullptr) take_loader_error();
+    return reinterpret_cast<Function*>(address);
+  }
+
+  [[nodiscard]] std::string path() const {
+    loader_entry* map = nullptr;
+    return handle_ != nullptr && dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+  }
+
+ private:
+  explicit shared_library(void* opened)
+      : handle_(opened), load_error_(opened == nullptr ? take_loader_error() : "") {}
+
+  // Taking it also keeps our failure out of the application's next dlerror().
+  static const char* take_loader_error() {
+    const char* text = dlerror();
+    return text != nullptr ? text : "";
+  }
+
+  void* handle_;
+  std::string load_error_;
+};
+
+/// A C function that returns a status. Where the library lacks it, calling it returns `Missing`.
+template <int Missing, class... Arguments>
+class library_function {
+ public:
+  library_function(const shared_library& library, const char* symbol)
+      : function_(library.find<int(Arguments...)>(symbol)) {}
+
+  /// For two symbols of one signature: `older` serves where the library lacks `symbol`.
+  library_function(const shared_library& library, const char* symbol, const char* older)
+      : library_function(library, symbol) {
+    if (function_ == nullptr) function_ = library.find<int(Arguments...)>(older);
+  }
+
+  int operator()(Arguments... arguments) const {
+    return function_ != nullptr ? function_(arguments...) : Missing;
+  }
+
+ private:
+  int (*function_)(Arguments...);
+};
+
+}}}  // namespace gpuguard::v1::detail

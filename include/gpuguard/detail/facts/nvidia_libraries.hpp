@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string_view>
+
+#include <gpuguard/detail/text/text.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// "libcudnn" from "/lib/libcudnn.so.9", and from the renamed copies in wheels: "libcudnn-1a2b3c4d.so.9".
+inline std::string_view library_stem(std::string_view path) {
+  const std::string_view name = file_name(path);
+  const std::string_view stem = name.substr(0, name.find('.'));
+  const std::size_t dash = stem.rfind('-');
+  const bool hashed = dash != std::string_view::npos && stem.size() - dash > 8 &&
+                      parse_integer<std::uint64_t>(stem.substr(dash + 1), 16);
+  return hashed ? stem.substr(0, dash) : stem;
+}
+
+/// NVIDIA's libraries pick their kernels at run time, so their fat binaries say nothing of what will run.
+inline bool is_nvidia_library(std::string_view path) {
+  std::string_view stem = library_stem(path);
+  if (!contains(file_name(path), ".so") && !contains(file_name(path), ".a")) return false;
+  stem = stem.substr(0, stem.find("_static"));
+  for (const std::string_view family :
+       {"libnvidia-", "libnvrtc-", "libcudnn_ops", "libcudnn_cnn", "libcudnn_adv", "libcudnn_engines_",
+        "libnvinfer_", "libnvshmem_", "nvshmem_", "libnvperf_", "libcufile_", "libcudss_"}) {
+    if (starts_with(stem, family)) return true;
+  }
+  constexpr std::string_view names =
+      " libcuda libcudart libcudadevrt libcudadebugger libnvoptix libnvcuvid libcupti "
+      "libcheckpoint libpcsamplingutil"
+      " libcublas libcublasLt libcublasmp libnvblas libcudnn libcudnn_graph libcudnn_heuristic libcudnn_ext"
+      " libcufft libcufftw libcufftMp libcurand libcusolver libcusolverMg libcusolverMp libcusparse "
+      "libcusparseLt"
+      " libcudss libcutensor libcutensorMg libcustatevec libcutensornet libcufile libnccl libnvshmem "
+      "libnvcomp libnvinfer"
+      " libnvjpeg libnvjpeg2k libnvrtc libnvJitLink libnvfatbin libnvvm libnppc libnppial libnppicc "
+      "libnppidei libnppif"
+      " libnppig libnppim libnppist libnppisu libnppitc libnpps libToolsInjection64 libcuda_injection ";
+  return contains(names, cat(" ", stem, " "));
+}
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include <gpuguard/detail/memory/pinned_pages.hpp>
+#include <gpuguard/memory/copy_tracker.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+struct pinned_region;
+struct block_bin;
+
+struct pinned_block {
+  std::byte* data = nullptr;
+  std::size_t size = 0;
+  pinned_region* region = nullptr;
+  block_bin* bin = nullptr;
+  copy_tracker copies;
+};
+
+/// Blocks of one size and kind that have no owner.
+struct block_bin {
+  std::vector<pinned_block*> free;
+  /// Given back while the GPU was still using them, oldest first.
+  std::deque<pinned_block*> draining;
+};
+
+/// Pages, and the blocks that have been cut from them, in address order.
+struct pinned_region {
+  pinned_pages pages;
+  std::deque<pinned_block> blocks;
+  std::size_t bytes_cut = 0;
+  std::size_t blocks_not_free = 0;
+  unsigned generation = process().generation;
+
+  /// True in a forked child, which has neither the pages nor the pool that they came from.
+  [[nodiscard]] bool is_inherited() const {
+    return generation != process().generation.load(std::memory_order_relaxed);
+  }
+
+  pinned_block& cut(std::size_t size, block_bin* bin) {
+    pinned_block& block = blocks.emplace_back();
+    block.data = pages.data() + std::exchange(bytes_cut, bytes_cut + size);
+    block.size = size;
+    block.region = this;
+    block.bin = bin;
+    return block;
+  }
+
+  [[nodiscard]] pinned_block* block_at(const std::byte* address) {
+    if (address < pages.data() || address >= pages.data() + bytes_cut) return nullptr;
+    return &*std::partition_point(blocks.begin(), blocks.end(), [address](const pinned_block& block) {
+      return block.data + block.size <= address;
+    });
+  }
+};
+
+inline constexpr std::size_t block_alignment = 256;
+inline constexpr std::size_t largest_shared_block = std::size_t{256} << 10U;
+inline constexpr std::size_t largest_classed_block = std::size_t{64} << 20U;
+
+/// Eight sizes to each doubling, so that similar requests share blocks; above 64 MiB, whole MiB.
+constexpr std::size_t block_size_for(std::size_t bytes) {
+  if (bytes > largest_classed_block) return round_up(bytes, std::size_t{1} << 20U);
+  if (bytes <= 8 * block_alignment) return round_up(bytes, block_alignment);
+  const std::size_t step = std::size_t{1} << (60 - __builtin_clzll(bytes));
+  return (bytes + step - 1) & ~(step - 1);
+}
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <gpuguard/detail/process/settings.hpp>
+#include <gpuguard/detail/text/spelling.hpp>
+#include <gpuguard/preflight/finding.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+inline finding turned_off(const std::string& check, const std::string& subject = "") {
+  return {check, status::skipped, subject, "turned off by GPUGUARD_SKIP"};
+}
+
+inline void make_strict(finding& result) {
+  append_item(result.evidence, cat("strict mode made this '", to_string(result.status), "' a failure"), "; ");
+  result.status = status::fail;
+}
+
+/// What an operator can change without a rebuild.
+struct operator_switches {
+  std::vector<std::string> skip = ids_in("GPUGUARD_SKIP");
+  std::vector<std::string> warn = ids_in("GPUGUARD_WARN");
+  bool strict = switch_setting("GPUGUARD_STRICT").value_or(false);
+
+  [[nodiscard]] bool skips(std::string_view check) const { return holds(skip, lower_case(check)); }
+
+  void apply(finding& result, bool caller_is_strict) const {
+    if (skips(result.check)) result = turned_off(result.check, result.subject);
+    weigh(result, caller_is_strict);
+  }
+
+  /// GPUGUARD_WARN outranks strictness: it is how an operator lets one known fault through.
+  void weigh(finding& result, bool caller_is_strict) const {
+    if (holds(warn, lower_case(result.check))) {
+      if (result.status != status::fail) return;
+      result.status = status::warn;
+      append_item(result.evidence, "GPUGUARD_WARN made this failure a warning", "; ");
+    } else if ((strict || caller_is_strict) &&
+               (result.status == status::warn || result.status == status::unknown)) {
+      make_strict(result);
+    }
+  }
+
+  /// A misspelt id would leave on the very check that the operator meant to switch off.
+  [[nodiscard]] std::vector<finding> misspelt_ids(const std::vector<std::string>& known,
+                                                  bool only_near_misses) const {
+    std::vector<finding> findings;
+    for (const auto& [name, ids] : {std::pair("GPUGUARD_SKIP", &skip), std::pair("GPUGUARD_WARN", &warn)}) {
+      for (const std::string& id : *ids) {
+        const auto distance = [&id](const std::string& check) {
+          return typing_distance(id, lower_case(check));
+        };
+        const std::string& closest =
+            *std::min_element(known.begin(), known.end(),
+                              [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
+        const bool near = distance(closest) <= 2;
+        if (distance(closest) == 0 || (only_near_misses && !near)) continue;
+        findings.push_back(
+            verdict(status::warn, cat(name, " names no check '", id, "'"), cat(name, "=", setting(name)),
+                    near ? cat("did you mean '", closest, "'?") : "the checks are " + join(known)));
+      }
+    }
+    return findings;
+  }
+
+ private:
+  static std::vector<std::string> ids_in(const char* name) {
+    return split(lower_case(setting(name)), ",;: \t\"'");
+  }
+};
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include <gpuguard/detail/elf/shared_library.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// libtorch's global switches, reached without its headers. The symbol names are not a promised ABI, so each
+/// may be absent.
+class libtorch_switches {
+ public:
+  [[nodiscard]] bool loaded() const { return static_cast<bool>(library_); }
+  [[nodiscard]] std::optional<bool> benchmark() const { return read("_ZNK2at7Context14benchmarkCuDNNEv"); }
+
+  [[nodiscard]] bool deterministic() const {
+    return read("_ZNK2at7Context18deterministicCuDNNEv").value_or(false) ||
+           read("_ZNK2at7Context23deterministicAlgorithmsEv").value_or(false);
+  }
+
+  [[nodiscard]] bool set_benchmark(bool enabled) const {
+    auto* setter = library_.find<void(void*, bool)>("_ZN2at7Context17setBenchmarkCuDNNEb");
+    if (setter == nullptr || global_context_ == nullptr) return false;
+    setter(global_context_(), enabled);
+    return true;
+  }
+
+ private:
+  [[nodiscard]] std::optional<bool> read(const char* symbol) const {
+    auto* getter = library_.find<bool(const void*)>(symbol);
+    if (getter == nullptr || global_context_ == nullptr) return std::nullopt;
+    return getter(global_context_());
+  }
+
+  shared_library library_ = shared_library::if_loaded("libtorch_cpu.so");
+  void* (*global_context_)() = library_.find<void*()>("_ZN2at13globalContextEv");
+};
+
+}}}  // namespace gpuguard::v1::detail

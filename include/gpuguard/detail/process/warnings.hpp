@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+#include <cstdio>
+#include <string_view>
+
+#include <gpuguard/detail/process/process_state.hpp>
+#include <gpuguard/detail/text/unicode.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// For failures that cannot be thrown. Each `topic` is printed once in a process, so a loop cannot flood the
+/// log.
+inline void warn_once(std::string_view topic, std::string_view message) {
+  struct flag {
+    std::atomic<bool> said{false};
+  };
+  if (find_or_make<flag>(cat("warning ", topic)).said.exchange(true)) return;
+  std::fprintf(stderr, "gpuguard: %s\n", printable(message).c_str());
+}
+
+}}}  // namespace gpuguard::v1::detail

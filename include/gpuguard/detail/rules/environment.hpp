@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include <gpuguard/detail/host/environment_probe.hpp>
+#include <gpuguard/detail/rules/describe.hpp>
+#include <gpuguard/preflight/finding.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// Debugging switches that were left on, and variables that CUDA will silently ignore.
+[[nodiscard]] inline std::vector<finding> judge_environment(const snapshot& host) {
+  if (!host.environment) return {verdict(status::unknown, "the environment was not read")};
+  std::vector<finding> findings;
+  for (const auto& [name, value] : *host.environment) {
+    const std::string intended = intended_cuda_variable(name);
+    const std::string evidence = cat(name, "=", value);
+    const auto warn = [&](const std::string& summary, const std::string& fix) {
+      findings.push_back(verdict(status::warn, summary, evidence, fix));
+    };
+    if (name == "CUDA_LAUNCH_BLOCKING" && variable_is_on(host, name)) {
+      warn("CUDA_LAUNCH_BLOCKING makes every launch wait for its kernel", "unset " + name);
+    } else if ((name == "CUDA_FORCE_PTX_JIT" || name == "CUDA_FORCE_JIT") && variable_is_on(host, name)) {
+      warn(name + " makes the driver ignore native code and JIT-compile everything", "unset " + name);
+    } else if (!intended.empty() && intended != name && variable(host, intended) != value) {
+      warn(cat(name, " looks like a misspelt ", intended, ", and CUDA ignores it"),
+           "rename it to " + intended);
+    }
+  }
+  if (findings.empty()) {
+    findings.push_back(verdict(status::pass, "no CUDA variable is misspelt or slows the run"));
+  }
+  return findings;
+}
+
+}}}  // namespace gpuguard::v1::detail

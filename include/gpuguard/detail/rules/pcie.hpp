@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cmath>
+
+#include <gpuguard/detail/rules/describe.hpp>
+#include <gpuguard/preflight/finding.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// What a link carries in one direction, before the packets' own overhead.
+inline double link_bytes_per_second(int generation, int width) {
+  // Gen 3 doubled Gen 2's rate only nearly.
+  return std::ldexp(generation < 3 ? 125e6 : 123e6, generation) * width;
+}
+
+inline std::string copy_rates_text(const pcie_snapshot& link) {
+  if (!link.upload_bytes_per_second || !link.download_bytes_per_second) return "";
+  return cat("; copies ran at ", rate_text(*link.upload_bytes_per_second), " to the GPU and ",
+             rate_text(*link.download_bytes_per_second), " from it");
+}
+
+/// An idle card drops its link to save power, so the current link counts only under load.
+[[nodiscard]] inline finding judge_pcie(const device_snapshot& gpu) {
+  const pcie_snapshot& link = gpu.pcie;
+  if (link.bypassed) return verdict(status::skipped, "the GPU reaches its CPU over NVLink-C2C");
+  if (!link.max_generation || !link.max_width) {
+    return verdict(status::unknown, "the link was not measured: " + nvml_error_text(gpu.nvml_error));
+  }
+
+  const auto text = [](int generation, int width) { return cat("Gen ", generation, " x", width); };
+  const auto rate = [](int generation, int width) { return std::ldexp(width, generation); };
+  const int card_generation = link.gpu_max_generation.value_or(*link.max_generation);
+  // Where the card's own lanes are not known: many have eight, and hardly any fewer.
+  const int card_width = link.gpu_max_width.value_or(*link.max_width <= 4 ? 16 : *link.max_width);
+  const std::string best = text(*link.max_generation, *link.max_width);
+  const std::string evidence =
+      cat("the slot and card allow ", best, "; the card alone ", text(card_generation, card_width),
+          link.gpu_max_generation && link.gpu_max_width ? "" : " (in part assumed)", copy_rates_text(link));
+
+  if (4 * rate(*link.max_generation, *link.max_width) <= rate(card_generation, card_width)) {
+    return verdict(
+        status::warn, "the slot gives a quarter of the card's link rate or less", evidence,
+        "move the card to a faster or wider slot, and check risers and the firmware's PCIe settings");
+  }
+  const int generation = link.generation.value_or(*link.max_generation);
+  const int width = link.width.value_or(*link.max_width);
+  if (link.under_load && (generation < *link.max_generation || width < *link.max_width)) {
+    return verdict(
+        status::warn,
+        cat("under load the link runs at ", text(generation, width), ", below the ", best, " that it could"),
+        evidence,
+        "reseat the card and its riser, and check whether the slot shares its lanes; some cloud machines "
+        "have fewer lanes by design");
+  }
+  const double carried = link_bytes_per_second(*link.max_generation, *link.max_width);
+  if (4 * std::min(link.upload_bytes_per_second.value_or(carried),
+                   link.download_bytes_per_second.value_or(carried)) <
+      carried) {
+    return verdict(status::warn,
+                   cat("copies reach under a quarter of the ", rate_text(carried), " that the link carries"),
+                   evidence,
+                   "look for a slower link above the card (`lspci -tv`), an IOMMU in strict mode, or a "
+                   "process on the far NUMA node; confidential computing has this cost by design");
+  }
+  // Only a slot older than Gen 4 can be two generations behind a Gen 5 card.
+  if (!link.gpu_max_generation && *link.max_generation < 4) {
+    return verdict(status::unknown,
+                   "the link can run at " + best + ", but the card's own generation is not known");
+  }
+  return verdict(status::pass, "the link can run at " + best, evidence);
+}
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include <gpuguard/detail/rules/describe.hpp>
+#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/preflight/requirements.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+inline finding judge_gpu_count(const snapshot& host, const requirements& needs) {
+  const int listed = static_cast<int>(host.devices.size());
+  if (!host.driver.visible_gpus && !host.driver.cuda_started) {
+    return verdict(status::unknown, "the GPUs cannot be counted without starting CUDA");
+  }
+  const int visible = host.driver.visible_gpus.value_or(listed);
+  const auto mask = variable(host, "CUDA_VISIBLE_DEVICES");
+  const std::string evidence = cat("CUDA offers ", counted(static_cast<unsigned>(visible), "GPU"),
+                                   mask ? " with CUDA_VISIBLE_DEVICES=" + *mask : "");
+  constexpr const char* fix = "ask the scheduler for more GPUs, or widen CUDA_VISIBLE_DEVICES";
+  if (visible < needs.min_gpus) {
+    return verdict(status::fail, cat("too few GPUs: ", needs.min_gpus, " required, ", visible, " found"),
+                   evidence, fix);
+  }
+  for (const int ordinal : needs.devices) {
+    if (ordinal < 0 || ordinal >= visible) {
+      return verdict(status::fail, cat("there is no device ", ordinal), evidence,
+                     cat("correct requirements::devices, or ", fix));
+    }
+  }
+  return verdict(status::pass, "there are enough GPUs", evidence);
+}
+
+[[nodiscard]] inline finding judge_free_memory(const device_snapshot& gpu, std::uint64_t needed) {
+  if (!gpu.free_memory_bytes) {
+    return verdict(status::unknown, "free memory was not measured: " + nvml_error_text(gpu.nvml_error));
+  }
+  const std::string evidence =
+      cat(bytes_text(*gpu.free_memory_bytes), " free",
+          gpu.total_memory_bytes ? " of " + bytes_text(*gpu.total_memory_bytes) : "");
+  if (*gpu.free_memory_bytes >= needed) return verdict(status::pass, "there is enough free memory", evidence);
+  const bool too_small = gpu.total_memory_bytes && *gpu.total_memory_bytes < needed;
+  if (gpu.pcie.bypassed && !too_small) {
+    // Where the GPU's memory is a NUMA node, Linux keeps pages of its own there, and frees them on demand.
+    return verdict(status::warn,
+                   cat("there may be too little free memory: ", bytes_text(needed), " required"), evidence,
+                   "if `nvidia-smi` lists no process on it, drop the host's page cache");
+  }
+  return verdict(status::fail, cat("too little free memory: ", bytes_text(needed), " required"), evidence,
+                 too_small ? "use a larger GPU, or a smaller batch"
+                           : "stop the processes that `nvidia-smi` lists on it, or use another GPU");
+}
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <gpuguard/detail/system/files.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// The control-group directories that limit this process, innermost first: version 2's, and version 1's for
+/// `controller`. `root` stands for "/".
+inline std::vector<std::string> cgroup_directories(const std::string& controller, const std::string& root) {
+  std::vector<std::string> directories;
+  for (const std::string& line : split(read_system_file(root + "/proc/self/cgroup"), "\n")) {
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = line.substr(first + 1, second - first - 1);
+    if (!controllers.empty() && !holds(split(controllers, ","), controller)) continue;
+
+    // In a container the mount may begin part-way down the path, so missing directories are normal.
+    const std::string mount = cat(root, "/sys/fs/cgroup", controllers.empty() ? "" : "/" + controller);
+    for (std::string group = line.substr(second + 1); group.size() > 1; group = directory_of(group)) {
+      directories.push_back(mount + group);
+    }
+    directories.push_back(mount);
+  }
+  return directories;
+}
+
+/// Nothing for "max", "-1" and a missing file.
+inline std::optional<std::uint64_t> number_in_file(const std::string& path) {
+  return parse_integer<std::uint64_t>(trim(read_system_file(path)));
+}
+
+/// The number after `key` in lines such as "key 123" or "key: 123 kB".
+inline std::optional<std::uint64_t> number_after(const std::string& table, std::string_view key) {
+  for (const std::string& line : split(table, "\n")) {
+    if (!starts_with(line, key)) continue;
+    const std::vector<std::string> words = split(line, ": \t");
+    if (words.size() >= 2 && words[0] == key) return parse_integer<std::uint64_t>(words[1]);
+  }
+  return std::nullopt;
+}
+
+}}}  // namespace gpuguard::v1::detail

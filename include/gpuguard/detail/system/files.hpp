@@ -1,0 +1,124 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+#include <string>
+
+#include <gpuguard/core/error.hpp>
+#include <gpuguard/detail/text/text.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+class file_descriptor {
+ public:
+  explicit file_descriptor(int number) : number_(number) {}
+  file_descriptor(const file_descriptor&) = delete;
+  file_descriptor& operator=(const file_descriptor&) = delete;
+  ~file_descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  explicit operator bool() const { return number_ >= 0; }
+  [[nodiscard]] int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// Non-blocking, so that a named pipe without a writer cannot hang us.
+inline file_descriptor open_for_reading(const std::string& path) {
+  return file_descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+}
+
+/// Returns 0 or an errno value: EFBIG once `content` has passed `most_bytes`.
+inline int read_whole(const std::string& path, std::size_t most_bytes, std::string& content) {
+  const file_descriptor file = open_for_reading(path);
+  if (!file) return errno;
+  std::array<char, 4096> block{};
+  while (content.size() <= most_bytes) {
+    const ssize_t got = ::read(file.get(), block.data(), block.size());
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) return got == 0 ? 0 : errno;
+    content.append(block.data(), static_cast<std::size_t>(got));
+  }
+  return EFBIG;
+}
+
+/// The first 16 MiB of a system file; empty if it cannot be read.
+inline std::string read_system_file(const std::string& path) {
+  std::string content;
+  read_whole(path, std::size_t{16} << 20U, content);
+  return content;
+}
+
+/// `path` with its links resolved, or as it is if that fails.
+inline std::string real_path(const std::string& path) {
+  std::array<char, 4096> resolved{};
+  return ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
+}
+
+/// Returns 0 or an errno value.
+inline int write_whole(const std::string& path, int flags, std::string_view content,
+                       std::optional<mode_t> mode = {}) {
+  const int file = ::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666);
+  if (file < 0) return errno;
+  if (mode) ::fchmod(file, *mode);
+  int failure = 0;
+  while (!content.empty() && failure == 0) {
+    const ssize_t written = ::write(file, content.data(), content.size());
+    if (written >= 0) {
+      content.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno != EINTR) {
+      failure = errno;
+    }
+  }
+  // Or a power cut could leave a renamed draft empty.
+  if (failure == 0 && (flags & O_CREAT) != 0 && ::fdatasync(file) != 0 && errno != EINVAL) failure = errno;
+  return ::close(file) != 0 && failure == 0 ? errno : failure;
+}
+
+/// Replaces a file in one step, so that a failure leaves the old one whole. Devices and pipes are written to
+/// as they are. Returns 0 or an errno value.
+inline int replace_file(const std::string& path, std::string_view content) {
+  struct stat existing {};
+  const bool exists = ::stat(path.c_str(), &existing) == 0;
+  // Replacing what /dev/stdout points at would destroy the log that it is redirected to.
+  const bool names_a_descriptor =
+      starts_with(path, "/dev/std") || starts_with(path, "/dev/fd/") || starts_with(path, "/proc/");
+  if (exists && (!S_ISREG(existing.st_mode) || names_a_descriptor)) {
+    return write_whole(path, O_APPEND, content);
+  }
+
+  const std::string target = real_path(path);
+  std::optional<mode_t> mode;
+  if (exists) mode = existing.st_mode & 0777U;
+  for (unsigned attempt = 0;; ++attempt) {
+    const std::string draft = cat(directory_of(target), "/.gpuguard-", ::getpid(), "-", attempt);
+    int failure = write_whole(draft, O_CREAT | O_EXCL, content, mode);
+    if (failure == EEXIST) continue;
+    if (failure == 0 && std::rename(draft.c_str(), target.c_str()) != 0) failure = errno;
+    if (failure != 0) ::unlink(draft.c_str());
+    return failure;
+  }
+}
+
+inline std::string write_failure_text(const std::string& path, int code) {
+  return cat("cannot write ", path, ": ", std::strerror(code));
+}
+
+GPUGUARD_DETAIL_RAISES inline void save_file(const std::string& path, std::string_view content) {
+  if (const int code = replace_file(path, content)) {
+    throw_or_exit(error(write_failure_text(path, code), error_source::host, code));
+  }
+}
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <gpuguard/detail/config.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// One argument of `cat`: text, or an integer to be written in decimal.
+class text_piece {
+ public:
+  text_piece(const char* text) : text_(text != nullptr ? text : "") {}
+  text_piece(std::string_view text) : text_(text) {}
+  text_piece(const std::string& text) : text_(text) {}
+  template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
+  text_piece(Integer number) : is_number_(true), magnitude_(static_cast<std::uint64_t>(number)) {
+    if constexpr (std::is_signed_v<Integer>) {
+      if (number < 0) {
+        text_ = "-";
+        magnitude_ = 0 - magnitude_;
+      }
+    }
+  }
+
+  void append_to(std::string& out) const {
+    out += text_;
+    if (is_number_) out += std::to_string(magnitude_);
+  }
+
+ private:
+  std::string_view text_;
+  bool is_number_ = false;
+  std::uint64_t magnitude_ = 0;
+};
+
+// Out of line: inlined at each of hundreds of messages, it would dominate users' compile time.
+__attribute__((noinline)) inline std::string cat_pieces(std::initializer_list<text_piece> pieces) {
+  std::string out;
+  for (const text_piece& piece : pieces) piece.append_to(out);
+  return out;
+}
+
+template <class... Pieces>
+std::string cat(const Pieces&... pieces) {
+  return cat_pieces({text_piece(pieces)...});
+}
+
+/// Adds `item` to a list that is held as text.
+inline void append_item(std::string& list, std::string_view item, std::string_view separator = ", ") {
+  if (!list.empty()) list += separator;
+  list += item;
+}
+
+inline std::string join(const std::vector<std::string>& items, std::string_view separator = ", ") {
+  std::string out;
+  for (const std::string& item : items) append_item(out, item, separator);
+  return out;
+}
+
+inline bool starts_with(std::string_view text, std::string_view prefix) {
+  return text.substr(0, prefix.size()) == prefix;
+}
+
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+template <class Range, class Value>
+bool holds(const Range& range, const Value& value) {
+  return std::find(std::begin(range), std::end(range), value) != std::end(range);
+}
+
+inline std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(blanks);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+/// The parts between any of `separators`; empty parts are dropped.
+inline std::vector<std::string> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string> parts;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of(separators), text.size());
+    if (end > 0) parts.emplace_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return parts;
+}
+
+inline std::string replace_all(std::string text, std::string_view from, std::string_view to) {
+  for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+inline std::string lower_case(std::string_view text) {
+  std::string out(text);
+  for (char& c : out) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return out;
+}
+
+/// Nothing unless the whole of `text` is a number that fits.
+template <class Integer>
+std::optional<Integer> parse_integer(std::string_view text, int base = 10) {
+  Integer value{};
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (parsed.ec != std::errc{} || parsed.ptr != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+inline std::string hex(std::uint64_t value, int digits) {
+  std::string out;
+  for (int shift = 4 * (digits - 1); shift >= 0; shift -= 4) {
+    out += "0123456789abcdef"[(value >> shift) & 0xFU];
+  }
+  return out;
+}
+
+/// A finite number with a decimal point, whatever the application's locale.
+inline std::string fixed(double value, int decimals) {
+  const double scaled = std::round(std::fabs(value) * std::pow(10.0, decimals));
+  if (scaled >= 1e19) return fixed(value / 1e6, 0) + "000000";
+  std::string digits = std::to_string(static_cast<std::uint64_t>(scaled));
+  const auto width = static_cast<std::size_t>(decimals);
+  if (digits.size() <= width) digits.insert(0, width + 1 - digits.size(), '0');
+  if (width > 0) digits.insert(digits.size() - width, ".");
+  return value < 0 && scaled > 0 ? "-" + digits : digits;
+}
+
+/// Three significant digits, in the largest of `units` that leaves the value at 1 or more.
+inline std::string scaled_text(double value, double step, std::initializer_list<const char*> units) {
+  const auto* unit = units.begin();
+  for (; value >= step - 0.5 && unit + 1 != units.end(); ++unit) value /= step;
+  const bool whole = value >= 99.95 || (unit == units.begin() && value == std::floor(value));
+  return fixed(value, whole ? 0 : (value >= 9.995 ? 1 : 2)) + *unit;
+}
+
+inline std::string bytes_text(std::uint64_t bytes) {
+  return scaled_text(static_cast<double>(bytes), 1024,
+                     {" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"});
+}
+
+inline std::string rate_text(double bytes_per_second) {
+  return scaled_text(bytes_per_second, 1000, {" B/s", " kB/s", " MB/s", " GB/s", " TB/s"});
+}
+
+/// 12080 is "12.8".
+inline std::string cuda_version_text(int version) { return cat(version / 1000, ".", version % 1000 / 10); }
+
+/// "1 file", "2 files".
+inline std::string counted(std::uint64_t count, std::string_view noun) {
+  return cat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+inline std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+inline std::string directory_of(std::string_view path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string_view::npos ? "." : std::string(path.substr(0, std::max<std::size_t>(slash, 1)));
+}
+
+}}}  // namespace gpuguard::v1::detail

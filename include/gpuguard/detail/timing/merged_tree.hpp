@@ -1,0 +1,143 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include <gpuguard/detail/timing/thread_log.hpp>
+#include <gpuguard/timing/timing_report.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// All threads' trees as one, and the report that follows from it.
+class merged_tree {
+ public:
+  /// Hold the log's mutex.
+  void add(const thread_log& log) {
+    std::unordered_map<const scope_node*, std::size_t> place{{nullptr, root}};
+    for (const scope_node& node : log.nodes) {
+      const std::size_t parent = place[node.parent];
+      const auto [known, is_new] =
+          index_.try_emplace({parent, node.site->name, node.site->kind, node.device}, entries_.size());
+      if (is_new) {
+        entries_[parent].children.push_back(known->second);
+        entries_.emplace_back().node = &node;
+      }
+      entry& merged = entries_[place[&node] = known->second];
+      merged.statistics.merge(node.statistics);
+      merged.statistics.sampled_out += node.sampled_out.get();
+      merged.beside_parent = merged.beside_parent || node.beside_parent;
+    }
+    log.for_each_pending([&](const scope_node& node) { ++entries_[place[&node]].statistics.pending; });
+    dropped_ += log.dropped.get();
+  }
+
+  [[nodiscard]] timing_report report() const {
+    timing_report result;
+    result.gaps.too_many_scopes = dropped_;
+    for (const entry& each : entries_) {
+      const auto missed = [&each](miss reason) {
+        return each.statistics.misses[static_cast<std::size_t>(reason)];
+      };
+      result.gaps.too_many_pending += missed(miss::too_many_pending);
+      result.gaps.in_capture += missed(miss::in_capture);
+      result.gaps.context_lost += missed(miss::context_lost);
+      result.gaps.cuda_error += missed(miss::cuda_error);
+      result.gaps.pending += each.statistics.pending;
+    }
+    result.scopes = children_of(entries_[root]);
+    return result;
+  }
+
+ private:
+  static constexpr std::size_t root = 0;
+
+  struct entry {
+    const scope_node* node = nullptr;
+    tally statistics;
+    bool beside_parent = false;
+    std::vector<std::size_t> children;
+  };
+
+  static scope_timing::duration total_of(const tally& statistics) {
+    if (!statistics.first) return std::nullopt;
+    const std::uint64_t later = statistics.spread.count();
+    const double typical =
+        later > 0 ? static_cast<double>(statistics.later.time.count()) / static_cast<double>(later)
+                  : static_cast<double>(statistics.first->time.count());
+    return statistics.first->time + statistics.later.time +
+           std::chrono::nanoseconds(std::llround(typical * static_cast<double>(statistics.sampled_out)));
+  }
+
+  /// The time of the nearest scopes below `parent` that run on the same clock.
+  [[nodiscard]] std::chrono::nanoseconds time_inside(const entry& parent, bool on_host) const {
+    std::chrono::nanoseconds sum{0};
+    for (const std::size_t index : parent.children) {
+      const entry& child = entries_[index];
+      if ((child.node->site->kind == timer_kind::host) != on_host) {
+        sum += time_inside(child, on_host);
+      } else if (!child.beside_parent) {
+        sum += total_of(child.statistics).value_or(std::chrono::nanoseconds{0});
+      }
+    }
+    return sum;
+  }
+
+  static void add_statistics(const tally& statistics, scope_timing& scope) {
+    const measurement& first = *statistics.first;
+    const std::uint64_t later = statistics.spread.count();
+    scope.first = first.time;
+    if (scope.kind == timer_kind::sync) {
+      scope.host = first.host + statistics.later.host;
+      scope.backlog = first.backlog + statistics.later.backlog;
+    }
+    const measurement& steady = later > 0 ? statistics.later : first;
+    const double seconds = std::chrono::duration<double>(steady.time).count();
+    if (steady.bytes > 0 && seconds > 0) scope.bytes_per_second = static_cast<double>(steady.bytes) / seconds;
+    if (steady.items > 0 && seconds > 0) scope.items_per_second = static_cast<double>(steady.items) / seconds;
+    if (later == 0) return;
+    scope.mean = statistics.later.time / static_cast<std::int64_t>(later);
+    scope.min = statistics.min;
+    scope.max = statistics.max;
+    scope.p50 = std::clamp(statistics.spread.quantile(0.50), statistics.min, statistics.max);
+    scope.p99 = std::clamp(statistics.spread.quantile(0.99), statistics.min, statistics.max);
+  }
+
+  [[nodiscard]] scope_timing summarise(const entry& merged) const {
+    const tally& statistics = merged.statistics;
+    scope_timing scope;
+    scope.name = merged.node->site->name;
+    scope.kind = merged.node->site->kind;
+    if (merged.node->device != no_device) scope.device = merged.node->device;
+    scope.measured = statistics.spread.count() + (statistics.first ? 1 : 0);
+    scope.sampled_out = statistics.sampled_out;
+    scope.pending = statistics.pending;
+    scope.replays = statistics.replays;
+    for (const std::uint64_t count : statistics.misses) scope.not_measured += count;
+    scope.calls = scope.measured + scope.sampled_out + scope.pending + scope.not_measured;
+    scope.children = children_of(merged);
+    scope.total = total_of(statistics);
+    if (!scope.total) return scope;
+    scope.self = std::max(*scope.total - time_inside(merged, scope.kind == timer_kind::host),
+                          std::chrono::nanoseconds{0});
+    add_statistics(statistics, scope);
+    return scope;
+  }
+
+  [[nodiscard]] std::vector<scope_timing> children_of(const entry& parent) const {
+    std::vector<scope_timing> scopes;
+    for (const std::size_t index : parent.children) {
+      scope_timing scope = summarise(entries_[index]);
+      if (scope.calls > 0 || !scope.children.empty()) scopes.push_back(std::move(scope));
+    }
+    return scopes;
+  }
+
+  std::vector<entry> entries_{1};
+  std::map<std::tuple<std::size_t, std::string_view, timer_kind, int>, std::size_t> index_;
+  std::uint64_t dropped_ = 0;
+};
+
+}}}  // namespace gpuguard::v1::detail

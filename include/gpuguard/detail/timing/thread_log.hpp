@@ -1,0 +1,180 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include <gpuguard/detail/process/warnings.hpp>
+#include <gpuguard/detail/timing/replay_watch.hpp>
+#include <gpuguard/detail/timing/trace_log.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+inline void warn_of_timer_failure(const call_status& status) {
+  if (!process().exiting) {
+    warn_once("timer", cat("a timer could not measure: ", status.text(),
+                           ". Such scopes are reported as not measured."));
+  }
+}
+
+/// One thread's scopes, with the GPU intervals that have yet to be read. Hold `mutex` for every function
+/// here.
+class thread_log : public scope_tree {
+ public:
+  static constexpr std::size_t most_pending = 4096;
+  static constexpr std::size_t most_replay_watches = 4096;
+
+  /// False once its thread has ended; the next new thread then takes it over.
+  std::atomic<bool> in_use{true};
+
+  /// `owner` must be current.
+  event_pool& pool_for(const context& owner) {
+    for (auto pool = pools_.rbegin(); pool != pools_.rend(); ++pool) {
+      if (pool->owner().id == owner.id) return *pool;
+    }
+    return pools_.emplace_back(owner);
+  }
+
+  /// Whether another interval may be started. It reads out what it can first.
+  bool has_room(host_clock::time_point now) {
+    if (pending_.size() >= most_pending && now - last_read_out_ > std::chrono::milliseconds(1)) {
+      read_out();
+      last_read_out_ = host_clock::now();
+    }
+    return pending_.size() < most_pending;
+  }
+
+  /// Now and then this reads out a batch, which spreads the fixed costs of a read-out.
+  void add_pending(scope_node& node, gpu_interval events, const measurement& pass) {
+    pending_.push_back({&node, std::move(events), pass, ++issued_});
+    const bool overdue = pass.issued - last_read_out_ > std::chrono::milliseconds(10);
+    if (overdue) {
+      const host_clock::time_point began = host_clock::now();
+      read_out();
+      poll_replays();
+      last_read_out_ = pass.issued + (host_clock::now() - began);
+    } else if (pending_.size() >= read_out_at_) {
+      read_out();
+    }
+  }
+
+  void watch_replays(replay_watch watch) { replays_.push_back(std::move(watch)); }
+
+  [[nodiscard]] bool can_watch_replays() {
+    if (replays_.size() >= most_replay_watches) poll_replays();
+    return replays_.size() < most_replay_watches;
+  }
+
+  /// Counts an interval whose time is known.
+  static void count(scope_node& node, gpu_interval& events, const measurement& pass) {
+    node.statistics.add(pass);
+    if (events.stream_id) shared_until_fork<trace_log>().add_gpu_span(node, events, pass);
+    events.give_back();
+  }
+
+  /// Reads every interval that has finished. It never waits.
+  void read_out() {
+    if (pending_.empty() || !may_call_cuda()) return;
+    const capture_safe_scope capture_safe;
+    reader batch;
+    pending_.erase(std::remove_if(pending_.begin(), pending_.end(),
+                                  [&](pending_pass& pass) { return batch.settle(pass); }),
+                   pending_.end());
+    constexpr std::size_t smallest_batch = 32;
+    read_out_at_ = pending_.size() + std::max(smallest_batch, pending_.size() / 4);
+  }
+
+  void poll_replays() {
+    if (replays_.empty() || !may_call_cuda()) return;
+    const capture_safe_scope capture_safe;
+    const auto poll_is_last = [](replay_watch& watch) {
+      if (!watch.owner().alive()) return true;
+      const bool ended = watch.graph_ended();
+      watch.poll();
+      return ended;
+    };
+    replays_.erase(std::remove_if(replays_.begin(), replays_.end(), poll_is_last), replays_.end());
+  }
+
+  [[nodiscard]] std::vector<replay_watch> replay_watches() const { return replays_; }
+
+  /// Numbers the intervals, so that a report can wait for those before it and not for those after.
+  [[nodiscard]] std::uint64_t issued() const { return issued_; }
+  [[nodiscard]] bool has_pending_up_to(std::uint64_t number) const {
+    return !pending_.empty() && pending_.front().number <= number;
+  }
+
+  template <class Visit>
+  void for_each_pending(Visit&& visit) const {
+    for (const pending_pass& pass : pending_) visit(*pass.node);
+  }
+
+  void reset() {
+    for (pending_pass& pass : pending_) pass.events.give_back();
+    pending_.clear();
+    poll_replays();
+    for (scope_node& node : nodes) {
+      node.statistics = {};
+      node.sampled_out.reset();
+      node.passes_owed = 2;
+    }
+    dropped.reset();
+  }
+
+ private:
+  struct pending_pass {
+    scope_node* node;
+    gpu_interval events;
+    measurement work;
+    std::uint64_t number;
+  };
+
+  /// One walk over the pending intervals.
+  class reader {
+   public:
+    /// Returns whether the interval is done with.
+    bool settle(pending_pass& pass) {
+      if (pass.events.pool != pool_) switch_to(pass.events.pool);
+      if (!current_) {
+        pass.node->statistics.add(miss::context_lost);
+        return true;
+      }
+      // A stream runs in order: after one unfinished interval, asking about its later ones is wasted.
+      if (holds(busy_streams_, std::pair(pool_, pass.events.stream_tag))) return false;
+      const int code = time_between(pass.events.start, pass.events.stop, pass.work.time);
+      if (code == cu::not_ready) {
+        busy_streams_.emplace_back(pool_, pass.events.stream_tag);
+      } else if (code == cu::success) {
+        count(*pass.node, pass.events, pass.work);
+      } else {
+        warn_of_timer_failure({code, "cuEventElapsedTime"});
+        pass.node->statistics.add(miss::cuda_error);
+        pass.events.give_back();
+      }
+      return code != cu::not_ready;
+    }
+
+   private:
+    void switch_to(const event_pool* pool) {
+      pool_ = pool;
+      current_.reset();
+      if (pool->owner().alive()) current_.emplace(pool->owner());
+    }
+
+    const event_pool* pool_ = nullptr;
+    std::optional<context_scope> current_;
+    std::vector<std::pair<const event_pool*, std::uintptr_t>> busy_streams_;
+  };
+
+  std::deque<event_pool> pools_;
+  std::vector<pending_pass> pending_;
+  std::vector<replay_watch> replays_;
+  std::uint64_t issued_ = 0;
+  std::size_t read_out_at_ = 0;
+  /// Includes the read-out's own time, or a slow one would make every scope start another.
+  host_clock::time_point last_read_out_;
+};
+
+}}}  // namespace gpuguard::v1::detail

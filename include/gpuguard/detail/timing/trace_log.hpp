@@ -1,0 +1,118 @@
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include <gpuguard/detail/timing/event_pool.hpp>
+#include <gpuguard/detail/timing/scope_tree.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+inline std::uint32_t thread_id() { return static_cast<std::uint32_t>(::syscall(SYS_gettid)); }
+
+struct trace_span {
+  const scope_site* site;
+  int device;
+  /// A stream's id, or on the host a thread's.
+  std::uint64_t track;
+  /// Since the host clock's epoch; while in the log, GPU spans count from their context's first event.
+  std::chrono::nanoseconds start;
+  std::chrono::nanoseconds length;
+  driver_api::id context_id;
+};
+
+struct trace {
+  std::deque<trace_span> spans;
+  std::uint64_t dropped = 0;
+  std::map<std::uint64_t, std::string> stream_names;
+  std::map<std::uint64_t, std::string> thread_names;
+};
+
+/// The most recent passes of every scope, on one time axis.
+class trace_log {
+ public:
+  static constexpr const char* shared_name = "trace log";
+  static constexpr std::size_t most_spans = 250'000;
+
+  void add_host_span(const scope_node& node, const measurement& pass) {
+    const std::lock_guard lock(mutex_);
+    add({node.site, no_device, thread_id(), pass.issued.time_since_epoch(), pass.time, 0});
+  }
+
+  /// Both events must have passed, and their context be current.
+  void add_gpu_span(const scope_node& node, const gpu_interval& interval, const measurement& pass) {
+    const std::lock_guard lock(mutex_);
+    const driver_api::id context_id = interval.pool->owner().id;
+    gpu_clock& clock = clocks_[context_id];
+    if (!clock.anchor) clock.anchor = interval.start;
+    std::chrono::nanoseconds since_anchor{0};
+    if (time_between(clock.anchor, interval.start, since_anchor) != cu::success) {
+      ++trace_.dropped;
+      return;
+    }
+    const std::chrono::nanoseconds start = clock.anchor_time + since_anchor;
+    // CUDA gives a float of milliseconds, which blurs as the anchor ages.
+    if (since_anchor > std::chrono::seconds(1)) {
+      interval.pool->give_back(clock.anchor);
+      clock.anchor = interval.start;
+      clock.anchor_time = start;
+    }
+    // No event runs before it is issued, and one on an idle stream runs at once: the largest gap is the
+    // offset.
+    clock.to_host = std::max(clock.to_host, interval.issued.time_since_epoch() - start);
+    add({node.site, node.device, interval.stream_id.value_or(0), start, pass.time, context_id});
+  }
+
+  void name_stream(std::uint64_t id, std::string_view name) { set_name(trace_.stream_names, id, name); }
+  void name_thread(std::uint64_t id, std::string_view name) { set_name(trace_.thread_names, id, name); }
+
+  void reset() {
+    const std::lock_guard lock(mutex_);
+    trace_.spans.clear();
+    trace_.dropped = 0;
+  }
+
+  [[nodiscard]] trace read() {
+    const std::lock_guard lock(mutex_);
+    trace copy = trace_;
+    for (trace_span& span : copy.spans) {
+      if (span.device != no_device) span.start += clocks_[span.context_id].to_host;
+    }
+    return copy;
+  }
+
+ private:
+  struct gpu_clock {
+    shared_event anchor;
+    std::chrono::nanoseconds anchor_time{0};
+    std::chrono::nanoseconds to_host = std::chrono::nanoseconds::min();
+  };
+
+  void add(const trace_span& span) {
+    if (trace_.spans.size() == most_spans) {
+      trace_.spans.pop_front();
+      ++trace_.dropped;
+    }
+    trace_.spans.push_back(span);
+  }
+
+  void set_name(std::map<std::uint64_t, std::string>& names, std::uint64_t id, std::string_view name) {
+    const std::lock_guard lock(mutex_);
+    names[id] = name.substr(0, scope_tree::longest_name);
+    // Ids grow, so the smallest is the most likely to be out of use.
+    if (names.size() > scope_tree::most_sites) names.erase(names.begin());
+  }
+
+  std::mutex mutex_;
+  trace trace_;
+  std::map<driver_api::id, gpu_clock> clocks_;
+};
+
+}}}  // namespace gpuguard::v1::detail

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <gpuguard/core/sensor_history.hpp>
+#include <gpuguard/detail/text/json_writer.hpp>
+#include <gpuguard/detail/timing/trace_log.hpp>
+
+namespace gpuguard { inline namespace v1 { namespace detail {
+
+/// Viewers need the spans of a row to nest. Those that cannot, as when two threads time one stream, get
+/// further rows.
+class nesting_rows {
+ public:
+  /// Spans must come by start, the longer first. Returns the row, having trimmed overlaps that are only
+  /// rounding.
+  std::size_t place(trace_span& span) {
+    constexpr std::chrono::nanoseconds rounding{500};
+    for (std::size_t row = 0;; ++row) {
+      if (row == open_ends_.size()) open_ends_.emplace_back();
+      std::vector<std::chrono::nanoseconds> ends = open_ends_[row];
+      std::chrono::nanoseconds start = span.start;
+      std::chrono::nanoseconds end = span.start + span.length;
+      for (; !ends.empty() && ends.back() <= span.start + rounding; ends.pop_back()) {
+        start = std::max(start, ends.back());
+      }
+      if (!ends.empty() && end > ends.back() + rounding) continue;
+      end = std::max(start, ends.empty() ? end : std::min(end, ends.back()));
+      ends.push_back(end);
+      open_ends_[row] = std::move(ends);
+      span.start = start;
+      span.length = end - start;
+      return row;
+    }
+  }
+
+ private:
+  std::vector<std::vector<std::chrono::nanoseconds>> open_ends_;
+};
+
+/// The Trace Event format that Perfetto and chrome://tracing open: a process for the host and for each GPU,
+/// and in it a track for each thread or stream, and a graph for each sensor.
+class chrome_trace_writer {
+ public:
+  std::string write(trace recorded, const std::vector<sensor_reading>& readings = {}) {
+    auto& spans = recorded.spans;
+    const auto order = [](const trace_span& span) {
+      return std::tuple(span.device, span.track, span.start, -span.length);
+    };
+    std::sort(spans.begin(), spans.end(),
+              [&](const trace_span& a, const trace_span& b) { return order(a) < order(b); });
+    for (const trace_span& span : spans) origin_ = std::min(origin_, span.start);
+
+    json_.begin_object();
+    json_.key("dropped_spans").value(recorded.dropped);
+    json_.key("traceEvents").begin_array();
+    const trace_span* previous = nullptr;
+    for (trace_span& span : spans) {
+      const bool new_device = previous == nullptr || previous->device != span.device;
+      if (new_device) begin_process(span.device);
+      if (new_device || previous->track != span.track) {
+        begin_track(span, span.device == no_device ? recorded.thread_names : recorded.stream_names);
+      }
+      write_span(span);
+      previous = &span;
+    }
+    write_readings(readings);
+    json_.end_array();
+    json_.end_object();
+    return json_.finish();
+  }
+
+ private:
+  using microseconds = std::chrono::duration<double, std::micro>;
+
+  void begin_event(std::string_view name, const char* phase, std::size_t thread) {
+    json_.begin_object();
+    json_.key("name").value(name);
+    json_.key("ph").value(phase);
+    json_.key("pid").value(process_);
+    json_.key("tid").value(thread);
+  }
+
+  void write_name(const char* of, std::size_t thread, const std::string& name) {
+    begin_event(of, "M", thread);
+    json_.key("args").begin_object();
+    json_.key("name").value(name);
+    json_.end_object();
+    json_.end_object();
+  }
+
+  void begin_process(int device) {
+    process_ = device + 2;
+    if (holds(named_devices_, device)) return;
+    named_devices_.push_back(device);
+    write_name("process_name", 0, device == no_device ? "host" : cat("GPU ", device));
+  }
+
+  void begin_track(const trace_span& span, const std::map<std::uint64_t, std::string>& names) {
+    const auto named = names.find(span.track);
+    track_name_ = named != names.end() ? named->second
+                                       : cat(span.device == no_device ? "thread " : "stream ", span.track);
+    rows_ = {};
+    first_thread_ = next_thread_;
+  }
+
+  void write_span(trace_span& span) {
+    const std::size_t row = rows_.place(span);
+    if (first_thread_ + row == next_thread_) {
+      write_name("thread_name", next_thread_++, row == 0 ? track_name_ : track_name_ + " (overlapping)");
+    }
+    begin_event(span.site->name, "X", first_thread_ + row);
+    json_.key("cat").value(to_string(span.site->kind));
+    json_.key("ts").value(microseconds(span.start - origin_).count());
+    json_.key("dur").value(microseconds(span.length).count());
+    json_.end_object();
+  }
+
+  /// From the one that was in force when the first span began.
+  void write_readings(const std::vector<sensor_reading>& readings) {
+    if (origin_ == std::chrono::nanoseconds::max() && !readings.empty()) origin_ = readings.front().at;
+    for (const sensor_reading& reading : readings) {
+      if (reading.at + reading.covers < origin_) continue;
+      begin_process(reading.device);
+      write_counter("SM clock", "MHz", reading.at, reading.sm_clock_mhz);
+      write_counter("temperature", "C", reading.at, reading.temperature_c);
+      write_counter("throttled", "now", reading.at, reading.throttled ? 1 : 0);
+    }
+  }
+
+  void write_counter(const char* name, const char* unit, std::chrono::nanoseconds at,
+                     std::optional<int> value) {
+    if (!value) return;
+    begin_event(name, "C", 0);
+    json_.key("ts").value(microseconds(std::max(at, origin_) - origin_).count());
+    json_.key("args").begin_object();
+    json_.key(unit).value(*value);
+    json_.end_object();
+    json_.end_object();
+  }
+
+  std::vector<int> named_devices_;
+  json_writer json_{2};
+  std::chrono::nanoseconds origin_ = std::chrono::nanoseconds::max();
+  int process_ = 0;
+  // Clear of the process ids: Perfetto takes an equal pair for a main thread.
+  std::size_t next_thread_ = 1000;
+  std::size_t first_thread_ = 0;
+  std::string track_name_;
+  nesting_rows rows_;
+};
+
+}}}  // namespace gpuguard::v1::detail
