@@ -26,6 +26,8 @@ target_link_libraries(gpuguard INTERFACE
   Threads::Threads
   ${CMAKE_DL_LIBS})
 
+include(cmake/gpuguard-compiled.cmake)
+
 option(GPUGUARD_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
 if(GPUGUARD_INSTALL)
   include(cmake/install.cmake)

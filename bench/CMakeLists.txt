@@ -5,13 +5,17 @@ add_executable(gpu_bench
 target_link_libraries(gpu_bench PRIVATE convnet benchmark::benchmark_main)
 
 add_executable(host_bench scan.cpp merge.cpp)
-target_link_libraries(host_bench PRIVATE gpuguard::gpuguard benchmark::benchmark_main)
+target_link_libraries(host_bench PRIVATE library_with_runtime benchmark::benchmark_main)
 
 add_executable(preflight_bench preflight.cpp)
-target_link_libraries(preflight_bench PRIVATE gpuguard::gpuguard CUDNN::cudnn)
+target_link_libraries(preflight_bench PRIVATE library_with_runtime CUDNN::cudnn)
 
 add_executable(convolution_bench convolutions.cpp)
-target_link_libraries(convolution_bench PRIVATE gpuguard::gpuguard CUDNN::cudnn nlohmann_json::nlohmann_json)
+target_link_libraries(convolution_bench PRIVATE library_with_runtime CUDNN::cudnn nlohmann_json::nlohmann_json)
+
+# Only its compile time is measured. It is here for scripts/lint.
+add_library(without_gpuguard_for_lint OBJECT EXCLUDE_FROM_ALL quick_start_without_gpuguard.cpp)
+target_link_libraries(without_gpuguard_for_lint PRIVATE headers)
 
 foreach(target gpu_bench host_bench convolution_bench)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)

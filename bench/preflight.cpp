@@ -5,6 +5,7 @@
 
 #include <cstdio>
 
+#include <gpuguard/detail/system/cgroup.hpp>
 #include <gpuguard/gpuguard.hpp>
 
 #include "stopwatch.hpp"

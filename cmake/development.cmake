@@ -31,6 +31,32 @@ if(GPUGUARD_SANITIZE)
   add_link_options(-fsanitize=${GPUGUARD_SANITIZE})
 endif()
 
+# gpuguard's own programs link one of two targets. `library` brings no CUDA runtime: the doctor needs none, and
+# most tests have a stand-in.
+add_library(headers INTERFACE)
+target_include_directories(headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(headers INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
+
+option(GPUGUARD_HEADER_ONLY "Build gpuguard's own programs in header-only mode, which takes far longer" OFF)
+if(GPUGUARD_HEADER_ONLY)
+  add_library(library ALIAS headers)
+else()
+  add_library(library STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/gpuguard.cpp)
+  target_compile_definitions(library PUBLIC GPUGUARD_COMPILED)
+  target_link_libraries(library PUBLIC headers)
+  set_target_properties(library PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  # Drops what calls the runtime from the programs that have none.
+  target_compile_options(library PRIVATE -ffunction-sections -fdata-sections)
+  if(NOT GPUGUARD_SANITIZE)
+    # As most users build it. Everything waits for this file, and -O3 takes half as long again.
+    target_compile_options(library PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
+  target_link_options(library INTERFACE $<HOST_LINK:LINKER:--gc-sections>)
+endif()
+add_library(library_with_runtime INTERFACE)
+target_link_libraries(library_with_runtime INTERFACE library gpuguard::gpuguard)
+
 # Sets build_<part> from GPUGUARD_BUILD_<part>. AUTO leaves the part out where a package is missing, so that
 # installing the headers never needs one.
 macro(gpuguard_part part)

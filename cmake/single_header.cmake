@@ -1,4 +1,4 @@
-# Writes <gpuguard/gpuguard.hpp> and all that it includes as one file.
+# Writes <gpuguard/gpuguard.hpp> and all that it includes as one file, which serves both modes.
 # usage: cmake -DOUTPUT=gpuguard.hpp -P cmake/single_header.cmake
 
 cmake_minimum_required(VERSION 3.23)
@@ -7,7 +7,8 @@ if(NOT OUTPUT)
 endif()
 set(include_dir ${CMAKE_CURRENT_LIST_DIR}/../include)
 
-# Each header goes in the place of its first include. None is included under a condition.
+# Each header goes in the place of its first include. Only definitions are included under a condition, and those
+# are left for the second half of the file.
 function(expand header result)
   set(text "")
   get_property(seen GLOBAL PROPERTY seen_${header})
@@ -15,6 +16,8 @@ function(expand header result)
     set_property(GLOBAL PROPERTY seen_${header} TRUE)
     file(READ ${include_dir}/${header} text)
     string(REPLACE "#pragma once\n" "// ${header}\n" text "${text}")
+    string(REPLACE "#include <gpuguard/detail/implementation.hpp>\n" "" text "${text}")
+    string(REGEX REPLACE "#if GPUGUARD_DETAIL_HEADER_ONLY\n#include <[^>]+>\n#endif\n" "" text "${text}")
     string(REGEX MATCHALL "#include <gpuguard/[^>]+>" includes "${text}")
     foreach(include IN LISTS includes)
       string(REGEX REPLACE ".*<(.*)>" "\\1" included ${include})
@@ -25,13 +28,20 @@ function(expand header result)
   set(${result} "${text}" PARENT_SCOPE)
 endfunction()
 
-expand(gpuguard/gpuguard.hpp whole)
+expand(gpuguard/gpuguard.hpp interface)
+expand(gpuguard/detail/definitions.hpp definitions)
 file(WRITE ${OUTPUT} "// gpuguard in one file, written by cmake/single_header.cmake. Do not edit.
 // SPDX-License-Identifier: Apache-2.0
 
-#ifndef GPUGUARD_DETAIL_SINGLE_HEADER
-#define GPUGUARD_DETAIL_SINGLE_HEADER
+#ifndef GPUGUARD_DETAIL_SINGLE_INTERFACE
+#define GPUGUARD_DETAIL_SINGLE_INTERFACE
 
-${whole}
+${interface}
+#endif
+
+#if (GPUGUARD_DETAIL_HEADER_ONLY || defined(GPUGUARD_IMPLEMENTATION)) && !defined(GPUGUARD_DETAIL_SINGLE_DEFINITIONS)
+#define GPUGUARD_DETAIL_SINGLE_DEFINITIONS
+
+${definitions}
 #endif
 ")

@@ -4,7 +4,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 deps=$PWD/.deps
-build=${GPUGUARD_BUILD_DIR:-build}
+header_only=${GPUGUARD_HEADER_ONLY:-0}
+if [[ $header_only == 1 ]]; then build='build-header-only'; else build=build; fi
+build=${GPUGUARD_BUILD_DIR:-$build}
 PATH=$deps/cmake/data/bin:$deps/bin:$PATH
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -114,6 +116,7 @@ need_library() {
 
 need_test_tools() {
   have git || install_system git git
+  have make || install_system make make
   have pkg-config || install_system pkg-config pkgconf-pkg-config
   have python3 || install_system python3 python3
   { have mpicxx && have mpiexec; } || install_system "libopenmpi-dev openmpi-bin" openmpi-devel
@@ -130,13 +133,16 @@ need_test_tools() {
 need_linters() {
   [[ -x $deps/clang_format/data/bin/clang-format ]] || fetch_wheels "$deps" clang-format==14.0.6
   [[ -d $deps/clang-tidy-22 ]] || fetch_wheels "$deps/clang-tidy-22" clang-tidy==22.1.8
+  [[ -d $deps/python-linters ]] || fetch_wheels "$deps/python-linters" ruff==0.17.8 \
+    mypy==2.5.0 ast_serialize==0.13.1 librt==0.17.0 mypy_extensions==1.2.0 pathspec==1.1.1 typing_extensions==4.16.0
 }
 
 # Arguments go to CMake.
 configure() {
   local generator=()
   [[ -e $build/CMakeCache.txt ]] || ! have ninja || generator=(-G Ninja)
-  cmake -S . -B "$build" "${generator[@]}" --log-level=WARNING -DCUDAToolkit_ROOT="$cuda_root" "$@" >/dev/null
+  cmake -S . -B "$build" "${generator[@]}" --log-level=WARNING -DCUDAToolkit_ROOT="$cuda_root" \
+    -DGPUGUARD_HEADER_ONLY="$header_only" "$@" >/dev/null
 }
 
 prepare_tests() {

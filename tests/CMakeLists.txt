@@ -1,19 +1,37 @@
 # Compiling is most of the tests' time, and they measure no speed.
 if(NOT GPUGUARD_SANITIZE)
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 endif()
-include_directories(. ${PROJECT_SOURCE_DIR}/include)
-include_directories(SYSTEM ${CUDAToolkit_INCLUDE_DIRS})
-link_libraries(doctest::doctest Threads::Threads ${CMAKE_DL_LIBS})
+include_directories(.)
+link_libraries(doctest::doctest library)
 
 add_library(test_support STATIC support/host.cpp)
 add_library(test_main STATIC support/main.cpp)
 add_library(gpu_test_main STATIC support/gpu_main.cpp)
 add_library(gpu_work STATIC support/gpu_work.cu)
+target_link_libraries(test_support PUBLIC nlohmann_json::nlohmann_json)
 target_link_libraries(test_main PUBLIC test_support)
-target_link_libraries(gpu_test_main PUBLIC test_support gpuguard::gpuguard)
+target_link_libraries(gpu_test_main PUBLIC test_support library_with_runtime)
 
 add_custom_target(cpu_tests)
+
+# Tests link the compiled library, but for a few that prove the other mode.
+function(make_header_only)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE -UGPUGUARD_COMPILED)
+  endforeach()
+endfunction()
+
+# For targets without flags of their own. It holds none of gpuguard's headers, so an edit of those leaves it be.
+target_precompile_headers(test_support PRIVATE support/precompiled.hpp)
+function(use_precompiled_headers)
+  foreach(target IN LISTS ARGN)
+    target_precompile_headers(${target} REUSE_FROM test_support)
+  endforeach()
+endfunction()
+
+# They start first, so that no core is left with one at the end.
+set(slow_suites "^(binaries|integration|toolchains)\\.|^released\\.(headers|torch|beside)")
 
 # One CTest test for each doctest suite. A suite that matches no case fails.
 function(add_suites target prefix)
@@ -24,6 +42,9 @@ function(add_suites target prefix)
     add_test(NAME ${prefix}.${suite} COMMAND ${launcher} $<TARGET_FILE:${target}> --test-suite=${suite})
     set_tests_properties(${prefix}.${suite} PROPERTIES
       SKIP_RETURN_CODE 77 TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+    if(${prefix}.${suite} MATCHES "${slow_suites}")
+      set_tests_properties(${prefix}.${suite} PROPERTIES COST 30)
+    endif()
     if(prefix STREQUAL gpu)
       set_tests_properties(${prefix}.${suite} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
     endif()
@@ -78,9 +99,11 @@ endif()
 foreach(directory stand_in rules unit binaries doctor device tuning watch cluster integration)
   add_subdirectory(${directory})
 endforeach()
+use_precompiled_headers(rule_tests unit_tests scan_tests doctor_tests device_tests tuning_tests watch_tests
+  cluster_tests integration_tests)
 # The rest needs a GPU, or runs nothing of ours.
 if(GPUGUARD_SANITIZE)
-  # Otherwise each of their files instruments the library again, which is most of this build's time.
+  # Otherwise each of their files instruments the standard library again, which is most of this build's time.
   set_target_properties(device_tests unit_tests rule_tests watch_tests cluster_tests
     PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   return()
@@ -88,6 +111,7 @@ endif()
 add_subdirectory(gpu)
 add_subdirectory(toolchains)
 add_subdirectory(released)
+use_precompiled_headers(gpu_tests toolchain_tests released_tests)
 
 if(libtorch_FOUND)
   add_subdirectory(libtorch)

@@ -1,5 +1,3 @@
-#pragma once
-
 // The tuner for cuDNN's convolutions and for cudnn-frontend graphs. Link cuDNN.
 
 // First, so that the checks learn which cuDNN this file is built against.

@@ -1,5 +1,3 @@
-#pragma once
-
 // Everything that needs only the CUDA runtime.
 
 #include <gpuguard/cluster.hpp>
@@ -10,3 +8,5 @@
 #include <gpuguard/timing.hpp>
 #include <gpuguard/tuning.hpp>
 #include <gpuguard/watch.hpp>
+
+#include <gpuguard/detail/implementation.hpp>

@@ -1,5 +1,3 @@
-#pragma once
-
 // Pinned memory and copies alone.
 
 #include <gpuguard/memory/copy.hpp>
@@ -8,3 +6,5 @@
 #include <gpuguard/memory/pinned_buffer.hpp>
 #include <gpuguard/memory/pinned_registration.hpp>
 #include <gpuguard/memory/prefetch_ring.hpp>
+
+#include <gpuguard/detail/implementation.hpp>

@@ -1,5 +1,3 @@
-#pragma once
-
 // The start-up checks alone.
 
 #include <gpuguard/core/benchmark_mode.hpp>
@@ -7,3 +5,5 @@
 #include <gpuguard/preflight/assert_kernel.hpp>
 #include <gpuguard/preflight/assertions.hpp>
 #include <gpuguard/preflight/report_json.hpp>
+
+#include <gpuguard/detail/implementation.hpp>

@@ -1,6 +1,6 @@
-#pragma once
-
 // The tuner alone. <gpuguard/cudnn.hpp> applies it to cuDNN.
 
 #include <gpuguard/tuning/report_formats.hpp>
 #include <gpuguard/tuning/tuner.hpp>
+
+#include <gpuguard/detail/implementation.hpp>

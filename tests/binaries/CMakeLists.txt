@@ -16,6 +16,7 @@ target_compile_options(bad_binary_tests PRIVATE -fsanitize=address,undefined -fn
 target_link_options(bad_binary_tests PRIVATE -fsanitize=address,undefined)
 target_compile_definitions(bad_binary_tests PRIVATE SEED_OBJECT="$<TARGET_OBJECTS:seed_object>")
 add_dependencies(bad_binary_tests seed_object)
+make_header_only(bad_binary_tests)
 define_path(bad_binary_tests SEED_LIBRARY seed_library)
 add_sanitized_suites(bad_binary_tests binaries bad_binaries)
 

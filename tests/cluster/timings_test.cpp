@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <gpuguard/cluster/rank_timing_formats.hpp>
+#include <gpuguard/detail/cluster/timings_merger.hpp>
 
 #include "support/host.hpp"
 

@@ -2,6 +2,7 @@
 add_library(device_tests OBJECT
   async_timer_test.cpp sync_timer_test.cpp graph_test.cpp lifetime_test.cpp threads_test.cpp
   pinned_buffer_test.cpp pinned_pool_test.cpp copy_test.cpp prefetch_ring_test.cpp tuner_test.cpp)
+target_link_libraries(device_tests PRIVATE test_support)
 add_library(exit_with_work_pending OBJECT exit_with_work_pending.cpp)
 set(suites async_timer sync_timer graphs lifetime threads pinned_buffer pinned_pool copy prefetch_ring tuner)
 
@@ -14,11 +15,14 @@ function(add_device_tests backend main)
   add_suites(device_tests_on_${backend} ${backend} ${suites})
 endfunction()
 
-add_device_tests(gpu gpu_test_main gpu_work gpuguard::gpuguard)
+add_device_tests(gpu gpu_test_main gpu_work library_with_runtime)
 add_device_tests(stand_in test_main stand_in_driver)
 
 add_executable(device_tests_on_tsan threads_test.cpp prefetch_ring_test.cpp)
 target_link_libraries(device_tests_on_tsan PRIVATE test_main stand_in_driver_tsan)
+# So that the library is instrumented too, and only once.
+make_header_only(device_tests_on_tsan)
+set_target_properties(device_tests_on_tsan PROPERTIES UNITY_BUILD ON)
 add_sanitized_suites(device_tests_on_tsan tsan threads prefetch_ring)
 
 if(COMPUTE_SANITIZER)

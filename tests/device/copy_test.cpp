@@ -1,6 +1,7 @@
 #include <numeric>
 #include <thread>
 
+#include <gpuguard/detail/memory/host_copy.hpp>
 #include <gpuguard/memory.hpp>
 
 #include "support/gpu.hpp"

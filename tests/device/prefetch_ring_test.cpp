@@ -40,6 +40,17 @@ TEST_CASE("a slow consumer sees every batch whole and in order, up to a short la
   CHECK_FALSE(batches.next(work));
 }
 
+// Under ThreadSanitizer this also shows that the ring is whole before its thread starts.
+TEST_CASE("the first fill may use its own ring") {
+  std::atomic<cudaStream_t> seen{nullptr};
+  ring batches(1, [&](gpuguard::span<int>, std::uint64_t) -> std::size_t {
+    seen = batches.upload_stream();
+    return 0;
+  });
+  CHECK_FALSE(batches.next());
+  CHECK(seen == batches.upload_stream());
+}
+
 TEST_CASE("the next batch is uploaded while the current one computes") {
   const stream work;
   ring batches(100, fill_with_index);

@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include <gpuguard/detail/memory/host_copy.hpp>
 #include <gpuguard/memory.hpp>
 
 #include "support/timings.hpp"

@@ -29,7 +29,7 @@ class imitation {
  public:
   void add(const std::string& name, const std::string& source = "",
            const std::vector<std::string>& flags = {}) {
-    std::vector<std::string> command{COMPILER,
+    std::vector<std::string> command{CXX_COMPILER,
                                      "-shared",
                                      "-fPIC",
                                      "-x",

@@ -1,5 +1,8 @@
 #include <sys/stat.h>
 
+#include <gpuguard/files.hpp>
+#include <gpuguard/preflight.hpp>
+
 #include "doctor/doctor.hpp"
 
 using namespace support;
@@ -15,6 +18,20 @@ TEST_CASE("--target takes each spelling, and needs no driver") {
   CHECK(finding_of("arch", result)["status"] == "fail");
   CHECK(finding_of("driver", result)["status"] == "skipped");
   CHECK(doctor({"--target", "9.0", "--ignore", "*sm80*", LIBRARY_FOR_SM80}).status == 0);
+}
+
+TEST_CASE("a program can judge files as the doctor does") {
+  const scratch_directory scratch;
+  fs::copy_file(LIBRARY_FOR_SM80, scratch / "libkernels.so");
+  std::vector<std::string> announced;
+  const gpuguard::snapshot host = gpuguard::take_snapshot_of(
+      {{scratch.path()}, {{9, 0}}, [&](const std::string& path) { announced.push_back(path); }});
+  CHECK(announced == std::vector{scratch / "libkernels.so"});
+  CHECK(gpuguard::judge(host).status_of("arch") == gpuguard::status::fail);
+
+  const auto missing =
+      thrown_by<gpuguard::error>([&] { (void)gpuguard::take_snapshot_of({{scratch / "absent"}}); });
+  CHECK(std::string(missing.what()) == mentions("absent"));
 }
 
 TEST_CASE("bad usage is status 2") {

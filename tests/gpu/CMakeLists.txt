@@ -11,7 +11,7 @@ add_misbuilt_example(sm80 80-real)
 add_misbuilt_example(ptx 75-virtual)
 
 add_executable(fork_after_preflight fork_after_preflight.cpp)
-target_link_libraries(fork_after_preflight PRIVATE gpuguard::gpuguard)
+target_link_libraries(fork_after_preflight PRIVATE library_with_runtime)
 
 add_executable(gpu_tests
   example_test.cpp probes_test.cpp nsight_test.cpp forked_capture_test.cpp tuned_convolution_test.cpp

@@ -1,5 +1,6 @@
 #include <cuda.h>
 
+#include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/memory.hpp>
 
 #include "support/timings.hpp"

@@ -1,5 +1,6 @@
 #include <cudnn.h>
 
+#include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/gpuguard.hpp>
 
 #include "support/host.hpp"

@@ -2,20 +2,25 @@
 
 #include <gpuguard/memory/pinned_buffer.hpp>
 
+#include "integration/build_mode.hpp"
 #include "support/timings.hpp"
 
 using namespace support;
 
 extern "C" void linked_entry(gpuguard::pinned_buffer<char>* buffer);
-int in_disabled_file(std::size_t bytes);
-int in_file_without_nvtx(std::size_t bytes);
-int in_file_without_exceptions(std::size_t bytes);
+built_file header_only_disabled();
+built_file header_only_without_nvtx();
+built_file header_only_without_exceptions();
+built_file compiled_disabled();
+built_file compiled_without_nvtx();
+built_file compiled_without_exceptions();
 extern "C" bool declared_entry(cudaStream_t stream);
 extern "C" bool disabled_declared_entry(cudaStream_t stream);
 
 TEST_SUITE_BEGIN("modules");
 
-TEST_CASE_FIXTURE(fresh_timings, "a program, a hidden library and a plugin share one registry and one pool") {
+TEST_CASE_FIXTURE(fresh_timings,
+                  "a program, a hidden library and a header-only plugin share one registry and one pool") {
   gpuguard::pinned_buffer<char> from_library;
   gpuguard::pinned_buffer<char> from_plugin;
   void* plugin = dlopen(PLUGIN, RTLD_NOW | RTLD_LOCAL);
@@ -44,16 +49,36 @@ TEST_CASE_FIXTURE(
 }
 
 TEST_CASE_FIXTURE(fresh_timings, "files of different build modes each keep their own behaviour") {
-  CHECK(in_disabled_file(1) == 0);
+  built_file disabled = header_only_disabled();
+  built_file without_nvtx = header_only_without_nvtx();
+  built_file without_exceptions = header_only_without_exceptions();
+  SUBCASE("header-only") {}
+  SUBCASE("compiled") {
+    disabled = compiled_disabled();
+    without_nvtx = compiled_without_nvtx();
+    without_exceptions = compiled_without_exceptions();
+  }
+
+  CHECK(disabled.time_and_allocate(1) == 0);
   CHECK(gpuguard::timings().scopes.empty());
-  CHECK(in_file_without_nvtx(1) == 1);
-  CHECK(in_file_without_exceptions(1) == 1);
+  CHECK(without_nvtx.time_and_allocate(1) == 1);
+  CHECK(without_exceptions.time_and_allocate(1) == 1);
   CHECK(scope_at({"macro", "direct"}).measured == 2);
 
-  CHECK_THROWS_AS(in_file_without_nvtx(SIZE_MAX), gpuguard::error);
-  const outcome exited = run_in_child([] { return in_file_without_exceptions(SIZE_MAX) + 10; });
+  CHECK_THROWS_AS(without_nvtx.time_and_allocate(SIZE_MAX), gpuguard::error);
+  const outcome exited = run_in_child([&] { return without_exceptions.time_and_allocate(SIZE_MAX) + 10; });
   CHECK(exited.status == 1);
   CHECK(exited.err == mentions("cannot pin"));
+
+  // The file that makes the call decides, not the one that made the buffer.
+  gpuguard::pinned_buffer<char> buffer(8);
+  CHECK_THROWS_AS(without_nvtx.copy_too_much(buffer), gpuguard::error);
+  const outcome refused = run_in_child([&] {
+    without_exceptions.copy_too_much(buffer);
+    return 10;
+  });
+  CHECK(refused.status == 1);
+  CHECK(refused.err == mentions("cannot copy 8 elements at offset 1"));
 }
 
 TEST_CASE_FIXTURE(fresh_timings, "a file that has only the scopes' declarations times into the same tree") {

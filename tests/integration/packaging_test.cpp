@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "support/host.hpp"
 
 using namespace support;
@@ -19,6 +21,17 @@ void check_program(const std::string& path) {
   CHECK(result.out + result.err == mentions(result.status == 0 ? "calls" : "FAIL    driver"));
 }
 
+bool has_compiled_library(const scratch_directory& scratch) {
+  return std::any_of(fs::recursive_directory_iterator(scratch / "build"), {},
+                     [](const auto& entry) { return entry.path().filename() == "libgpuguard_compiled.a"; });
+}
+
+void write_single_file(const scratch_directory& scratch) {
+  must_run({CMAKE, "-DOUTPUT=" + scratch / "gpuguard/gpuguard.hpp", "-P",
+            std::string(PROJECT_DIR) + "/cmake/single_header.cmake"});
+}
+
+/// In both modes.
 void build_consumer(const scratch_directory& scratch, const std::vector<std::string>& options) {
   std::vector<std::string> configure{CMAKE,
                                      "-S",
@@ -34,13 +47,17 @@ void build_consumer(const scratch_directory& scratch, const std::vector<std::str
   must_run(configure);
   must_run({CMAKE, "--build", scratch / "build"});
   check_program(scratch / "build/consumer");
+  CHECK_FALSE(has_compiled_library(scratch));
+  must_run({CMAKE, "--build", scratch / "build", "--target", "compiled_consumer"});
+  check_program(scratch / "build/compiled_consumer");
+  CHECK(has_compiled_library(scratch));
 }
 
 }  // namespace
 
-TEST_SUITE_BEGIN("packaging");
+// A suite each, so that they can run side by side.
 
-TEST_CASE("find_package, after an install that has been moved") {
+TEST_CASE("find_package, after an install that has been moved" * doctest::test_suite("find_package")) {
   const scratch_directory scratch;
   must_run({CMAKE, "--install", BUILD_DIR, "--prefix", scratch / "first"});
   fs::rename(scratch / "first", scratch / "moved");
@@ -48,28 +65,43 @@ TEST_CASE("find_package, after an install that has been moved") {
   build_consumer(scratch, {"-DCMAKE_PREFIX_PATH=" + scratch / "moved"});
 }
 
-TEST_CASE("pkg-config, from the unpacked archive") {
+TEST_CASE("pkg-config, from the unpacked archive" * doctest::test_suite("pkg_config")) {
   const scratch_directory scratch;
   must_run({CPACK, "--config", std::string(BUILD_DIR) + "/CPackConfig.cmake", "-B", scratch.path()});
   const char* unpack_and_build =
       "mkdir unpacked && tar -xf gpuguard-*.tar.gz -C unpacked --strip-components=1 && "
       "unpacked/bin/gpuguard-doctor --version && export PKG_CONFIG_PATH=unpacked/share/pkgconfig && "
       "\"$0\" -std=c++17 \"$1\" $(pkg-config --cflags --libs gpuguard) -o program";
-  must_run({"-C", scratch.path(), "sh", "-c", unpack_and_build, COMPILER, quick_start});
+  must_run({"-C", scratch.path(), "sh", "-c", unpack_and_build, CXX_COMPILER, quick_start});
   check_program(scratch / "program");
 }
 
-TEST_CASE("the single file, copied alone") {
+TEST_CASE("the single file, copied alone" * doctest::test_suite("single_file")) {
   const scratch_directory scratch;
-  must_run({CMAKE, "-DOUTPUT=" + scratch / "gpuguard/gpuguard.hpp", "-P",
-            std::string(PROJECT_DIR) + "/cmake/single_header.cmake"});
+  write_single_file(scratch);
   must_run({std::string(TOOLKIT_BIN) + "/nvcc", "-std=c++17", "-arch=sm_75",
             "-Xcompiler=-Wall,-Wextra,-Werror", "-I" + scratch.path(), "-include", "gpuguard/gpuguard.hpp",
             quick_start, "-o", scratch / "program"});
   check_program(scratch / "program");
 }
 
-TEST_CASE("FetchContent from a git URL, with the shared runtime") {
+TEST_CASE("the single file in compiled mode, from a plain Makefile" * doctest::test_suite("makefile")) {
+  if (run({"make", "--version"}).status != 0) skip_suite("make was not found");
+  scratch_directory scratch;
+  write_single_file(scratch);
+  scratch.write("train.cu", read_file(quick_start));
+  // The first include stands for a project's own common header.
+  scratch.write("gpuguard.cu",
+                "#include <gpuguard/gpuguard.hpp>\n#define GPUGUARD_IMPLEMENTATION\n#include "
+                "<gpuguard/gpuguard.hpp>\n");
+  scratch.write("Makefile",
+                "train: train.o gpuguard.o\n\t$(NVCC) $^ -o $@\n"
+                "%.o: %.cu\n\t$(NVCC) -std=c++17 -Werror=all-warnings -I. -DGPUGUARD_COMPILED -c $<\n");
+  must_run({"make", "-C", scratch.path(), std::string("NVCC=") + TOOLKIT_BIN + "/nvcc -arch=sm_75"});
+  check_program(scratch / "train");
+}
+
+TEST_CASE("FetchContent from a git URL, with the shared runtime" * doctest::test_suite("fetch_content")) {
   const scratch_directory scratch;
   const std::string repository = scratch / "repository";
   fs::create_directory(repository);
@@ -81,10 +113,11 @@ TEST_CASE("FetchContent from a git URL, with the shared runtime") {
       "git -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm test";
   must_run({"-C", repository, "sh", "-c", commit_all});
   build_consumer(scratch, {"-DGIT_URL=file://" + repository, "-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared"});
-  CHECK(run({"ldd", scratch / "build/consumer"}).out == mentions("libcudart.so"));
+  for (const char* program : {"build/consumer", "build/compiled_consumer"})
+    CHECK(run({"ldd", scratch / program}).out == mentions("libcudart.so"));
 }
 
-TEST_CASE("a bare -I, through nvcc, without a warning") {
+TEST_CASE("a bare -I, through nvcc, without a warning" * doctest::test_suite("bare_include")) {
   const scratch_directory scratch;
   must_run({std::string(TOOLKIT_BIN) + "/nvcc", "-std=c++17", "-arch=sm_75", "-Werror=all-warnings",
             std::string("-I") + PROJECT_DIR + "/include", "-x", "cu", std::string(consumer) + "/main.cpp",
@@ -92,7 +125,8 @@ TEST_CASE("a bare -I, through nvcc, without a warning") {
   check_program(scratch / "consumer");
 }
 
-TEST_CASE("the set-up scripts find the toolkit behind a wrapper script or a link") {
+TEST_CASE("the set-up scripts find the toolkit behind a wrapper script or a link" *
+          doctest::test_suite("scripts")) {
   scratch_directory scratch;
   const std::string nvcc = std::string(TOOLKIT_BIN) + "/nvcc";
   scratch.write("wrapper", "#!/bin/sh\nexec '" + nvcc + "' \"$@\"\n");
@@ -106,5 +140,3 @@ TEST_CASE("the set-up scripts find the toolkit behind a wrapper script or a link
     CHECK(result.out == fs::canonical(nvcc).parent_path().parent_path().string());
   }
 }
-
-TEST_SUITE_END();

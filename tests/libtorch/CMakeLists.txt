@@ -1,5 +1,5 @@
 add_executable(libtorch_tests libtorch_test.cpp)
-target_link_libraries(libtorch_tests PRIVATE test_main gpuguard::gpuguard libtorch::libtorch)
+target_link_libraries(libtorch_tests PRIVATE test_main library_with_runtime libtorch::libtorch)
 set_target_properties(libtorch_tests PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
 define_path(libtorch_tests TRAIN_LIBTORCH train_libtorch)
 add_suites(libtorch_tests libtorch switches)

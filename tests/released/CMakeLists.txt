@@ -4,21 +4,22 @@
 #   headers.txt                       what each header gives when included alone
 #   outputs.txt, outputs_test.cpp     keys, columns, metrics, check ids, variables and the doctor's flags
 #   stored_test.cpp                   snapshots and tuning caches, with their files in tests/fixtures
+#   beside_test.cpp                   a module of an earlier release in one process with one of today
 add_executable(released_tests
-  compile_test.cpp defaults_test.cpp outputs_test.cpp stored_test.cpp ../tuning/stand_in_cudnn.cpp)
+  beside_test.cpp compile_test.cpp defaults_test.cpp outputs_test.cpp stored_test.cpp ../tuning/stand_in_cudnn.cpp)
 target_link_libraries(released_tests PRIVATE
   test_main snapshot_reader nlohmann_json::nlohmann_json stand_in_nvml CUDNN::cudnn)
 
 get_directory_property(include_path DIRECTORY ../toolchains DEFINITION include_path)
 target_compile_definitions(released_tests PRIVATE
-  COMPILER="${CMAKE_CXX_COMPILER}" PROJECT_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_PATH="${include_path}"
+  CXX_COMPILER="${CMAKE_CXX_COMPILER}" PROJECT_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_PATH="${include_path}"
   NVML_INCLUDE_DIR="${NVML_INCLUDE_DIR}" FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
   STAND_INS="$<TARGET_FILE_DIR:stand_in_nvml>")
 define_path(released_tests DOCTOR gpuguard-doctor)
 define_path(released_tests LIBRARY_FOR_SM80 library_for_sm80)
-add_suites(released_tests released interface headers mpi torch defaults outputs doctor stored)
+add_suites(released_tests released interface headers mpi torch defaults outputs doctor stored beside)
 
-add_library(released_interface_for_lint OBJECT EXCLUDE_FROM_ALL interface.cpp)
+add_library(released_interface_for_lint OBJECT EXCLUDE_FROM_ALL interface.cpp module.cpp)
 target_link_libraries(released_interface_for_lint PRIVATE CUDNN::cudnn)
 target_include_directories(released_interface_for_lint SYSTEM PRIVATE ${NVML_INCLUDE_DIR})
 target_compile_definitions(released_interface_for_lint PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -1,5 +1,6 @@
 #include "rules/judging.hpp"
 
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight/judge.hpp>
 
 #include "snapshot_reader.hpp"

@@ -1,3 +1,8 @@
+# Some tests call the driver tens of millions of times.
+if(NOT GPUGUARD_SANITIZE)
+  add_compile_options(-O1)
+endif()
+
 # Libraries under the driver's and NVML's own names, so that gpuguard's dlopen finds them.
 function(add_stand_in_driver target directory)
   add_library(${target} SHARED

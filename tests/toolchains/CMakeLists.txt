@@ -1,5 +1,5 @@
 # These tests run compilers. The matrix's are slow, so they exist only under `ctest -C matrix`.
-add_executable(toolchain_tests matrix_test.cpp headers_test.cpp manual_test.cpp)
+add_executable(toolchain_tests matrix_test.cpp headers_test.cpp layout_test.cpp linking_test.cpp manual_test.cpp)
 target_link_libraries(toolchain_tests PRIVATE test_main)
 
 set(include_dirs ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR}
@@ -11,8 +11,8 @@ list(JOIN include_dirs : include_path)
 # For scripts/lint too.
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/include_path CONTENT "${include_path}")
 target_compile_definitions(toolchain_tests PRIVATE
-  COMPILER="${CMAKE_CXX_COMPILER}" PROJECT_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_PATH="${include_path}")
-add_suites(toolchain_tests toolchains headers manual)
+  CXX_COMPILER="${CMAKE_CXX_COMPILER}" PROJECT_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_PATH="${include_path}")
+add_suites(toolchain_tests toolchains headers layout linking manual)
 
 foreach(suite cuda_12_0 cuda_12_9 cuda_13_5 libtorch)
   add_test(NAME matrix.${suite} CONFIGURATIONS matrix COMMAND toolchain_tests --test-suite=${suite})

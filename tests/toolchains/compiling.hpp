@@ -17,7 +17,7 @@ inline words operator+(words first, const words& second) {
 inline const words strict_warnings{"-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"};
 
 /// The build's own compiler, with every library that the build has found.
-inline const words own_compiler{"CPLUS_INCLUDE_PATH=" INCLUDE_PATH, COMPILER, "-std=c++17",
+inline const words own_compiler{"CPLUS_INCLUDE_PATH=" INCLUDE_PATH, CXX_COMPILER, "-std=c++17",
                                 "-I" PROJECT_DIR "/include"};
 
 inline bool has_header(const std::string& name) {

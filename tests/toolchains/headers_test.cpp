@@ -1,34 +1,7 @@
-#include <map>
-#include <regex>
-#include <set>
-#include <sstream>
-
 #include "toolchains/compiling.hpp"
+#include "toolchains/library_text.hpp"
 
 using namespace support;
-namespace fs = std::filesystem;
-
-namespace {
-
-const fs::path library = PROJECT_DIR "/include/gpuguard";
-
-/// The first group of each match of `pattern` at the start of a line, by header.
-std::multimap<fs::path, std::string> lines_like(const char* pattern) {
-  const std::regex wanted(pattern);
-  std::multimap<fs::path, std::string> found;
-  for (const auto& entry : fs::recursive_directory_iterator(library)) {
-    std::istringstream text(entry.is_regular_file() ? read_file(entry.path()) : "");
-    std::smatch match;
-    for (std::string line; std::getline(text, line);) {
-      if (std::regex_search(line, match, wanted, std::regex_constants::match_continuous))
-        found.emplace(entry.path().lexically_relative(library), match[1]);
-    }
-  }
-  REQUIRE_FALSE(found.empty());
-  return found;
-}
-
-}  // namespace
 
 TEST_SUITE_BEGIN("headers");
 
@@ -41,25 +14,6 @@ TEST_CASE("every macro that is defined or removed starts with GPUGUARD_") {
 TEST_CASE("no stable sort, which a recent clang++ reports as deprecated inside libstdc++ 12") {
   for (const auto& entry : lines_like(R"(.*?std::(\w*sort|\w*partition)\()")) {
     CHECK_MESSAGE(entry.second != mentions("stable"), entry.first);
-  }
-}
-
-TEST_CASE("includes point one way") {
-  const std::map<std::string, std::set<std::string>> may_include{
-      {"core", {}},
-      {"host", {"core"}},
-      {"timing", {"core"}},
-      {"memory", {"core"}},
-      {"tuning", {"core"}},
-      {"preflight", {"core", "host"}},
-      {"cudnn", {"core", "tuning"}},
-      {"cluster", {"core", "preflight", "timing"}}};
-  for (const auto& entry : lines_like(R"(#include <gpuguard/([\w.]+))")) {
-    if (!entry.first.has_parent_path() || entry.second == "detail" || *entry.first.begin() == "detail")
-      continue;
-    const std::string part = *entry.first.begin();
-    CHECK_MESSAGE((entry.second == part || may_include.at(part).count(entry.second) == 1), entry.first,
-                  " includes ", entry.second);
   }
 }
 

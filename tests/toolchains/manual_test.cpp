@@ -85,8 +85,8 @@ TEST_CASE("the code in the docs compiles") {
       MESSAGE("not compiled, as its library was not found: ", file.first);
       continue;
     }
-    check_compiles(own_compiler +
-                   words{"-fsyntax-only", "-DOMPI_SKIP_MPICXX", "-Werror=unused-result", path});
+    check_compiles(own_compiler + words{"-fsyntax-only", "-DGPUGUARD_COMPILED", "-DOMPI_SKIP_MPICXX",
+                                        "-Werror=unused-result", path});
   }
 }
 

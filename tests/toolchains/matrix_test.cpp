@@ -17,7 +17,10 @@ struct combination {
   std::string cudnn;
   runtime link;
   extra mode;
+  bool compiled = false;
 };
+
+constexpr bool compiled = true;
 
 /// One of those that scripts/matrix fetches.
 class toolkit {
@@ -45,6 +48,7 @@ class toolkit {
     command =
         command + (is_nvcc ? words{is_shared ? "-cudart=shared" : "-cudart=static"}
                            : words{is_shared ? "-lcudart" : "-lcudart_static", "-ldl", "-lrt", "-pthread"});
+    if (with.compiled) command.emplace_back("-DGPUGUARD_IMPLEMENTATION");
     check_compiles(command);
 
     const outcome result =
@@ -124,13 +128,14 @@ class toolkit {
 
 }  // namespace
 
-// Each compiler meets each toolkit, standard, runtime, cuDNN and extra mode at least once.
+// Each compiler meets each toolkit, standard, runtime, cuDNN and extra mode at least once, and both of
+// gpuguard's modes.
 
 TEST_CASE("CUDA 12.0" * doctest::test_suite("cuda_12_0")) {
   const toolkit cuda("12.0");
   cuda.check({"g++", "17", "8", runtime::static_library, extra::none});
   cuda.check({"clang++", "20", "8", runtime::shared_library, extra::no_exceptions});
-  cuda.check({"nvcc", "17", "9", runtime::shared_library, extra::per_thread_stream});
+  cuda.check({"nvcc", "17", "9", runtime::shared_library, extra::per_thread_stream, compiled});
   cuda.check_neighbours("8");
   cuda.check_declarations();
 }
@@ -138,7 +143,7 @@ TEST_CASE("CUDA 12.0" * doctest::test_suite("cuda_12_0")) {
 TEST_CASE("CUDA 12.9" * doctest::test_suite("cuda_12_9")) {
   const toolkit cuda("12.9");
   cuda.check({"g++", "20", "9", runtime::shared_library, extra::per_thread_stream});
-  cuda.check({"clang++", "17", "9", runtime::static_library, extra::none});
+  cuda.check({"clang++", "17", "9", runtime::static_library, extra::none, compiled});
   cuda.check({"nvcc", "17", "8", runtime::static_library, extra::no_exceptions});
   cuda.check_neighbours("9");
   cuda.check_declarations();
@@ -146,7 +151,7 @@ TEST_CASE("CUDA 12.9" * doctest::test_suite("cuda_12_9")) {
 
 TEST_CASE("CUDA 13.5" * doctest::test_suite("cuda_13_5")) {
   const toolkit cuda("13.5");
-  cuda.check({"g++", "17", "9", runtime::shared_library, extra::no_exceptions});
+  cuda.check({"g++", "17", "9", runtime::shared_library, extra::no_exceptions, compiled});
   cuda.check({"clang++", "17", "9", runtime::static_library, extra::per_thread_stream});
   cuda.check({"nvcc", "20", "9", runtime::static_library, extra::none});
   cuda.check_neighbours("9");

@@ -6,6 +6,8 @@
 #include <random>
 #include <thread>
 
+#include <gpuguard/detail/tuning/cache_file.hpp>
+#include <gpuguard/detail/tuning/ledger.hpp>
 #include <gpuguard/tuning.hpp>
 
 #include "support/host.hpp"

@@ -116,7 +116,7 @@ TEST_CASE_FIXTURE(session, "a choice that was cramped by a full device is not ca
 
 TEST_CASE_FIXTURE(session, "all that changes a convolution changes its key") {
   const auto key = [this] {
-    const gpuguard::detail::convolution_facts facts(descriptors, {});
+    const gpuguard::detail::convolution_facts facts(descriptors, gpuguard::detail::call_site());
     return facts.layer + facts.shape;
   };
   const auto operation = [this](int padding, int stride, int dilation, cudnnConvolutionMode_t mode,

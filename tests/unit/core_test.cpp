@@ -1,5 +1,5 @@
 #include <gpuguard/core/check.hpp>
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/system/save_text.hpp>
 #include <gpuguard/detail/text/spelling.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/host/compute_capability.hpp>
@@ -72,12 +72,13 @@ TEST_CASE("saving keeps links and permissions, and leaves no draft") {
   const std::string file = scratch.write("file", "old");
   fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write);
   fs::create_symlink(file, scratch / "link");
-  detail::save_file(scratch / "link", "new");
+  detail::save_text(scratch / "link", "new", detail::call_site());
   CHECK(read_file(file) == "new");
   CHECK(fs::status(file).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
   CHECK(std::distance(fs::directory_iterator(scratch.path()), {}) == 2);
-  CHECK(thrown_by<gpuguard::error>([&] { detail::save_file(scratch / "missing/file", ""); }).what() ==
-        mentions("missing/file: No such file"));
+  CHECK(thrown_by<gpuguard::error>([&] {
+          detail::save_text(scratch / "missing/file", "", detail::call_site());
+        }).what() == mentions("missing/file: No such file"));
 }
 
 TEST_SUITE_END();

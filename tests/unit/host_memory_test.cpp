@@ -1,5 +1,6 @@
 #include <thread>
 
+#include <gpuguard/detail/memory/pinned_block.hpp>
 #include <gpuguard/memory.hpp>
 
 #include "stand_in/machine.hpp"

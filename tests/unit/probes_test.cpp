@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight.hpp>
 
 #include "stand_in/machine.hpp"

@@ -2,6 +2,9 @@
 #include <set>
 #include <thread>
 
+#include <gpuguard/detail/driver/context.hpp>
+#include <gpuguard/detail/timing/scope_tree.hpp>
+
 #include "stand_in/machine.hpp"
 #include "support/timings.hpp"
 

@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <gpuguard/detail/timing_formats/chrome_trace.hpp>
+
 #include "support/timings.hpp"
 
 using namespace std::chrono_literals;

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include <gpuguard/detail/host/load/ordinary_work.hpp>
 #include <gpuguard/preflight.hpp>
 
 #include "stand_in/simulation.hpp"

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -181,6 +183,17 @@ TEST_CASE_FIXTURE(watched_host, "it does not sleep out its interval before it st
   REQUIRE(eventually([&] { return watch.report().status_of("thermal") == status::pass; }));
   watch.stop();
   CHECK(eventually([&] { return thread_count() == before; }));
+}
+
+// Under ThreadSanitizer this also shows that the watch is whole before its thread starts.
+TEST_CASE_FIXTURE(watched_host, "the first callback may use its own watch") {
+  state().cards[0].temperature_c = 88;
+  std::atomic<std::size_t> gpus{0};
+  const gpuguard::watch watch([&] {
+    options.on_change = [&](const gpuguard::finding&) { gpus = watch.time_throttled().size(); };
+    return options;
+  }());
+  CHECK(eventually([&] { return gpus == 1; }));
 }
 
 TEST_CASE_FIXTURE(watched_host, "a callback may throw, or stop the watch") {

@@ -4,23 +4,14 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/core/version.hpp>
-#include <gpuguard/detail/host/gpu_probe.hpp>
-#include <gpuguard/detail/preflight/load.hpp>
-#include <gpuguard/host/snapshot_json.hpp>
-#include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/report_json.hpp>
-#include <gpuguard/preflight/report_text.hpp>
+#include <gpuguard/files.hpp>
 
-#include "binaries.hpp"
-#include "cudnn_for_files.hpp"
 #include "progress.hpp"
 #include "prometheus.hpp"
 #include "snapshot_reader.hpp"
 
 namespace {
 
-namespace detail = gpuguard::detail;
 using doctor::input_error;
 
 enum exit_status { nothing_failed = 0, check_failed = 1, bad_input = 2 };
@@ -78,76 +69,57 @@ void define_options(CLI::App& app, arguments& given) {
   app.add_flag("--strict", given.needs.strict, "Warnings and unknowns fail too");
   app.add_flag("--json", given.json, "Print the report as JSON");
   app.add_flag("-v,--verbose", given.verbose, "Spell out passed and skipped checks too");
-  app.set_version_flag("--version", detail::cat(GPUGUARD_VERSION_MAJOR, ".", GPUGUARD_VERSION_MINOR, ".",
-                                                GPUGUARD_VERSION_PATCH));
+  app.set_version_flag("--version", std::to_string(GPUGUARD_VERSION_MAJOR) + "." +
+                                        std::to_string(GPUGUARD_VERSION_MINOR) + "." +
+                                        std::to_string(GPUGUARD_VERSION_PATCH));
   app.footer("Exit status: 0 nothing failed, 1 a check failed, 2 bad usage or unreadable input.");
 }
 
-gpuguard::snapshot imagined_host(const arguments& given) {
-  gpuguard::snapshot host;
-  host.files_only = true;
-  // It says which of cuDNN's files are needed, on any machine.
-  if (const char* edition = std::getenv("CUDNN_LIB_CONFIG")) {
-    host.environment.emplace()["CUDNN_LIB_CONFIG"] = edition;
+std::vector<gpuguard::compute_capability> targets_of(const arguments& given) {
+  std::vector<gpuguard::compute_capability> targets;
+  for (const std::string& text : given.targets) {
+    const auto target = gpuguard::parse_compute_capability(text);
+    if (!target)
+      throw input_error("--target " + text + " is not a compute capability: write it as 9.0, 90 or sm_90");
+    targets.push_back(*target);
   }
-  for (const std::string& target : given.targets) {
-    gpuguard::device_snapshot& gpu = host.devices.emplace_back();
-    gpu.capability = gpuguard::parse_compute_capability(target);
-    if (!gpu.capability) {
-      throw input_error(
-          detail::cat("--target ", target, " is not a compute capability: write it as 9.0, 90 or sm_90"));
-    }
-    gpu.name = "target " + to_string(*gpu.capability);
-  }
-  if (given.paths.empty()) throw input_error("--target needs a file or directory to judge");
-  return host;
-}
-
-void run_load_test(double seconds, gpuguard::snapshot& host) {
-  doctor::progress shown;
-  gpuguard::load_test test;
-  test.duration = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
-  test.progress = [&](std::chrono::milliseconds elapsed) {
-    if (shown.is_due())
-      shown.show(
-          detail::cat("under load: ", elapsed.count() / 1000, " of ", detail::fixed(seconds, 0), " s"));
-  };
-  detail::apply_load(test, host);
+  if (!targets.empty() && given.paths.empty())
+    throw input_error("--target needs a file or directory to judge");
+  return targets;
 }
 
 gpuguard::snapshot examine(const arguments& given) {
-  gpuguard::snapshot host = given.targets.empty() ? detail::begin_snapshot() : imagined_host(given);
-  const std::vector<doctor::binary> files = doctor::read_binaries(given.paths);
-  host.modules.emplace();
-  for (const doctor::binary& file : files) {
-    const gpuguard::module_snapshot& module = file.module;
-    if (!module.containers.empty() || !module.error.empty() || module.runtime_version) {
-      host.modules->push_back(module);
-    }
-  }
+  doctor::progress shown;
+  std::size_t files_read = 0;
+  const auto show_file = [&](const std::string& path) {
+    ++files_read;
+    if (shown.is_due())
+      shown.show("scanning: " + std::to_string(files_read) + " files, now " +
+                 path.substr(path.rfind('/') + 1, 36));
+  };
 
-  host.other_cudnn =
-      doctor::cudnn_for_files(files, !host.files_only || given.needs.cudnn == gpuguard::usage::required);
-  if (!host.other_cudnn.empty()) {
-    host.cudnn = host.other_cudnn.front();
-    host.other_cudnn.erase(host.other_cudnn.begin());
-  }
-  host.benchmark_mode.observable = false;
-  if (!host.files_only) detail::probe_gpus({{}, true}, host);
-  run_load_test(given.load_seconds, host);
-  return host;
+  gpuguard::requirements needs = given.needs;
+  needs.all_devices = true;
+  needs.load.duration =
+      std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(given.load_seconds));
+  needs.load.progress = [&](std::chrono::milliseconds elapsed) {
+    if (shown.is_due())
+      shown.show("under load: " + std::to_string(elapsed.count() / 1000) + " of " +
+                 std::to_string(std::lround(given.load_seconds)) + " s");
+  };
+  return gpuguard::take_snapshot_of({given.paths, targets_of(given), show_file}, needs);
 }
 
 exit_status run(arguments given) {
-  if (detail::holds(given.required, "cudnn")) given.needs.cudnn = gpuguard::usage::required;
-  if (detail::holds(given.required, "benchmark_mode")) given.needs.benchmark_mode = gpuguard::usage::required;
+  for (const std::string& part : given.required) {
+    (part == "cudnn" ? given.needs.cudnn : given.needs.benchmark_mode) = gpuguard::usage::required;
+  }
   given.needs.fixed_shapes = !given.dynamic_shapes;
   if (given.save) doctor::require_replaceable(*given.save);
   if (given.prometheus) doctor::require_own_metrics(*given.prometheus);
   if (given.prometheus && given.prometheus == given.save)
     throw input_error("--save and --prometheus name the same file");
-  if (std::isnan(given.load_seconds) || given.load_seconds < 0 ||
-      std::chrono::duration<double>(given.load_seconds) > detail::longest_load) {
+  if (std::isnan(given.load_seconds) || given.load_seconds < 0 || given.load_seconds > 3600) {
     throw input_error("--load takes from 0 to 3600 seconds");
   }
 
@@ -162,9 +134,7 @@ exit_status run(arguments given) {
     throw input_error("cannot write the report to standard output");
   }
   if (given.save) save_snapshot(host, *given.save);
-  if (given.prometheus)
-    detail::save_file(*given.prometheus,
-                      doctor::prometheus_text(host, result, std::chrono::system_clock::now()));
+  if (given.prometheus) doctor::save_metrics(host, result, *given.prometheus);
   return result.ok() ? nothing_failed : check_failed;
 }
 
@@ -181,6 +151,6 @@ int main(int argc, char** argv) try {
   }
   return run(std::move(given));
 } catch (const std::exception& failure) {
-  std::fprintf(stderr, "gpuguard-doctor: %s\n", detail::printable(failure.what()).c_str());
+  std::fprintf(stderr, "gpuguard-doctor: %s\n", doctor::printable(failure.what()).c_str());
   return bad_input;
 }

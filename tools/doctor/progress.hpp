@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <string>
 
-#include <gpuguard/detail/text/unicode.hpp>
+#include "printable.hpp"
 
 namespace doctor {
 
@@ -26,7 +26,7 @@ class progress {
     using namespace std::chrono_literals;
     next_ = clock::now() + (on_terminal_ ? 100ms : 5000ms);
     shown_ = true;
-    std::fprintf(stderr, on_terminal_ ? "\r\x1b[K%s" : "%s\n", gpuguard::detail::printable(line).c_str());
+    std::fprintf(stderr, on_terminal_ ? "\r\x1b[K%s" : "%s\n", printable(line).c_str());
   }
 
  private:

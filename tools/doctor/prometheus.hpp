@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <string>
 
 #include <gpuguard/host/snapshot.hpp>
@@ -8,9 +7,9 @@
 
 namespace doctor {
 
-/// The text format that node_exporter's textfile collector reads.
-std::string prometheus_text(const gpuguard::snapshot& host, const gpuguard::report& result,
-                            std::chrono::system_clock::time_point now);
+/// Replaces the file in one step, with the text that node_exporter's textfile collector reads. `result` must
+/// be the report on `host`. Throws `gpuguard::error`.
+void save_metrics(const gpuguard::snapshot& host, const gpuguard::report& result, const std::string& path);
 
 /// Throws `input_error` if the path holds anything but an earlier run's metrics.
 void require_own_metrics(const std::string& path);

@@ -1,21 +1,26 @@
 #include "snapshot_reader.hpp"
 
+#include <fcntl.h>
 #include <iconv.h>
+#include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cmath>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <limits>
+#include <memory>
 #include <nlohmann/json.hpp>
 
 #include <gpuguard/detail/host/snapshot_keys.hpp>
-#include <gpuguard/detail/system/files.hpp>
 
 namespace doctor {
 namespace {
 
-using gpuguard::detail::cat;
+// The keys are listed once, for the library's writer and for this reader.
+using gpuguard::detail::keys_of, gpuguard::detail::snapshot_format;
 using nlohmann::json;
 
 constexpr std::size_t largest_file = std::size_t{16} << 20U;
@@ -59,7 +64,7 @@ void require_shallow(const std::string& text) {
     if (in_string) continue;
     if (c == ']' || c == '}') --depth;
     if ((c == '[' || c == '{') && ++depth > deepest_nesting) {
-      throw input_error(cat("it is nested more than ", deepest_nesting, " levels deep"));
+      throw input_error("it is nested more than " + std::to_string(deepest_nesting) + " levels deep");
     }
   }
 }
@@ -81,17 +86,17 @@ class field {
   template <class Value>
   void read(std::vector<Value>& into) const {
     expect(value_.is_array() && value_.size() <= longest_list,
-           cat("a list of at most ", longest_list, " items"));
+           "a list of at most " + std::to_string(longest_list) + " items");
     for (std::size_t i = 0; i < value_.size(); ++i) {
-      field(value_[i], cat(path_, "[", i, "]")).read(into.emplace_back());
+      field(value_[i], path_ + "[" + std::to_string(i) + "]").read(into.emplace_back());
     }
   }
 
   void read(std::map<std::string, std::string>& into) const {
     expect(value_.is_object() && value_.size() <= longest_list,
-           cat("an object of at most ", longest_list, " variables"));
+           "an object of at most " + std::to_string(longest_list) + " variables");
     for (const auto& [name, text] : value_.items()) {
-      if (!text.is_null()) field(text, cat(path_, ".", name)).read(into[name]);
+      if (!text.is_null()) field(text, path_to(name)).read(into[name]);
     }
   }
 
@@ -139,23 +144,27 @@ class field {
   template <class Record>
   void read(Record& into) const {
     expect(value_.is_object(), "an object");
-    visit_keys(gpuguard::detail::keys_of<Record>{}, [&](const char* key, auto member) {
+    visit_keys(keys_of<Record>{}, [&](const char* key, auto member) {
       const auto found = value_.find(key);
       if (found != value_.end() && !found->is_null()) {
-        field(*found, cat(path_, path_.empty() ? "" : ".", key)).read(into.*member);
+        field(*found, path_to(key)).read(into.*member);
       }
     });
   }
 
  private:
+  [[nodiscard]] std::string path_to(const std::string& key) const {
+    return path_.empty() ? key : path_ + "." + key;
+  }
+
   [[nodiscard]] bool is_whole() const {
     return value_.is_number() && std::trunc(value_.get<double>()) == value_.get<double>();
   }
 
   void expect(bool holds, const std::string& wanted) const {
     if (!holds) {
-      throw input_error(
-          cat(shortened(path_, 200), " must be ", wanted, ", not ", shortened(value_.dump(), 60)));
+      throw input_error(shortened(path_, 200) + " must be " + wanted + ", not " +
+                        shortened(value_.dump(), 60));
     }
   }
 
@@ -164,7 +173,7 @@ class field {
 };
 
 json parse_json(const std::string& text) {
-  if (gpuguard::detail::trim(text).empty()) throw input_error("it is empty");
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) throw input_error("it is empty");
   require_shallow(text);
   try {
     return json::parse(text);
@@ -183,26 +192,30 @@ void require_snapshot(const json& document) {
       !document.contains("devices")) {
     throw input_error("it is not a snapshot: it has none of the keys format, driver and devices");
   }
-  int format = gpuguard::detail::snapshot_format;
+  int format = snapshot_format;
   if (document.contains("format")) field(document["format"], "format").read(format);
-  if (format != gpuguard::detail::snapshot_format) {
-    throw input_error(cat("it has format ", format, ", and this gpuguard-doctor reads format ",
-                          gpuguard::detail::snapshot_format, ": upgrade gpuguard"));
+  if (format != snapshot_format) {
+    throw input_error("it has format " + std::to_string(format) + ", and this gpuguard-doctor reads format " +
+                      std::to_string(snapshot_format) + ": upgrade gpuguard");
   }
 }
 
 std::string read_input(const std::string& path) {
-  using gpuguard::detail::file_descriptor;
-  const file_descriptor file =
-      path == "-" ? file_descriptor(::dup(STDIN_FILENO)) : gpuguard::detail::open_for_reading(path);
+  // Opened without waiting for a writer; after that, a slow one is waited for.
+  const int descriptor =
+      path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) throw input_error(std::strerror(errno));
+  if (path != "-") ::fcntl(descriptor, F_SETFL, 0);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
+      ::fdopen(descriptor, "r"), [](std::FILE* open) { return std::fclose(open); });
   if (!file) throw input_error(std::strerror(errno));
-  // Opened without waiting for a writer; from here on, a slow one is waited for.
-  if (path != "-") ::fcntl(file.get(), F_SETFL, 0);
+
   std::string text;
   std::array<char, 65536> block{};
-  for (ssize_t got = 0; (got = ::read(file.get(), block.data(), block.size())) != 0;) {
-    if (got < 0) throw input_error(std::strerror(errno));
-    text.append(block.data(), static_cast<std::size_t>(got));
+  while (std::feof(file.get()) == 0) {
+    const std::size_t got = std::fread(block.data(), 1, block.size(), file.get());
+    if (std::ferror(file.get()) != 0) throw input_error(std::strerror(errno));
+    text.append(block.data(), got);
     if (text.size() > largest_file) throw input_error("it is larger than 16 MiB");
   }
   return text;
@@ -233,21 +246,20 @@ gpuguard::snapshot load_snapshot(const std::string& path) {
   try {
     return parse_snapshot(read_input(path));
   } catch (const input_error& failure) {
-    throw input_error(cat("cannot replay ", path, ": ", failure.what()));
+    throw input_error("cannot replay " + path + ": " + failure.what());
   }
 }
 
 void require_replaceable(const std::string& path) {
   std::error_code ignored;
-  if (gpuguard::detail::starts_with(path, "/dev/") || !std::filesystem::is_regular_file(path, ignored) ||
+  if (path.rfind("/dev/", 0) == 0 || !std::filesystem::is_regular_file(path, ignored) ||
       std::filesystem::is_empty(path, ignored)) {
     return;
   }
   try {
     parse_snapshot(read_input(path));
   } catch (const input_error&) {
-    throw input_error(
-        cat("will not overwrite ", path, ", which is not a snapshot: give --save another name"));
+    throw input_error("will not overwrite " + path + ", which is not a snapshot: give --save another name");
   }
 }
 

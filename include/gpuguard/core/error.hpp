@@ -1,13 +1,11 @@
 #pragma once
 
-#include <cstdio>
-#include <cstdlib>
+#include <cuda_runtime_api.h>
+
 #include <stdexcept>
 #include <string>
-#include <utility>
 
-#include <gpuguard/detail/errors/contain.hpp>
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/config.hpp>
 
 namespace gpuguard { inline namespace v1 {
 
@@ -63,38 +61,4 @@ class __attribute__((visibility("default"))) error : public std::runtime_error {
   int line_;
 };
 
-namespace detail {
-
-[[noreturn]] inline void print_and_exit(const char* message) {
-  std::fprintf(stderr, "%s\n", message);
-  std::exit(EXIT_FAILURE);
-}
-
-template <class Error>
-[[noreturn]] GPUGUARD_DETAIL_RAISES inline void throw_or_exit(const Error& failure) {
-#ifdef __cpp_exceptions
-  // NOLINTNEXTLINE(bugprone-exception-copy-constructor-throws): libstdc++'s old ABI leaves out the noexcept
-  throw failure;
-#else
-  print_and_exit(failure.what());
-#endif
-}
-
-inline error failed_call(error_source from, int code, std::string_view call, std::string_view reason,
-                         source_location where) {
-  return {cat(where.file, ":", where.line, ": ", call, " failed: ", reason), from, code, std::string(call),
-          where};
-}
-
-[[noreturn]] GPUGUARD_DETAIL_RAISES inline void reject(const std::string& reason, source_location where) {
-  throw_or_exit(error(cat(where.file, ":", where.line, ": ", reason), error_source::usage, 0, {}, where));
-}
-
-/// `run_or_tell`, keeping the reason.
-template <class Work>
-GPUGUARD_DETAIL_RAISES inline bool run_contained(Work&& work, std::string& reason) {
-  return run_or_tell(work, [&reason](const char* thrown) { reason = thrown; });
-}
-
-}  // namespace detail
 }}  // namespace gpuguard::v1

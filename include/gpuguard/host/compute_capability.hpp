@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 struct compute_capability {
   int major = 0;
@@ -21,26 +21,17 @@ struct compute_capability {
   friend constexpr bool operator!=(compute_capability a, compute_capability b) noexcept { return !(a == b); }
 };
 
-inline std::string to_string(compute_capability capability) {
-  return detail::cat(capability.major, ".", capability.minor);
-}
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+
+std::string to_string(compute_capability capability);
 
 /// Reads "9.0", "90", "sm_90" or "compute_90". A final `a` or `f` names the same GPU.
-[[nodiscard]] inline std::optional<compute_capability> parse_compute_capability(std::string_view text) {
-  const std::string lowered = detail::lower_case(detail::trim(text));
-  std::string_view rest = lowered;
-  for (const std::string_view prefix : {"sm_", "sm", "compute_"}) {
-    if (detail::starts_with(rest, prefix)) rest.remove_prefix(prefix.size());
-  }
-  if (!rest.empty() && (rest.back() == 'a' || rest.back() == 'f')) rest.remove_suffix(1);
-  std::string digits(rest);
-  if (digits.size() >= 3 && digits[digits.size() - 2] == '.') digits.erase(digits.size() - 2, 1);
+[[nodiscard]] std::optional<compute_capability> parse_compute_capability(std::string_view text);
 
-  // "12" is far more likely a slip for 12.0 than a card from 2009.
-  constexpr int oldest = 20;
-  const auto number = detail::parse_integer<int>(digits);
-  if (!number || *number < oldest || *number > 999) return std::nullopt;
-  return compute_capability{*number / 10, *number % 10};
-}
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
 
-}}  // namespace gpuguard::v1
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/host/compute_capability_impl.hpp>
+#endif

@@ -1,5 +1,8 @@
 #pragma once
 
+// What the probes read, as plain data. An empty optional or string means "not known".
+// docs/doctor.md describes each field.
+
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -9,10 +12,7 @@
 
 #include <gpuguard/host/compute_capability.hpp>
 
-// What the probes read, as plain data. An empty optional or string means "not known".
-// docs/doctor.md describes each field.
-
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 struct driver_snapshot {
   std::optional<int> init_error;
@@ -164,4 +164,4 @@ struct snapshot {
   std::optional<libtorch_state> libtorch;
 };
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

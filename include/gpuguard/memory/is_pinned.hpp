@@ -1,36 +1,14 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
+#include <gpuguard/detail/config.hpp>
 
-#include <gpuguard/detail/driver/driver_api.hpp>
-#include <gpuguard/detail/process/process_state.hpp>
-
-namespace gpuguard { inline namespace v1 {
-namespace detail {
-
-/// What the driver knows of an address. All zero for ordinary memory.
-struct pointer_facts {
-  unsigned memory_type = 0;
-  unsigned is_managed = 0;
-  driver_api::id allocation = 0;
-
-  explicit pointer_facts(const void* address) {
-    std::array<int, 3> wanted{cu::pointer_memory_type, cu::pointer_is_managed, cu::pointer_buffer_id};
-    std::array<void*, 3> answers{&memory_type, &is_managed, &allocation};
-    if (may_call_cuda()) driver().pointer_attributes(3, wanted.data(), answers.data(), address);
-  }
-
-  [[nodiscard]] bool is_ordinary() const { return memory_type == 0; }
-  [[nodiscard]] bool is_pinned() const { return memory_type == cu::memory_type_host && is_managed == 0; }
-};
-
-}  // namespace detail
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
 /// Whether `address` lies in page-locked host memory, whoever pinned it. It does not start CUDA.
-[[nodiscard]] inline bool is_pinned(const void* address) noexcept {
-  return detail::pointer_facts(address).is_pinned();
-}
+[[nodiscard]] bool is_pinned(const void* address) noexcept;
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/memory/is_pinned_impl.hpp>
+#endif

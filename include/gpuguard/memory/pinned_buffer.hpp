@@ -5,10 +5,11 @@
 #include <utility>
 
 #include <gpuguard/core/stream_ref.hpp>
+#include <gpuguard/detail/memory/block_calls.hpp>
 #include <gpuguard/memory/pinned_pool.hpp>
 #include <gpuguard/memory/span.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 /// `size()` elements of page-locked host memory, uninitialised. It knows which of its copies are in flight:
 /// it is never reused, or handed out for writing, until they have finished.
@@ -29,8 +30,8 @@ class pinned_buffer {
 
   pinned_buffer() noexcept = default;
   /// Throws `error` if the size overflows, or the memory is not to be had.
-  GPUGUARD_DETAIL_RAISES explicit pinned_buffer(std::size_t count, pinned_flags flags = pinned_flags::none)
-      : block_(detail::allocate_pinned(count, sizeof(T), flags)), size_(count) {}
+  GPUGUARD_DETAIL_THROWS explicit pinned_buffer(std::size_t count, pinned_flags flags = pinned_flags::none)
+      : block_(detail::allocate_block(count, sizeof(T), flags, detail::call_site())), size_(count) {}
   pinned_buffer(pinned_buffer&& other) noexcept
       : block_(std::exchange(other.block_, nullptr)), size_(std::exchange(other.size_, 0)) {}
   pinned_buffer& operator=(pinned_buffer&& other) noexcept {
@@ -40,92 +41,91 @@ class pinned_buffer {
     return *this;
   }
   /// Never waits: the pool holds the memory back until its copies have finished.
-  ~pinned_buffer() { detail::release_pinned(block_); }
+  ~pinned_buffer() { detail::release_block(block_); }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 
   /// Waits for every copy. The view is good until the next one begins.
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES span<T> writable() {
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS span<T> writable() {
     wait();
     return {elements(), size_};
   }
 
   /// Waits only for copies into the buffer.
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES span<const T> readable(
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS span<const T> readable(
       source_location where = source_location::current()) const {
-    if (block_ != nullptr && block_->copies.maybe_being_written()) {
-      detail::require(block_->copies.wait(false), where);
+    if (block_ != nullptr && block_->being_written.load(std::memory_order_acquire)) {
+      detail::wait_for_block(*block_, false, detail::call_site(where));
     }
     return {elements(), size_};
   }
 
   /// These wait as `writable` does, or on a const buffer as `readable` does.
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES T* data() { return writable().data(); }
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES const T* data() const { return readable().data(); }
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES T* begin() { return data(); }
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES const T* begin() const { return data(); }
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES T* end() { return data() + size_; }
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES const T* end() const { return data() + size_; }
-  GPUGUARD_DETAIL_RAISES T& operator[](std::size_t index) { return data()[index]; }
-  GPUGUARD_DETAIL_RAISES const T& operator[](std::size_t index) const { return data()[index]; }
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS T* data() { return writable().data(); }
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS const T* data() const { return readable().data(); }
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS T* begin() { return data(); }
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS const T* begin() const { return data(); }
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS T* end() { return data() + size_; }
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS const T* end() const { return data() + size_; }
+  GPUGUARD_DETAIL_THROWS T& operator[](std::size_t index) { return data()[index]; }
+  GPUGUARD_DETAIL_THROWS const T& operator[](std::size_t index) const { return data()[index]; }
 
-  GPUGUARD_DETAIL_RAISES void wait(source_location where = source_location::current()) const {
-    if (block_ != nullptr && block_->copies.maybe_in_use()) detail::require(block_->copies.wait(true), where);
+  GPUGUARD_DETAIL_THROWS void wait(source_location where = source_location::current()) const {
+    if (block_ != nullptr && block_->in_use.load(std::memory_order_acquire)) {
+      detail::wait_for_block(*block_, true, detail::call_site(where));
+    }
   }
 
   /// Whether `writable` would return at once.
-  [[nodiscard]] bool ready() const noexcept { return block_ == nullptr || block_->copies.idle(); }
+  [[nodiscard]] bool ready() const noexcept { return block_ == nullptr || detail::block_is_idle(*block_); }
 
   template <class Device>
-  GPUGUARD_DETAIL_RAISES void copy_to_device_async(Device* device, stream_ref stream = {},
+  GPUGUARD_DETAIL_THROWS void copy_to_device_async(Device* device, stream_ref stream = {},
                                                    source_location where = source_location::current()) const {
     copy_to_device_async(device, 0, size_, stream, where);
   }
 
   /// Copies `count` elements, from `offset` on, to the start of `device`.
   template <class Device>
-  GPUGUARD_DETAIL_RAISES void copy_to_device_async(Device* device, std::size_t offset, std::size_t count,
+  GPUGUARD_DETAIL_THROWS void copy_to_device_async(Device* device, std::size_t offset, std::size_t count,
                                                    stream_ref stream,
                                                    source_location where = source_location::current()) const {
     static_assert(is_device_type<Device>, "the device pointer must be a T* or a void*");
-    copy(device, part(offset, count, device, where), count, gpu_access::reads, stream, where);
+    static_assert(!std::is_const_v<Device>, "the device pointer must not point to const");
+    detail::copy_part(block_, {sizeof(T), size_, offset, count}, device, gpu_access::reads, stream.get(),
+                      detail::call_site(where));
   }
 
   template <class Device>
-  GPUGUARD_DETAIL_RAISES void copy_from_device_async(const Device* device, stream_ref stream = {},
+  GPUGUARD_DETAIL_THROWS void copy_from_device_async(const Device* device, stream_ref stream = {},
                                                      source_location where = source_location::current()) {
     copy_from_device_async(device, 0, size_, stream, where);
   }
 
   /// Copies the first `count` elements of `device` to `offset`.
   template <class Device>
-  GPUGUARD_DETAIL_RAISES void copy_from_device_async(const Device* device, std::size_t offset,
+  GPUGUARD_DETAIL_THROWS void copy_from_device_async(const Device* device, std::size_t offset,
                                                      std::size_t count, stream_ref stream,
                                                      source_location where = source_location::current()) {
     static_assert(is_device_type<Device>, "the device pointer must be a T* or a void*");
-    copy(part(offset, count, device, where), device, count, gpu_access::writes, stream, where);
+    detail::copy_part(block_, {sizeof(T), size_, offset, count}, device, gpu_access::writes, stream.get(),
+                      detail::call_site(where));
   }
 
   /// Call after putting your own copy or kernel on `stream`: the buffer then treats that work as in flight.
-  GPUGUARD_DETAIL_RAISES void record_use(stream_ref stream, gpu_access access = gpu_access::writes,
+  GPUGUARD_DETAIL_THROWS void record_use(stream_ref stream, gpu_access access = gpu_access::writes,
                                          source_location where = source_location::current()) {
-    if (block_ != nullptr) detail::require(block_->copies.note(stream.get(), access), where);
+    if (block_ != nullptr) detail::note_use(*block_, stream.get(), access, detail::call_site(where));
   }
 
   /// The address for kernels, on the current device, of a buffer made with `pinned_flags::mapped`. It does
   /// not wait.
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES T* device_pointer(
+  [[nodiscard]] GPUGUARD_DETAIL_THROWS T* device_pointer(
       source_location where = source_location::current()) const {
-    void* address = nullptr;
-    detail::context current;
-    if (block_ == nullptr) return nullptr;
-    detail::require(detail::find_context(cudaStreamLegacy, current), where);
-    detail::require(
-        {detail::driver().host_device_pointer(&address, block_->data, 0), "cuMemHostGetDevicePointer"},
-        where);
-    return static_cast<T*>(address);
+    return block_ != nullptr ? static_cast<T*>(detail::device_address(*block_, detail::call_site(where)))
+                             : nullptr;
   }
 
  private:
@@ -133,31 +133,8 @@ class pinned_buffer {
     return block_ != nullptr ? reinterpret_cast<T*>(block_->data) : nullptr;
   }
 
-  [[nodiscard]] GPUGUARD_DETAIL_RAISES T* part(std::size_t offset, std::size_t count, const void* device,
-                                               source_location where) const {
-    if (offset > size_ || count > size_ - offset) {
-      detail::reject(detail::cat("cannot copy ", count, " elements at offset ", offset,
-                                 " of a pinned_buffer of ", size_),
-                     where);
-    }
-    if (device == nullptr && count > 0) {
-      detail::reject("cannot copy a pinned_buffer: the device pointer is null", where);
-    }
-    return elements() + offset;
-  }
-
-  GPUGUARD_DETAIL_RAISES void copy(void* to, const void* from, std::size_t count, gpu_access access,
-                                   stream_ref stream, source_location where) const {
-    if (count == 0) return;
-    const auto issue = [&] {
-      return detail::call_status{detail::driver().copy_async(to, from, count * sizeof(T), stream.get()),
-                                 "cuMemcpyAsync"};
-    };
-    detail::require(block_->copies.track(stream.get(), access, issue), where);
-  }
-
-  detail::pinned_block* block_ = nullptr;
+  detail::block_handle* block_ = nullptr;
   std::size_t size_ = 0;
 };
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

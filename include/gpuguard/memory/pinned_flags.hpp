@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 /// Pinned memory is always portable: pinned for every device.
 enum class pinned_flags : unsigned {
@@ -17,11 +17,4 @@ constexpr pinned_flags operator|(pinned_flags a, pinned_flags b) noexcept {
   return static_cast<pinned_flags>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
 }
 
-namespace detail {
-
-constexpr bool has_flag(pinned_flags flags, pinned_flags wanted) {
-  return (static_cast<unsigned>(flags) & static_cast<unsigned>(wanted)) != 0;
-}
-
-}  // namespace detail
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <utility>
 
 #include <gpuguard/core/error.hpp>
@@ -13,28 +14,18 @@ class __attribute__((visibility("default"))) preflight_error : public error {
  public:
   /// A `message` takes the report's place in `what()`.
   explicit preflight_error(gpuguard::report result, const std::string& message = {})
-      : error(message.empty() ? std::string(detail::trim(to_text(result))) : message,
-              error_source::preflight),
+      : error(message.empty() ? without_last_newline(to_text(result)) : message, error_source::preflight),
         report_(std::make_shared<const gpuguard::report>(std::move(result))) {}
 
   [[nodiscard]] const gpuguard::report& report() const noexcept { return *report_; }
 
  private:
+  static std::string without_last_newline(std::string text) {
+    text.pop_back();
+    return text;
+  }
+
   std::shared_ptr<const gpuguard::report> report_;
 };
 
-namespace detail {
-
-inline void print_if_any(const report& result, status at_least) {
-  if (!result.findings.empty() && result.findings.front().status <= at_least) print_report(result);
-}
-
-/// Throws on a failure; otherwise prints the report if it holds anything as bad as `printed`.
-GPUGUARD_DETAIL_RAISES inline report enforce(report result, status printed) {
-  if (!result.ok()) throw_or_exit(preflight_error(std::move(result)));
-  print_if_any(result, printed);
-  return result;
-}
-
-}  // namespace detail
 }}  // namespace gpuguard::v1

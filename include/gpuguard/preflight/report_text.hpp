@@ -1,126 +1,21 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdio>
-#include <cstdlib>
-#include <set>
 #include <string>
-#include <vector>
 
-#include <gpuguard/detail/process/settings.hpp>
-#include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/preflight/report.hpp>
+#include <gpuguard/preflight/text_style.hpp>
 
-namespace gpuguard { inline namespace v1 {
-
-struct text_style {
-  bool colour = false;
-  /// Spell out passed and skipped checks too, in place of one line for each kind.
-  bool verbose = false;
-};
-
-namespace detail {
-
-inline bool wants_colour(std::FILE* stream) {
-  return ::isatty(::fileno(stream)) == 1 && setting("NO_COLOR").empty() && setting("TERM") != "dumb";
-}
-
-inline std::string status_label(status value, bool colour) {
-  const bool loud = value == status::fail || value == status::warn;
-  std::string label = loud ? (value == status::fail ? "FAIL" : "WARN") : to_string(value);
-  const std::string padding(8 - label.size(), ' ');
-  const char* code = loud ? (value == status::fail ? "1;31" : "1;33") : (value == status::pass ? "32" : "2");
-  return colour ? cat("\x1b[", code, "m", label, "\x1b[0m", padding) : label + padding;
-}
-
-inline std::string place_text(const report& result) {
-  if (result.job) {
-    return cat(" among ", counted(static_cast<std::uint64_t>(result.job->ranks), "rank"), " on ",
-               counted(static_cast<std::uint64_t>(result.job->hosts), "host"));
-  }
-  return cat(result.host.empty() ? "" : " on " + printable(result.host),
-             result.rank ? cat(", rank ", *result.rank) : "");
-}
-
-inline std::string heading(const report& result) {
-  std::vector<std::string> failed;
-  std::uint64_t warnings = 0;
-  for (const finding& each : result.findings) {
-    if (each.status == status::fail && !holds(failed, each.check)) failed.push_back(each.check);
-    if (each.status == status::warn) ++warnings;
-  }
-  std::string text = failed.empty() ? "gpuguard: no check failed"
-                                    : cat("gpuguard: ", counted(failed.size(), "check"), " failed");
-  if (warnings > 0) text += ", " + counted(warnings, "warning");
-  text += place_text(result) + '\n';
-  for (const reported_gpu& gpu : result.gpus) {
-    text += cat("  ", printable(trim(cat(gpu.name, " ", gpu.uuid))), "\n");
-  }
-  return text;
-}
-
-inline std::string finding_text(const finding& each, const text_style& style) {
-  std::string text = cat(status_label(each.status, style.colour), printable(each.check), ": ");
-  if (!each.subject.empty()) text += printable(each.subject) + ": ";
-  text += printable(each.summary) + "\n";
-  if (each.status > status::warn && !style.verbose) return text;
-  const auto add = [&text](const char* label, const std::string& body) {
-    if (!body.empty()) text += cat("        ", label, printable(body), "\n");
-  };
-  add("evidence: ", each.evidence);
-  add("fix:      ", each.fix);
-  if (each.status == status::fail) {
-    add("override: ", cat("GPUGUARD_WARN=", each.check, " makes this a warning; GPUGUARD_SKIP=", each.check,
-                          " turns it off"));
-  }
-  return text;
-}
-
-/// A job can have thousands. Its first few are spelt out, and a few more get a line each.
-inline std::string findings_text(const report& result, const text_style& style) {
-  constexpr std::size_t few = 3;
-  const bool abridged = result.job && !style.verbose;
-  std::string text;
-  std::size_t count = 0;
-  for (const finding& each : result.findings) {
-    if (each.status > status::unknown && !style.verbose) continue;
-    if (++count > 2 * few && abridged) continue;
-    const std::string whole = finding_text(each, style);
-    text += abridged && count > few ? whole.substr(0, whole.find('\n') + 1) : whole;
-  }
-  if (abridged && count > 2 * few)
-    text += cat("        and ", count - 2 * few, " more; the verbose and JSON reports have them all\n");
-  return text;
-}
-
-}  // namespace detail
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
 /// The report for a terminal or a log: failures first, a healthy host in a few lines.
-[[nodiscard]] inline std::string to_text(const report& result, const text_style& style = {}) {
-  std::string text = detail::heading(result) + detail::findings_text(result, style);
-  if (style.verbose) return text;
-  std::set<std::string_view> mentioned;
-  for (const finding& each : result.findings) {
-    if (each.status <= status::unknown) mentioned.insert(each.check);
-  }
-  for (const status quiet : {status::pass, status::skipped}) {
-    std::vector<std::string> checks;
-    for (const finding& each : result.findings) {
-      if (each.status == quiet && mentioned.insert(each.check).second) checks.push_back(each.check);
-    }
-    if (!checks.empty()) {
-      text += detail::cat(detail::status_label(quiet, style.colour), detail::printable(detail::join(checks)),
-                          "\n");
-    }
-  }
-  return text;
-}
+[[nodiscard]] std::string to_text(const report& result, const text_style& style = {});
 
 /// Prints in one write, so that ranks sharing a log do not interleave. Colour is used only on a terminal.
-inline void print_report(const report& result, std::FILE* stream = stderr, bool verbose = false) {
-  std::fputs(to_text(result, {detail::wants_colour(stream), verbose}).c_str(), stream);
-  std::fflush(stream);
-}
+void print_report(const report& result, std::FILE* stream = stderr, bool verbose = false);
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/preflight/report_text_impl.hpp>
+#endif

@@ -9,7 +9,7 @@
 #include <gpuguard/host/snapshot.hpp>
 #include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 enum class usage {
   automatic,  ///< judge it if the process turns out to use it
@@ -61,4 +61,4 @@ struct requirements {
   }
 };
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

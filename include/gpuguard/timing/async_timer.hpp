@@ -1,110 +1,11 @@
 #pragma once
 
-#include <utility>
+// `async_timer`, with its code and its reports.
 
-#include <gpuguard/detail/timing/engaged_scope.hpp>
-#include <gpuguard/detail/timing/gpu_scope.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
+#include <gpuguard/timing/print_timings.hpp>
 #include <gpuguard/timing/scopes/async_timer.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-/// One pass through an async timer. A pass that is sampled out touches only `place_`.
-class async_pass {
- public:
-  __attribute__((noinline)) void begin(std::string_view name, cudaStream_t stream,
-                                       const scope_settings& settings,
-                                       gpu_interval* boundary = nullptr) noexcept {
-    scope_site* site = place_.find_site(name, timer_kind::async);
-    if (site == nullptr) return;
-    const unsigned every = settings.sample_every != 0
-                               ? settings.sample_every
-                               : shared<timing_switches>().sample_every.load(std::memory_order_relaxed);
-    // A capture happens once and must not be the pass that is left out.
-    scope_node* node =
-        site->sampler.picks(every) || settings.measure_replays ? nullptr : known_node(*site, stream);
-    if (node == nullptr || node->passes_owed.load(std::memory_order_relaxed) > 0) {
-      return start_measuring(*site, stream, settings, boundary);
-    }
-    place_.enter(*node);
-    node->sampled_out.increment();
-  }
-
-  /// With `boundary`, it leaves its last event there for the next phase to begin with.
-  __attribute__((noinline)) void end(gpu_interval* boundary = nullptr) noexcept {
-    if (gpu_) stop_measuring(boundary);
-    place_.leave();
-  }
-
- private:
-  /// The site's node for the stream's device, found as cheaply as may be; null if it has none yet.
-  static scope_node* known_node(scope_site& site, cudaStream_t stream) {
-    const bool is_default = is_default_stream(stream);
-    if (!is_default && site.last_used != nullptr &&
-        site.last_used->stream_tag == reinterpret_cast<std::uintptr_t>(stream)) {
-      return site.last_used;
-    }
-    CUctx_st* owner = nullptr;
-    if (may_call_cuda()) {
-      is_default ? driver().context_current(&owner) : context_of_stream(stream, owner);
-    }
-    const auto found = std::find_if(site.nodes.begin(), site.nodes.end(),
-                                    [owner](const scope_node* node) { return node->context == owner; });
-    return found != site.nodes.end() ? *found : nullptr;
-  }
-
-  __attribute__((noinline)) void start_measuring(scope_site& site, cudaStream_t stream,
-                                                 const scope_settings& settings, gpu_interval* boundary) {
-    gpu_.emplace(place_, settings);
-    if (boundary != nullptr) gpu_->events = std::move(*boundary);
-    if (!gpu_->prepare(site, stream, settings.measure_replays) || !gpu_->record_start()) gpu_.reset();
-    if (place_.node().passes_owed.load(std::memory_order_relaxed) > 0) --place_.node().passes_owed;
-  }
-
-  __attribute__((noinline)) void stop_measuring(gpu_interval* boundary) {
-    if (place_.is_open() && gpu_->can_finish() && gpu_->record_stop()) {
-      if (boundary != nullptr && !gpu_->in_graph()) {
-        boundary->pool = gpu_->events.pool;
-        boundary->start = gpu_->events.stop;
-        boundary->issued = gpu_->events.issued;
-      }
-      gpu_->hand_over();
-    }
-    gpu_.reset();
-  }
-
-  open_scope place_;
-  engaged_scope<gpu_scope> gpu_;
-};
-
-inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag>
-bool async_engine<Tag>::enabled() noexcept {
-  return timing_enabled();
-}
-
-template <class Tag>
-void async_engine<Tag>::begin(scope_room& room, std::string_view name, cudaStream_t stream,
-                              const scope_settings& settings) noexcept {
-  room.make<async_pass>().begin(name, stream, settings);
-}
-
-template <class Tag>
-void async_engine<Tag>::end(scope_room& room) noexcept {
-  room.as<async_pass>().end();
-}
-
-template <class Tag>
-bool async_engine<Tag>::next(scope_room& room, bool began, nvtx_range& range, scope_name name,
-                             cudaStream_t stream, const scope_options& options) noexcept {
-  gpu_interval boundary;
-  if (began) room.as<async_pass>().end(&boundary);
-  range.next(name, options);
-  if (!timing_enabled()) return false;
-  room.make<async_pass>().begin(name.text(), stream, settings_of(options), &boundary);
-  return true;
-}
-
-}  // namespace GPUGUARD_DETAIL_MODE
-}}}  // namespace gpuguard::v1::detail
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/scopes/timer_engines_impl.hpp>
+#endif

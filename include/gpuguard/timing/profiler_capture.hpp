@@ -1,34 +1,10 @@
 #pragma once
 
-#include <atomic>
+// `profiler_capture`, with its code.
 
-#include <gpuguard/detail/driver/context.hpp>
-#include <gpuguard/detail/process/warnings.hpp>
+#include <gpuguard/core/error.hpp>
 #include <gpuguard/timing/scopes/profiler_capture.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-struct capture_switch {
-  static constexpr const char* shared_name = "profiler capture switch";
-  std::atomic<bool> on{false};
-};
-
-inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag>
-void capture_engine<Tag>::set(bool on, cudaStream_t stream) noexcept {
-  if (shared_until_fork<capture_switch>().on.exchange(on) == on) return;
-  context owner;
-  call_status status = find_context(stream, owner);
-  if (!status.failed()) {
-    const context_scope current(owner);
-    const capture_safe_scope capture_safe;
-    if (capture_state_of(stream) == capture_state::none) driver().stream_synchronize(stream);
-    status = on ? call_status{driver().profiler_start(), "cuProfilerStart"}
-                : call_status{driver().profiler_stop(), "cuProfilerStop"};
-  }
-  if (status.failed()) warn_once("profiler capture", "profiler capture: " + status.text());
-}
-
-}  // namespace GPUGUARD_DETAIL_MODE
-}}}  // namespace gpuguard::v1::detail
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/scopes/capture_engine_impl.hpp>
+#endif

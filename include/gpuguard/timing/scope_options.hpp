@@ -5,9 +5,9 @@
 #include <string_view>
 #include <type_traits>
 
-#include <gpuguard/detail/config.hpp>
+#include <gpuguard/detail/timing/scope_settings.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 /// A literal, a C string, a `std::string` or a `std::string_view`. It need not outlive the call that takes
 /// it.
@@ -32,27 +32,20 @@ class scope_name {
   bool is_literal_;
 };
 
-namespace detail {
-
-struct scope_settings {
-  std::uint64_t bytes = 0;
-  std::uint64_t items = 0;
-  unsigned sample_every = 0;
-  bool measure_replays = false;
-  bool whole_device = false;
-  std::string_view domain = "gpuguard";
-  std::string_view category;
-  std::optional<std::uint32_t> color;
-  std::optional<std::int64_t> payload;
-};
-
-inline constexpr scope_settings default_scope_settings{};
-
-}  // namespace detail
-
 /// Chained settings for a timer or range: `scope_options().bytes(n).payload(step)`.
 /// Each returns a changed copy. A scope ignores those that do not apply to it.
 class scope_options {
+  // First, or clang does not take the setters for constants.
+  template <class Value>
+  [[nodiscard]] constexpr scope_options with(Value detail::scope_settings::*setting,
+                                             Value value) const noexcept {
+    scope_options changed = *this;
+    changed.settings_.*setting = value;
+    return changed;
+  }
+
+  detail::scope_settings settings_;
+
  public:
   /// The work that the scope does, to be shown as a rate.
   [[nodiscard]] constexpr scope_options bytes(std::uint64_t count) const noexcept {
@@ -95,17 +88,6 @@ class scope_options {
   friend constexpr const detail::scope_settings& settings_of(const scope_options& options) noexcept {
     return options.settings_;
   }
-
- private:
-  template <class Value>
-  [[nodiscard]] constexpr scope_options with(Value detail::scope_settings::*setting,
-                                             Value value) const noexcept {
-    scope_options changed = *this;
-    changed.settings_.*setting = value;
-    return changed;
-  }
-
-  detail::scope_settings settings_;
 };
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

@@ -1,100 +1,11 @@
 #pragma once
 
-#include <mutex>
+// `sync_timer`, with its code and its reports.
 
-#include <gpuguard/detail/timing/gpu_scope.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
+#include <gpuguard/timing/print_timings.hpp>
 #include <gpuguard/timing/scopes/sync_timer.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-class sync_scope {
- public:
-  __attribute__((noinline))
-  sync_scope(std::string_view name, cudaStream_t stream, const scope_settings& settings)
-      : scope_(place_, settings), whole_device_(settings.whole_device) {
-    scope_site* site = place_.find_site(name, timer_kind::sync);
-    if (site == nullptr || !scope_.prepare(*site, stream, false)) return;
-    const auto waiting_since = host_clock::now();
-    if (!drain(whole_device_)) return;
-    scope_.work.issued = host_clock::now();
-    scope_.work.backlog = scope_.work.issued - waiting_since;
-    measuring_ = true;
-  }
-
-  void start() { measuring_ = measuring_ && scope_.record_start(); }
-
-  sync_result finish() {
-    sync_result result;
-    if (!place_.is_open()) return result;
-    if (measuring_ && scope_.can_finish() && (!whole_device_ || drain(true)) && scope_.record_stop() &&
-        drain(false) && read()) {
-      result = {scope_.work.time, scope_.work.host, scope_.work.backlog};
-    }
-    place_.leave();
-    return result;
-  }
-
- private:
-  bool drain(bool whole_device) {
-    const context_scope current(scope_.events.pool->owner());
-    const capture_safe_scope capture_safe;
-    // The legacy stream gives away a capture on any blocking stream, which a device-wide wait would break.
-    if (whole_device && capture_state_of(cudaStreamLegacy) != capture_state::none) {
-      return scope_.give_up(miss::in_capture);
-    }
-    const call_status status =
-        whole_device ? call_status{driver().context_synchronize(), "cuCtxSynchronize"}
-                     : call_status{driver().stream_synchronize(scope_.stream()), "cuStreamSynchronize"};
-    return !status.failed() || scope_.fail(status);
-  }
-
-  bool read() {
-    scope_.work.host = host_clock::now() - scope_.work.issued;
-    const context_scope current(scope_.events.pool->owner());
-    const capture_safe_scope capture_safe;
-    const call_status status{time_between(scope_.events.start, scope_.events.stop, scope_.work.time),
-                             "cuEventElapsedTime"};
-    if (status.failed()) return scope_.fail(status);
-    const std::lock_guard lock(place_.log().mutex);
-    thread_log::count(place_.node(), scope_.events, scope_.work);
-    // The wait has finished this stream's async timers too.
-    place_.log().read_out();
-    return true;
-  }
-
-  open_scope place_;
-  gpu_scope scope_;
-  bool whole_device_;
-  bool measuring_ = false;
-};
-
-inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag>
-bool sync_engine<Tag>::prepare(scope_room& room, std::string_view name, cudaStream_t stream,
-                               const scope_settings& settings) noexcept {
-  if (!timing_enabled()) return false;
-  room.make<sync_scope>(name, stream, settings);
-  return true;
-}
-
-template <class Tag>
-void sync_engine<Tag>::start(scope_room& room) noexcept {
-  room.as<sync_scope>().start();
-}
-
-template <class Tag>
-sync_result sync_engine<Tag>::finish(scope_room& room) noexcept {
-  const sync_result result = room.as<sync_scope>().finish();
-  room.as<sync_scope>().~sync_scope();
-  return result;
-}
-
-template <class Tag>
-void sync_engine<Tag>::warn_of_callback(const char* reason) {
-  warn_once("callback", cat("a sync_timer's callback threw: ", reason));
-}
-
-}  // namespace GPUGUARD_DETAIL_MODE
-}}}  // namespace gpuguard::v1::detail
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/scopes/timer_engines_impl.hpp>
+#endif

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include <gpuguard/core/sensor_history.hpp>
+#include <gpuguard/timing/throttled_time.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 enum class timer_kind { async, sync, host };
 
@@ -95,4 +95,4 @@ struct timing_report {
   }
 };
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

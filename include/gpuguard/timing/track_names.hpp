@@ -1,32 +1,28 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
+#include <gpuguard/core/error.hpp>
 #include <gpuguard/core/stream_ref.hpp>
-#include <gpuguard/detail/timing/nvtx_backend.hpp>
-#include <gpuguard/detail/timing/trace_log.hpp>
+#include <gpuguard/detail/scopes/track_names.hpp>
+#include <gpuguard/timing/nvtx_range.hpp>
+#include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard { inline namespace v1 { inline namespace GPUGUARD_DETAIL_MODE {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Names the calling thread in Nsight Systems and in the trace.
 inline void name_thread(std::string_view name) noexcept {
-  if (!GPUGUARD_DETAIL_TIMERS) return;
-  if (detail::profiler_attached()) detail::nvtx_event::name_thread(detail::thread_id(), std::string(name));
-  detail::shared_until_fork<detail::trace_log>().name_thread(detail::thread_id(), name);
+  if (GPUGUARD_DETAIL_NVTX && detail::profiler_attached()) detail::range_engine<>::name_thread(name);
+  if (GPUGUARD_DETAIL_TIMERS) detail::name_thread_in_trace(name);
 }
 
 /// Names a stream in Nsight Systems and in the trace. A stream that is being captured keeps its name.
 inline void name_stream(stream_ref stream, std::string_view name) noexcept {
-  detail::context owner;
-  if (!GPUGUARD_DETAIL_TIMERS || detail::find_context(stream.get(), owner).failed()) return;
-  const detail::context_scope current(owner);
-  if (detail::capture_state_of(stream.get()) != detail::capture_state::none) return;
-  if (detail::profiler_attached()) detail::nvtx_event::name_stream(stream.get(), std::string(name));
-  detail::driver_api::id id = 0;
-  if (detail::driver().stream_id(stream.get(), &id) == detail::cu::success) {
-    detail::shared_until_fork<detail::trace_log>().name_stream(id, name);
+  if (GPUGUARD_DETAIL_TIMERS) {
+    detail::name_stream_in_trace(
+        stream.get(), name,
+        GPUGUARD_DETAIL_NVTX && detail::profiler_attached() ? detail::range_engine<>::name_stream : nullptr);
   }
 }
 
-}}}  // namespace gpuguard::v1::GPUGUARD_DETAIL_MODE
+}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 /// What is being tuned.
 struct tuning_key {
@@ -40,4 +40,10 @@ enum class plan_origin {
   return origin == plan_origin::heuristic ? "heuristic" : (origin == plan_origin::timed ? "timed" : "cached");
 }
 
-}}  // namespace gpuguard::v1
+struct tuned_choice {
+  /// The place in the list of candidates.
+  std::size_t index = 0;
+  plan_origin origin = plan_origin::heuristic;
+};
+
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

@@ -1,60 +1,18 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include <gpuguard/detail/text/json_writer.hpp>
-#include <gpuguard/detail/text/table.hpp>
 #include <gpuguard/tuning/tuning_report.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+
 /// What tuning gained on each problem, and what it cost.
-[[nodiscard]] inline std::string to_text(const tuning_report& report) {
-  using detail::duration_text;
-  using detail::printable;
-  std::vector<detail::table_row> rows{
-      {"plan", "from", "uses", "heuristic", "tuned", "gain", "search", "problem"}};
-  for (const tuned_problem& each : report.problems) {
-    rows.push_back({printable(each.plan), to_string(each.origin), detail::cat(each.uses),
-                    duration_text(each.heuristic_time), duration_text(each.time),
-                    detail::ratio_text(each.heuristic_time, each.time), duration_text(each.search_time),
-                    printable(detail::cat(each.operation, ": ", each.shape))});
-  }
-  rows.push_back({"each once", "", "", duration_text(report.heuristic_time), duration_text(report.time),
-                  detail::ratio_text(report.heuristic_time, report.time), duration_text(report.search_time),
-                  detail::counted(report.candidates_timed, "candidate") + " timed"});
-  std::string text = report.problems.empty() ? "gpuguard: nothing was tuned\n" : detail::aligned(rows, 2);
-  if (report.heuristic_answers > 0)
-    text += detail::counted(report.heuristic_answers, "answer") + " came from the heuristic alone\n";
-  return text;
-}
+[[nodiscard]] std::string to_text(const tuning_report& report);
 
-[[nodiscard]] inline std::string to_json(const tuning_report& report) {
-  detail::json_writer json;
-  const auto write_times = [&json](const auto& timed) {
-    json.key("time_ns").value(timed.time.count());
-    json.key("heuristic_time_ns").value(timed.heuristic_time.count());
-    json.key("search_time_ns").value(timed.search_time.count());
-  };
-  json.begin_object();
-  json.key("format").value(1);
-  json.key("candidates_timed").value(report.candidates_timed);
-  json.key("heuristic_answers").value(report.heuristic_answers);
-  write_times(report);
-  json.key("problems").begin_array();
-  for (const tuned_problem& each : report.problems) {
-    json.begin_object();
-    json.key("operation").value(each.operation);
-    json.key("shape").value(each.shape);
-    json.key("plan").value(each.plan);
-    json.key("origin").value(to_string(each.origin));
-    json.key("uses").value(each.uses);
-    write_times(each);
-    json.end_object();
-  }
-  json.end_array();
-  json.end_object();
-  return json.finish();
-}
+[[nodiscard]] std::string to_json(const tuning_report& report);
 
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/tuning/report_formats_impl.hpp>
+#endif

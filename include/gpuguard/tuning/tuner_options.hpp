@@ -4,9 +4,9 @@
 #include <limits>
 #include <string>
 
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 struct tuner_options {
   /// A file that keeps choices between runs. Empty: the one that GPUGUARD_TUNING_CACHE names, or none.
@@ -17,18 +17,4 @@ struct tuner_options {
   bool deterministic = false;
 };
 
-namespace detail {
-
-inline bool permits(const tuner_options& options, std::size_t workspace_bytes, bool deterministic) {
-  return workspace_bytes <= options.workspace_limit_bytes && (deterministic || !options.deterministic);
-}
-
-/// They change which candidate is best, so they are part of a problem's name.
-inline std::string limits_text(const tuner_options& options) {
-  const bool limited = options.workspace_limit_bytes != tuner_options().workspace_limit_bytes;
-  return cat(limited ? cat(", workspace ", options.workspace_limit_bytes) : "",
-             options.deterministic ? ", deterministic" : "");
-}
-
-}  // namespace detail
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE

@@ -14,3 +14,12 @@ endif()
 
 add_executable(consumer ${PROGRAM})
 target_link_libraries(consumer PRIVATE gpuguard::gpuguard)
+
+add_executable(compiled_consumer EXCLUDE_FROM_ALL ${PROGRAM})
+target_link_libraries(compiled_consumer PRIVATE gpuguard::compiled)
+
+# CMake refuses to export a library whose dependencies it cannot name.
+add_library(exported INTERFACE)
+target_link_libraries(exported INTERFACE gpuguard::compiled)
+install(TARGETS exported EXPORT exported)
+install(EXPORT exported DESTINATION lib/cmake)

@@ -24,8 +24,6 @@ static_assert(is<scope_options, scope_options(string_view) const noexcept>(&scop
 static_assert(is<scope_options, scope_options(std::uint32_t) const noexcept>(&scope_options::color));
 static_assert(is<scope_options, scope_options(int64_t) const noexcept>(&scope_options::payload));
 YIELDS(scope_options, scope_options().measure_replays().whole_device());
-// clang 14 has never taken these for constants.
-#ifndef __clang__
 [[maybe_unused]] constexpr scope_options every_option = scope_options()
                                                             .bytes(1)
                                                             .items(1)
@@ -36,7 +34,6 @@ YIELDS(scope_options, scope_options().measure_replays().whole_device());
                                                             .category("c")
                                                             .color(1)
                                                             .payload(1);
-#endif
 
 template <class Void, class Scope, class... Arguments>
 constexpr bool goes_on_heap = false;

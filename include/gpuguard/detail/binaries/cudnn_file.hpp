@@ -6,11 +6,12 @@
 #include <vector>
 
 #include <gpuguard/detail/elf/elf_linkage.hpp>
+#include <gpuguard/detail/facts/cudnn_releases.hpp>
 
 // Reads a cuDNN library's version and symbols from its file. Loading it is no option: a broken install
 // aborts the process, and a healthy one costs tens of MiB.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct cudnn_file {
   std::string problem;
@@ -20,15 +21,6 @@ struct cudnn_file {
   std::vector<std::string> imports;
   std::vector<std::string> exports;
 };
-
-inline int encode_cudnn_version(int major, int minor, int patch) {
-  return major * (major >= 9 ? 10000 : 1000) + minor * 100 + patch;
-}
-inline int cudnn_major(int version) { return version / (version >= 10000 ? 10000 : 1000); }
-inline int cudnn_minor(int version) { return version % (version >= 10000 ? 10000 : 1000) / 100; }
-inline std::string cudnn_version_text(int version) {
-  return cat(cudnn_major(version), ".", cudnn_minor(version), ".", version % 100);
-}
 
 /// System packages name their files libcudnn_ops.so.9.14.0; wheels do not.
 inline std::optional<int> version_in_file_name(std::string_view path) {
@@ -80,11 +72,11 @@ inline void read_cudnn_symbols(const elf_file& elf, cudnn_file& file) {
   for_each_dynamic_symbol(elf, [&](std::string_view name, const elf_symbol& symbol) {
     if (symbol.is_import()) {
       if (contains(name, "cudnn") && !symbol.is_weak()) {
-        file.imports.emplace_back(name);
+        file.imports.push_back(std::string(name));
       }
       return;
     }
-    if (contains(name, "cudnn")) file.exports.emplace_back(name);
+    if (contains(name, "cudnn")) file.exports.push_back(std::string(name));
     const bool is_version =
         starts_with(name, "cudnn_") && contains(name, "_version") && symbol.st_size == sizeof(std::int32_t);
     if (!is_version && !starts_with(name, "dummy")) return;
@@ -119,4 +111,4 @@ inline cudnn_file read_cudnn_file(const std::string& path) {
   return file;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

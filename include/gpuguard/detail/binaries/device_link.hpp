@@ -13,7 +13,7 @@
 // After a device link (-rdc) the linked container holds cubins alone, or nothing. The PTX and the -G mark
 // stay with its inputs, which the driver compiles and links when no cubin fits.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline std::vector<std::string> targets_starting(const container_group& code, std::string_view prefix) {
   std::vector<std::string> targets;
@@ -83,4 +83,4 @@ inline void inherit_from_link_inputs(const elf_file& elf, std::vector<fatbin_con
   }
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -8,12 +8,13 @@
 
 #include <gpuguard/detail/binaries/decompress.hpp>
 #include <gpuguard/detail/elf/byte_range.hpp>
+#include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
 // Reads the headers of nvcc's fat binaries. NVIDIA does not document the layout; docs/architecture.md does.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline constexpr std::uint32_t fatbin_magic = 0xBA55ED50;
 
@@ -131,9 +132,11 @@ class fatbin_reader {
       return std::tuple(entry.kind != fatbin_entry::cubin, entry.arch,
                         entry.flags & (fatbin_entry::arch_specific | fatbin_entry::family_specific));
     };
-    std::sort(all.begin(), all.end(),
-              [&](const auto& a, const auto& b) { return order(a.first) < order(b.first); });
-    for (const auto& [entry, payload] : all) describe(entry, container.code);
+    const auto before = [&](std::size_t a, std::size_t b) {
+      return order(all[a].first) < order(all[b].first);
+    };
+    for (const std::size_t position : sorted_positions(all.size(), before))
+      describe(all[position].first, container.code);
     look_for_code(all, container);
     return nullptr;
   }
@@ -190,4 +193,4 @@ class fatbin_reader {
   std::int64_t unpack_bytes_left_ = std::int64_t{256} << 20U;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/elf/elf_linkage.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Everything that one pass over a file learns.
 struct scanned_file {
@@ -104,11 +104,11 @@ class module_scanner {
       }
     }
     if (elf.header().e_type == elf_type::relocatable) {
-      loadable.insert(loadable.end(), link_inputs.begin(), link_inputs.end());
+      for (fatbin_container& each : link_inputs) loadable.push_back(std::move(each));
     } else {
       inherit_from_link_inputs(elf, loadable, link_inputs);
     }
-    containers_.insert(containers_.end(), loadable.begin(), loadable.end());
+    for (fatbin_container& each : loadable) containers_.push_back(std::move(each));
     return nullptr;
   }
 
@@ -161,4 +161,4 @@ inline scanned_file scan_file(const std::string& path) {
   return result;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include <gpuguard/detail/cluster/rank_rules.hpp>
+#include <gpuguard/detail/sorting.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// All ranks' findings as one report, with those that are equal but for their GPU and evidence in one group.
 class report_merger {
@@ -25,15 +26,15 @@ class report_merger {
       for (const finding& each : accounts_[rank].own.findings) add(static_cast<int>(rank), each);
     }
     // Of equally bad findings a screen shows the first few, so those that most ranks have come first.
-    std::sort(groups_.begin(), groups_.end(), [](const group& a, const group& b) {
+    sort_stably(groups_, [](const group& a, const group& b) {
       const auto weight = [](const group& each) {
         return each.first->status < status::pass ? each.ranks.size() : 0;
       };
-      return weight(a) != weight(b) ? weight(a) > weight(b) : a.arrival < b.arrival;
+      return weight(a) > weight(b);
     });
     report merged;
     merged.job = {static_cast<int>(hosts_.size()),
-                  static_cast<int>(std::set<std::string_view>(hosts_.begin(), hosts_.end()).size())};
+                  static_cast<int>(std::set<std::string>(hosts_.begin(), hosts_.end()).size())};
     for (const group& each : groups_) merged.findings.push_back(describe(each));
     for (finding& each : rank_comparison(accounts_, hosts_).findings())
       merged.findings.push_back(std::move(each));
@@ -45,10 +46,9 @@ class report_merger {
  private:
   struct group {
     /// As the lowest rank has it.
-    const finding* first;
+    const finding* first = nullptr;
     /// Null if it is not about a GPU.
-    const reported_gpu* gpu;
-    std::size_t arrival;
+    const reported_gpu* gpu = nullptr;
     std::vector<int> ranks;
     bool on_one_gpu = true;
   };
@@ -62,7 +62,7 @@ class report_merger {
         places_.try_emplace(fields(each.check, static_cast<int>(each.status),
                                    gpu != nullptr ? "" : each.subject, each.summary, each.fix),
                             groups_.size());
-    if (is_new) groups_.push_back({&each, gpu, groups_.size(), {}});
+    if (is_new) groups_.push_back({&each, gpu, {}});
     group& own = groups_[place->second];
     own.on_one_gpu = is_new;
     if (own.ranks.empty() || own.ranks.back() != rank) own.ranks.push_back(rank);
@@ -90,11 +90,12 @@ class report_merger {
   [[nodiscard]] std::vector<reported_gpu> gpus_to_blame() const {
     constexpr std::size_t most = 3;
     std::vector<reported_gpu> blamed;
-    std::set<const reported_gpu*> seen;
+    std::vector<const reported_gpu*> seen;
     for (const group& each : groups_) {
       if (each.first->status != status::fail || each.gpu == nullptr || blamed.size() == most ||
-          !seen.insert(each.gpu).second)
+          holds(seen, each.gpu))
         continue;
+      seen.push_back(each.gpu);
       blamed.push_back({cat(ranks_text({each.ranks.front()}, hosts_), ": ", each.gpu->name), each.gpu->uuid});
     }
     return blamed;
@@ -106,4 +107,4 @@ class report_merger {
   std::vector<group> groups_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -8,7 +8,7 @@
 
 // What ranks send each other: a row of fields, each written as its length, a colon and its bytes.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline void put_field(std::string& message, std::string_view text) { message += cat(text.size(), ":", text); }
 
@@ -57,4 +57,4 @@ class field_reader {
   bool broken_ = false;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

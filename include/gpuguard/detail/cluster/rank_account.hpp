@@ -8,7 +8,7 @@
 #include <gpuguard/detail/preflight/operator_switches.hpp>
 #include <gpuguard/preflight/report.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// What one rank tells the others of its preflight.
 struct rank_account {
@@ -86,4 +86,4 @@ inline rank_account read_account(std::string_view message) {
   return account;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// "rank 3 on node7", or "ranks 0-7, 16 on node1, node3". However many there are, it stays short. `ranks`
 /// ascend, and index `hosts`.
@@ -23,7 +23,7 @@ inline std::string ranks_text(const std::vector<int>& ranks, const std::vector<s
   if (next < ranks.size()) numbers += cat(" and ", ranks.size() - next, " more");
 
   std::string names;
-  std::set<std::string_view> seen;
+  std::set<std::string> seen;
   for (const int rank : ranks) {
     const std::string& host = hosts[static_cast<std::size_t>(rank)];
     if (!host.empty() && seen.insert(host).second && seen.size() <= most_named) append_item(names, host);
@@ -32,4 +32,4 @@ inline std::string ranks_text(const std::vector<int>& ranks, const std::vector<s
   return cat(ranks.size() == 1 ? "rank " : "ranks ", numbers, names.empty() ? "" : " on ", names);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <string>
 #include <string_view>
@@ -8,15 +7,16 @@
 
 #include <gpuguard/detail/cluster/rank_account.hpp>
 #include <gpuguard/detail/cluster/rank_names.hpp>
+#include <gpuguard/detail/sorting.hpp>
 
 // What only shows when ranks are compared.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The ranks that have each value, the largest group first. Ranks where it is not known are left out.
 inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_account>& all,
                                               std::string rank_account::*value) {
-  std::map<std::string_view, std::size_t> places;
+  std::map<std::string, std::size_t> places;
   std::vector<std::vector<int>> groups;
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if ((all[rank].*value).empty()) continue;
@@ -24,9 +24,7 @@ inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_account>& a
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(static_cast<int>(rank));
   }
-  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) {
-    return a.size() != b.size() ? a.size() > b.size() : a.front() < b.front();
-  });
+  sort_stably(groups, [](const auto& a, const auto& b) { return a.size() > b.size(); });
   return groups;
 }
 
@@ -85,7 +83,7 @@ class rank_comparison {
     }
     if (all_groups.size() > most_listed)
       result.evidence += cat("; and ", all_groups.size() - most_listed, " more");
-    std::sort(result.ranks.begin(), result.ranks.end());
+    sort_stably(result.ranks, std::less<>());
     result.subject = ranks_text(result.ranks, hosts_);
     findings_.push_back(std::move(result));
   }
@@ -95,4 +93,4 @@ class rank_comparison {
   std::vector<finding> findings_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

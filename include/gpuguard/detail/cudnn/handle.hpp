@@ -6,16 +6,17 @@
 
 #include <gpuguard/core/check.hpp>
 #include <gpuguard/core/stream_ref.hpp>
+#include <gpuguard/detail/errors/raise.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 
 // Reports a failed cuDNN call at the application's line.
 #define GPUGUARD_DETAIL_CUDNN(where, function, ...) \
   ::gpuguard::detail::check(function(__VA_ARGS__), #function, where)
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// cuDNN is built with the legacy default stream, whatever the calling file is.
-GPUGUARD_DETAIL_RAISES inline cudaStream_t stream_of(cudnnHandle_t handle, source_location where) {
+inline cudaStream_t stream_of(cudnnHandle_t handle, call_site where) {
   cudaStream_t stream = nullptr;
   GPUGUARD_DETAIL_CUDNN(where, cudnnGetStream, handle, &stream);
   return stream_ref(stream, cudaStreamLegacy).get();
@@ -27,4 +28,4 @@ inline std::string cudnn_platform() {
              setting("NVIDIA_TF32_OVERRIDE") == "0" ? ", no TF32" : "");
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

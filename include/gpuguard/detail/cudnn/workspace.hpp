@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/driver/scratch_memory.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct search_workspace {
   void* memory = nullptr;
@@ -28,4 +28,4 @@ search_workspace take_workspace(scratch_memory& scratch, const std::vector<Plan>
   return {};
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

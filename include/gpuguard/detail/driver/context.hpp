@@ -2,11 +2,11 @@
 
 #include <cuda_runtime_api.h>
 
-#include <gpuguard/core/error.hpp>
 #include <gpuguard/detail/driver/driver_api.hpp>
+#include <gpuguard/detail/errors/raise.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// One life of a CUDA context. `cudaDeviceReset` keeps the handle and changes the id.
 struct context {
@@ -37,9 +37,9 @@ struct call_status {
   [[nodiscard]] std::string text() const { return cat(call, " failed: ", reason()); }
 };
 
-GPUGUARD_DETAIL_RAISES inline void require(call_status status, source_location where) {
+inline void require(call_status status, call_site where) {
   if (status.failed()) {
-    throw_or_exit(failed_call(error_source::cuda_driver, status.code, status.call, status.reason(), where));
+    raise_failed_call(error_source::cuda_driver, status.code, status.call, status.reason(), where);
   }
 }
 
@@ -152,4 +152,4 @@ inline driver_api::id capture_id_of(cudaStream_t stream) {
   return status == 1 ? capture : 0;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <gpuguard/detail/elf/shared_library.hpp>
+#include <gpuguard/detail/facts/driver_codes.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
 // gpuguard talks to the driver rather than the runtime: driver calls never touch the application's
@@ -17,50 +18,7 @@ struct CUfunc_st;
 struct CUgreenCtx_st;
 struct CUmod_st;
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-/// The `CUresult` values that gpuguard tells apart. `driver_too_old` is the runtime's own.
-namespace cu {
-inline constexpr int success = 0;
-inline constexpr int invalid_value = 1;
-inline constexpr int out_of_memory = 2;
-inline constexpr int not_initialized = 3;
-inline constexpr int stub_library = 34;
-inline constexpr int driver_too_old = 35;
-inline constexpr int devices_unavailable = 46;
-inline constexpr int no_device = 100;
-inline constexpr int invalid_device = 101;
-inline constexpr int invalid_context = 201;
-inline constexpr int operating_system = 304;
-inline constexpr int not_found = 500;
-inline constexpr int not_ready = 600;
-inline constexpr int context_is_destroyed = 709;
-inline constexpr int not_supported = 801;
-inline constexpr int system_not_ready = 802;
-inline constexpr int system_driver_mismatch = 803;
-inline constexpr int compat_not_supported = 804;
-inline constexpr int mps_connection_failed = 805;
-inline constexpr int mps_rpc_failure = 806;
-inline constexpr int mps_server_not_ready = 807;
-inline constexpr int mps_max_clients = 808;
-inline constexpr int mps_max_connections = 809;
-
-inline constexpr int attribute_processors = 16;
-inline constexpr int attribute_major = 75;
-inline constexpr int attribute_minor = 76;
-inline constexpr int capture_mode_relaxed = 2;
-inline constexpr unsigned event_disable_timing = 2;
-inline constexpr unsigned event_record_external = 1;
-inline constexpr unsigned stream_non_blocking = 1;
-inline constexpr unsigned host_portable = 1;
-inline constexpr unsigned replace_dependencies = 1;
-inline constexpr unsigned user_object_no_sync = 1;
-inline constexpr unsigned user_object_move = 1;
-inline constexpr int pointer_memory_type = 2;
-inline constexpr int pointer_buffer_id = 7;
-inline constexpr int pointer_is_managed = 8;
-inline constexpr unsigned memory_type_host = 1;
-}  // namespace cu
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct driver_api {
   template <class... Arguments>
@@ -162,4 +120,4 @@ inline std::string driver_error_text(int code) {
   return cat(name, " (", code, "): ", meaning);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

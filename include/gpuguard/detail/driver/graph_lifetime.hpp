@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/driver/driver_api.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Knows whether a graph, or anything cloned or instantiated from it, still exists.
 class graph_lifetime {
@@ -42,4 +42,4 @@ class graph_lifetime {
   flag ended_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

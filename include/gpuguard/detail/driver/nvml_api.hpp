@@ -4,36 +4,16 @@
 #include <optional>
 
 #include <gpuguard/detail/elf/shared_library.hpp>
+#include <gpuguard/detail/facts/nvml_codes.hpp>
 
 // Declared here because not every toolkit has nvml.h; tests/ checks the declarations against it.
 
 struct nvmlDevice_st;
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 namespace nvml {
 using device = nvmlDevice_st*;
-
-inline constexpr int success = 0;
-inline constexpr int not_supported = 3;
-inline constexpr int no_permission = 4;
-inline constexpr int not_found = 6;
-inline constexpr int driver_not_loaded = 9;
-inline constexpr int library_not_found = 12;
-inline constexpr int function_not_found = 13;
-inline constexpr int gpu_is_lost = 15;
-inline constexpr int reset_required = 16;
-inline constexpr int version_mismatch = 18;
-
-inline constexpr unsigned long long gpu_idle = 0x1;
-inline constexpr unsigned long long clocks_setting = 0x2;
-inline constexpr unsigned long long power_cap = 0x4;
-inline constexpr unsigned long long hardware_slowdown = 0x8;
-inline constexpr unsigned long long software_thermal = 0x20;
-inline constexpr unsigned long long hardware_thermal = 0x40;
-inline constexpr unsigned long long power_brake = 0x80;
-inline constexpr unsigned long long any_thermal = software_thermal | hardware_thermal;
-inline constexpr unsigned long long any_slowdown = any_thermal | hardware_slowdown | power_brake;
 
 inline constexpr int gpu_sensor = 0;
 inline constexpr int slowdown_threshold = 1;
@@ -123,4 +103,4 @@ class nvml_session {
   reading<unsigned*> chip_to_chip{library_, "nvmlDeviceGetC2cModeInfoV"};
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

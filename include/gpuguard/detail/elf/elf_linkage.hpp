@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/elf/elf_file.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// What a file asks of the dynamic loader.
 struct elf_linkage {
@@ -62,4 +62,4 @@ void for_each_dynamic_symbol(const elf_file& elf, Visit&& visit) {
   }
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/elf/loader_api.hpp>
 #include <gpuguard/detail/elf/shared_library.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 #ifdef __aarch64__
 inline constexpr elf_machine host_machine = elf_machine::aarch64;
@@ -62,7 +62,7 @@ class library_search {
     for (const std::string& directory : directories(requester, linkage)) {
       if (!holds(all, directory)) all.push_back(directory);
     }
-    all.emplace_back("the ld.so cache");
+    all.push_back("the ld.so cache");
     for (const std::string& directory : built_in_) {
       if (!holds(all, directory)) all.push_back(directory);
     }
@@ -85,7 +85,7 @@ class library_search {
     const Dl_serpath* entries = storage.front().dls_serpath;
     std::vector<std::string> path;
     path.reserve(size.dls_cnt);
-    for (unsigned i = 0; i < size.dls_cnt; ++i) path.emplace_back(entries[i].dls_name);
+    for (unsigned i = 0; i < size.dls_cnt; ++i) path.push_back(entries[i].dls_name);
     return path;
   }
 
@@ -140,4 +140,4 @@ class library_search {
   std::optional<std::string> cache_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

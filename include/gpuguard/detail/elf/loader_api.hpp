@@ -11,7 +11,7 @@
 
 struct dl_phdr_info;
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The first members of `link_map`.
 struct loader_entry {
@@ -50,4 +50,4 @@ inline constexpr unsigned long vdso_address_key = 33;
 __attribute__((visibility("default"))) unsigned long auxiliary_value(unsigned long key) noexcept
     __asm__("getauxval");
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

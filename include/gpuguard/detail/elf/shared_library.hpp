@@ -7,7 +7,7 @@
 #include <gpuguard/detail/config.hpp>
 #include <gpuguard/detail/elf/loader_api.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// A library found at run time. It is never unloaded, so what `find` returns stays valid.
 class shared_library {
@@ -27,10 +27,16 @@ class shared_library {
 
   template <class Function>
   [[nodiscard]] Function* find(const char* symbol) const {
+    return reinterpret_cast<Function*>(address_of(symbol));
+  }
+
+  /// Of `older` where the library lacks `symbol`; null where it lacks both.
+  [[nodiscard]] __attribute__((noinline)) void* address_of(const char* symbol,
+                                                           const char* older = nullptr) const noexcept {
     if (handle_ == nullptr) return nullptr;
-    void* address = dlsym(handle_, symbol);
-    if (address == nullptr) take_loader_error();
-    return reinterpret_cast<Function*>(address);
+    if (void* address = dlsym(handle_, symbol)) return address;
+    take_loader_error();
+    return older != nullptr ? address_of(older) : nullptr;
   }
 
   [[nodiscard]] std::string path() const {
@@ -56,14 +62,9 @@ class shared_library {
 template <int Missing, class... Arguments>
 class library_function {
  public:
-  library_function(const shared_library& library, const char* symbol)
-      : function_(library.find<int(Arguments...)>(symbol)) {}
-
-  /// For two symbols of one signature: `older` serves where the library lacks `symbol`.
-  library_function(const shared_library& library, const char* symbol, const char* older)
-      : library_function(library, symbol) {
-    if (function_ == nullptr) function_ = library.find<int(Arguments...)>(older);
-  }
+  /// `older`, of the same signature, serves where the library lacks `symbol`.
+  library_function(const shared_library& library, const char* symbol, const char* older = nullptr)
+      : function_(reinterpret_cast<int (*)(Arguments...)>(library.address_of(symbol, older))) {}
 
   int operator()(Arguments... arguments) const {
     return function_ != nullptr ? function_(arguments...) : Missing;
@@ -73,4 +74,4 @@ class library_function {
   int (*function_)(Arguments...);
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

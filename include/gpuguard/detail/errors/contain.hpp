@@ -4,12 +4,12 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Runs the application's code where nothing may escape. If it throws, `tell` gets the reason, and the result
 /// is false.
 template <class Work, class Tell>
-GPUGUARD_DETAIL_RAISES inline bool run_or_tell(Work&& work, [[maybe_unused]] const Tell& tell) {
+inline bool run_or_tell(Work&& work, [[maybe_unused]] const Tell& tell) {
 #ifdef __cpp_exceptions
   try {
     work();
@@ -26,4 +26,4 @@ GPUGUARD_DETAIL_RAISES inline bool run_or_tell(Work&& work, [[maybe_unused]] con
   return true;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

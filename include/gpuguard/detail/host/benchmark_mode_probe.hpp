@@ -1,10 +1,10 @@
 #pragma once
 
-#include <gpuguard/core/benchmark_mode.hpp>
+#include <gpuguard/detail/process/benchmark_switches.hpp>
 #include <gpuguard/detail/process/libtorch.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline benchmark_mode_snapshot probe_benchmark_mode() {
   benchmark_mode_snapshot mode;
@@ -28,4 +28,4 @@ inline benchmark_mode_snapshot probe_benchmark_mode() {
   return mode;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

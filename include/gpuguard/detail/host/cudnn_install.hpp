@@ -9,7 +9,7 @@
 #include <gpuguard/detail/host/loaded_modules.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The libraries that libcudnn.so.`major` loads on demand, each after those that it needs.
 inline std::vector<std::string> cudnn_part_names(int major) {
@@ -126,14 +126,13 @@ class cudnn_install_reader {
   /// where a file's version cannot be read.
   static void find_unresolved_imports(const std::vector<cudnn_file>& files,
                                       std::vector<cudnn_library>& libraries) {
-    std::set<std::string_view> unresolved;
-    for (const cudnn_file& file : files) unresolved.insert(file.imports.begin(), file.imports.end());
+    std::set<std::string> exported;
     for (const cudnn_file& file : files) {
-      for (const std::string& name : file.exports) unresolved.erase(name);
+      for (const std::string& name : file.exports) exported.insert(name);
     }
     for (std::size_t i = 0; i < files.size(); ++i) {
       for (const std::string& name : files[i].imports) {
-        if (unresolved.count(name) != 0) libraries[i].unresolved_symbol = name;
+        if (exported.count(name) == 0) libraries[i].unresolved_symbol = name;
       }
     }
   }
@@ -149,4 +148,4 @@ inline std::string find_installed_cudnn(library_search& search) {
   return path.empty() ? search.find("libcudnn.so.8") : path;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/host/cudnn_install.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 // Null unless the module links cuDNN, which is how a static cuDNN shows. A weak reference asks nothing of the
 // linker.
@@ -44,4 +44,4 @@ inline cudnn_snapshot probe_cudnn(const std::vector<loaded_module>& loaded,
   return cudnn;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

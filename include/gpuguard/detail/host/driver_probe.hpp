@@ -13,7 +13,7 @@
 #include <gpuguard/detail/system/kernel_module.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Starts the driver if asked to, but creates no context.
 inline driver_snapshot probe_driver(const nvml_session& session, bool start_cuda) {
@@ -88,4 +88,4 @@ inline device_snapshot probe_cuda_device(int ordinal) {
   return gpu;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

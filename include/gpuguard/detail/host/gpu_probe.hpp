@@ -8,7 +8,7 @@
 #include <gpuguard/detail/host/sensor_probe.hpp>
 #include <gpuguard/detail/process/identity.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct gpu_selection {
   /// Empty: the current device.
@@ -70,4 +70,4 @@ inline snapshot begin_snapshot() {
   return host;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

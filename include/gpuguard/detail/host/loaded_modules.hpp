@@ -9,7 +9,7 @@
 #include <gpuguard/detail/facts/nvidia_libraries.hpp>
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct loaded_module {
   std::string path;
@@ -98,4 +98,4 @@ inline std::vector<module_snapshot> probe_loaded_modules(const std::vector<loade
   return modules;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

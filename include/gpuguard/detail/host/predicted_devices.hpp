@@ -7,11 +7,12 @@
 
 #include <gpuguard/detail/driver/nvml_api.hpp>
 #include <gpuguard/detail/process/settings.hpp>
+#include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
 // Works out from NVML and the environment which GPUs CUDA would offer, without starting it.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct predicted_devices {
   /// In CUDA's order if `exact`; otherwise every GPU that it might offer.
@@ -82,18 +83,18 @@ inline predicted_devices predict_devices(const nvml_session& session, int card_c
     partitioned =
         partitioned || (session.mig_mode(handle, &current, &pending) == nvml::success && current != 0);
   }
-  std::sort(cards.begin(), cards.end(),
-            [](const auto& a, const auto& b) { return a.pci_bus_id < b.pci_bus_id; });
+  sort_stably(cards, [](const auto& a, const auto& b) { return a.pci_bus_id < b.pci_bus_id; });
   // CUDA's default order is "fastest first, the rest unspecified".
   const bool positions_known =
       !partitioned && (cards.size() <= 1 || setting("CUDA_DEVICE_ORDER") == "PCI_BUS_ID");
 
   predicted_devices predicted;
   bool by_position = true;
-  if (const char* mask = std::getenv("CUDA_VISIBLE_DEVICES")) {
+  const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (mask != nullptr) {
     by_position = false;
     for (const std::string& entry : mask_entries(mask)) {
-      const auto gpu = device_for_mask_entry(session, cards, std::string(trim(entry)));
+      auto gpu = device_for_mask_entry(session, cards, std::string(trim(entry)));
       // Under MIG, positions count instances, of which there may be more than cards.
       if (gpu || partitioned) by_position = by_position || position_in_mask_entry(entry);
       // CUDA ignores everything from the first entry that it cannot use.
@@ -101,15 +102,14 @@ inline predicted_devices predict_devices(const nvml_session& session, int card_c
       const auto is_same = [&gpu](const device_snapshot& earlier) { return earlier.uuid == gpu->uuid; };
       // A GPU that is named twice makes CUDA refuse the whole mask.
       if (std::any_of(predicted.gpus.begin(), predicted.gpus.end(), is_same)) return {{}, true, 0};
-      predicted.gpus.push_back(*gpu);
+      predicted.gpus.push_back(std::move(*gpu));
     }
-  } else {
-    predicted.gpus = cards;
   }
-  if (!partitioned || !by_position) predicted.count = static_cast<int>(predicted.gpus.size());
+  if (!partitioned || !by_position)
+    predicted.count = static_cast<int>((mask != nullptr ? predicted.gpus : cards).size());
   predicted.exact = positions_known || !by_position;
-  if (!predicted.exact) predicted.gpus = cards;
+  if (mask == nullptr || !predicted.exact) predicted.gpus = std::move(cards);
   return predicted;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -9,11 +9,7 @@
 #include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-/// A slowdown "lasts" when it shows in this many samples, spread over this long.
-inline constexpr int lasting_samples = 3;
-inline constexpr std::chrono::milliseconds lasting_time{1000};
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Reads one GPU's sensors. Whatever NVML cannot or may not tell is left unknown.
 class gpu_sensors {
@@ -179,4 +175,4 @@ inline void probe_sensors(const nvml_session& session, std::vector<device_snapsh
   }
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -5,7 +5,7 @@
 // The JSON key of every snapshot field, once, for both the writer and the doctor's reader.
 // Stored snapshots depend on these keys: add to them, never rename.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline constexpr int snapshot_format = 1;
 
@@ -164,4 +164,4 @@ void visit_keys(keys_of<snapshot>, Visit&& visit) {
   visit("libtorch", &record::libtorch);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// For sections of a few nanoseconds, where std::mutex's second atomic instruction would be much of the cost.
 class brief_mutex {
@@ -30,4 +30,4 @@ class brief_mutex {
   std::atomic<bool> locked_{false};
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

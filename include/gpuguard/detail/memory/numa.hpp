@@ -10,7 +10,7 @@
 #include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline constexpr int any_numa_node = -1;
 
@@ -52,4 +52,4 @@ inline bool prefer_numa_node(void* memory, std::size_t bytes, int node) {
   return ::syscall(SYS_mbind, memory, bytes, preferred, mask.data(), mask.size() * 64 + 1, 0U) == 0;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

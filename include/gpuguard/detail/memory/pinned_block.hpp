@@ -7,20 +7,19 @@
 #include <memory>
 #include <vector>
 
+#include <gpuguard/detail/memory/copy_tracker.hpp>
 #include <gpuguard/detail/memory/pinned_pages.hpp>
-#include <gpuguard/memory/copy_tracker.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct pinned_region;
 struct block_bin;
 
-struct pinned_block {
-  std::byte* data = nullptr;
+struct pinned_block : block_handle {
   std::size_t size = 0;
   pinned_region* region = nullptr;
   block_bin* bin = nullptr;
-  copy_tracker copies;
+  copy_tracker copies{*this};
 };
 
 /// Blocks of one size and kind that have no owner.
@@ -60,7 +59,6 @@ struct pinned_region {
   }
 };
 
-inline constexpr std::size_t block_alignment = 256;
 inline constexpr std::size_t largest_shared_block = std::size_t{256} << 10U;
 inline constexpr std::size_t largest_classed_block = std::size_t{64} << 20U;
 
@@ -72,4 +70,4 @@ constexpr std::size_t block_size_for(std::size_t bytes) {
   return (bytes + step - 1) & ~(step - 1);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -9,16 +9,20 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 #include <gpuguard/detail/memory/numa.hpp>
+#include <gpuguard/detail/memory/workers.hpp>
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/memory/pinned_flags.hpp>
-#include <gpuguard/memory/workers.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
 
 constexpr std::size_t round_up(std::size_t value, std::size_t step) {
   return (value + step - 1) / step * step;
+}
+
+constexpr bool has_flag(pinned_flags flags, pinned_flags wanted) {
+  return (static_cast<unsigned>(flags) & static_cast<unsigned>(wanted)) != 0;
 }
 
 inline std::size_t page_size() { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
@@ -151,4 +155,4 @@ class pinned_pages {
   source source_ = source::caller;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -12,9 +12,9 @@
 
 #include <gpuguard/detail/driver/event.hpp>
 #include <gpuguard/detail/memory/pinned_block.hpp>
-#include <gpuguard/memory/workers.hpp>
+#include <gpuguard/detail/memory/workers.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Spins at first, since most waits last microseconds; then sleeps, since a stream may be stalled for long.
 class patient_wait {
@@ -209,4 +209,4 @@ class staged_copy {
   call_status status_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,25 +1,23 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <vector>
 
 #include <gpuguard/detail/driver/event.hpp>
-#include <gpuguard/memory/pinned_pool.hpp>
+#include <gpuguard/detail/memory/pinned_pool.hpp>
+#include <gpuguard/detail/memory/ring_handle.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// One batch's place on the host and on the device.
-struct upload_slot {
+struct upload_slot : batch_handle {
   pinned_block* host = nullptr;
-  void* device = nullptr;
   shared_event uploaded;
   /// In the context of the stream that had the batch last, which may be another GPU's.
   shared_event consumed;
   context consumer;
-  std::size_t count = 0;
-  std::uint64_t index = 0;
 };
 
 /// The stream that a batch was taken for.
@@ -50,14 +48,13 @@ class upload_slots {
     driver().stream_destroy(stream_);
   }
 
-  GPUGUARD_DETAIL_RAISES void allocate(std::size_t depth, std::size_t count, std::size_t element_size,
-                                       source_location where) {
+  void allocate(std::size_t depth, std::size_t count, std::size_t element_size, call_site where) {
     require(find_context(cudaStreamLegacy, owner_), where);
     const capture_safe_scope capture_safe;
     require({driver().stream_create(&stream_, cu::stream_non_blocking), "cuStreamCreate"}, where);
     while (slots_.size() < depth) {
       upload_slot& slot = slots_.emplace_back();
-      slot.host = allocate_pinned(count, element_size, pinned_flags::none);
+      slot.host = allocate_pinned(count, element_size, pinned_flags::none, where);
       require(make_event(owner_, cu::event_disable_timing, slot.uploaded), where);
       require(make_event(owner_, cu::event_disable_timing, slot.consumed), where);
       slot.consumer = owner_;
@@ -185,22 +182,22 @@ class upload_slots {
     return true;
   }
 
-  static upload_slot* pop(std::deque<upload_slot*>& queue) {
+  static upload_slot* pop(std::vector<upload_slot*>& queue) {
     upload_slot* slot = queue.front();
-    queue.pop_front();
+    queue.erase(queue.begin());
     return slot;
   }
 
   context owner_;
   cudaStream_t stream_ = nullptr;
-  std::deque<upload_slot> slots_;
+  std::list<upload_slot> slots_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<upload_slot*> empty_;
-  std::deque<upload_slot*> full_;
+  std::vector<upload_slot*> empty_;
+  std::vector<upload_slot*> full_;
   std::vector<std::pair<upload_slot*, batch_user>> parked_;
   std::size_t lent_ = 0;
   bool closed_ = false;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

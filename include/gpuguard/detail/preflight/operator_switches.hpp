@@ -4,10 +4,10 @@
 #include <vector>
 
 #include <gpuguard/detail/process/settings.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/spelling.hpp>
-#include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline finding turned_off(const std::string& check, const std::string& subject = "") {
   return {check, status::skipped, subject, "turned off by GPUGUARD_SKIP"};
@@ -71,4 +71,4 @@ struct operator_switches {
   }
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

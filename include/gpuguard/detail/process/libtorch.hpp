@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/elf/shared_library.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// libtorch's global switches, reached without its headers. The symbol names are not a promised ABI, so each
 /// may be absent.
@@ -36,4 +36,4 @@ class libtorch_switches {
   void* (*global_context_)() = library_.find<void*()>("_ZN2at13globalContextEv");
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -7,11 +7,10 @@
 #include <cstring>
 #include <string>
 
-#include <gpuguard/core/version.hpp>
 #include <gpuguard/detail/process/rendezvous.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The root of all process-wide state. Modules built from different releases share it: never change its
 /// layout.
@@ -75,18 +74,6 @@ inline bool may_call_cuda() {
          !state.exiting.load(std::memory_order_relaxed);
 }
 
-/// Modules share an object only if they agree on its layout: same release, same standard library.
-GPUGUARD_DETAIL_PER_MODULE inline std::string layout_key(std::string_view name) {
-#if defined(_LIBCPP_VERSION)
-  constexpr const char* library = "libc++";
-#elif defined(_GLIBCXX_DEBUG)
-  constexpr const char* library = "libstdc++ debug";
-#else
-  constexpr const char* library = "libstdc++";
-#endif
-  return cat(name, " ", GPUGUARD_VERSION, " ", library, " ", sizeof(std::string));
-}
-
 /// The object under `key`, made on first use and never destroyed. Lock-free, so that it is safe across fork.
 template <class T>
 GPUGUARD_DETAIL_PER_MODULE __attribute__((noinline)) T& find_or_make(const std::string& key) {
@@ -118,14 +105,16 @@ template <class T>
 GPUGUARD_DETAIL_PER_MODULE __attribute__((noinline, cold)) T* fill_cache(std::atomic<T*>& cache,
                                                                          const char* name,
                                                                          unsigned generation) {
-  T* object = &find_or_make<T>(layout_key(cat(name, " ", generation)));
+  // Modules share an object only if they agree on its layout.
+  T* object =
+      &find_or_make<T>(cat(name, " ", generation, " ", GPUGUARD_DETAIL_TEXT(GPUGUARD_DETAIL_RELEASE)));
   cache.store(object, std::memory_order_release);
   return object;
 }
 
 /// The process's one `T`, named by `T::shared_name`. A forked child inherits it.
 template <class T>
-GPUGUARD_DETAIL_PER_MODULE T& shared() {
+GPUGUARD_DETAIL_PER_MODULE inline T& shared() {
   static std::atomic<T*> cached{nullptr};
   T* object = cached.load(std::memory_order_acquire);
   return object != nullptr ? *object : *fill_cache(cached, T::shared_name, 0);
@@ -134,7 +123,7 @@ GPUGUARD_DETAIL_PER_MODULE T& shared() {
 /// Like `shared`, but a forked child gets a fresh `T`: the parent's may be locked, and holds dead CUDA
 /// handles.
 template <class T>
-GPUGUARD_DETAIL_PER_MODULE T& shared_until_fork() {
+GPUGUARD_DETAIL_PER_MODULE inline T& shared_until_fork() {
   struct stamped {
     unsigned generation = process().generation;
     T object;
@@ -148,4 +137,4 @@ GPUGUARD_DETAIL_PER_MODULE T& shared_until_fork() {
   return current->object;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

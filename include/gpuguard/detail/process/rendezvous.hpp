@@ -14,7 +14,7 @@
 // version scripts and RTLD_LOCAL each split an inline variable into copies. So each module that uses
 // gpuguard carries an ELF note that points at a zeroed slot, and all use the first note in load order.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 using rendezvous_slot = std::atomic<void*>;
 
@@ -84,4 +84,4 @@ __attribute__((noinline)) inline rendezvous_slot& rendezvous() {
   return *first;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

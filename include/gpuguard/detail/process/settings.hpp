@@ -7,7 +7,7 @@
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The variable without the blanks round it; empty if it is not set.
 inline std::string setting(const char* name) {
@@ -32,4 +32,4 @@ inline std::optional<unsigned> count_setting(const char* name) {
   return std::nullopt;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

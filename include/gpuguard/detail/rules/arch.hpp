@@ -6,11 +6,12 @@
 
 #include <gpuguard/detail/rules/code_fit.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
+#include <gpuguard/detail/rules/each_gpu.hpp>
 #include <gpuguard/detail/rules/judged_modules.hpp>
 #include <gpuguard/detail/rules/rebuild_advice.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// From this much PTX in one file, a JIT compile is long. docs/checks.md has the measurement.
 inline constexpr std::uint64_t long_jit_bytes = std::uint64_t{8} << 20U;
@@ -161,8 +162,8 @@ inline bool is_pytorch_extra(const module_snapshot& module, const std::vector<mo
 }
 
 /// Judges every module against one GPU, from the files alone.
-[[nodiscard]] inline std::vector<finding> judge_arch(const snapshot& host, const device_snapshot& gpu,
-                                                     const requirements& needs) {
+[[nodiscard]] inline std::vector<finding> judge_modules_on(const snapshot& host, const device_snapshot& gpu,
+                                                           const requirements& needs) {
   if (!gpu.capability) return {verdict(status::unknown, "the GPU's compute capability is not known")};
   if (!host.modules) return {verdict(status::unknown, "no binaries were read")};
   const code_loader loader{
@@ -196,4 +197,8 @@ inline bool is_pytorch_extra(const module_snapshot& module, const std::vector<mo
   return findings;
 }
 
-}}}  // namespace gpuguard::v1::detail
+[[nodiscard]] inline std::vector<finding> judge_arch(const snapshot& host, const requirements& needs) {
+  return for_each_gpu(host, [&](const device_snapshot& gpu) { return judge_modules_on(host, gpu, needs); });
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

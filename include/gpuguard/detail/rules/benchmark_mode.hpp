@@ -1,9 +1,10 @@
 #pragma once
 
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline const char* how_to_switch_on(const std::string& source) {
   if (source == "tuner") return "call gpuguard::set_benchmark_mode(true) before the first convolution";
@@ -16,8 +17,7 @@ inline const char* how_to_switch_on(const std::string& source) {
 }
 
 /// Timing the algorithms pays when shapes repeat, and costs when they keep changing.
-[[nodiscard]] inline finding judge_benchmark_mode(const benchmark_mode_snapshot& mode,
-                                                  const requirements& needs) {
+[[nodiscard]] inline finding judge_mode(const benchmark_mode_snapshot& mode, const requirements& needs) {
   const bool required = needs.benchmark_mode == usage::required;
   if (needs.benchmark_mode == usage::unused) {
     return verdict(status::skipped, "the application does not use benchmark mode");
@@ -58,4 +58,9 @@ inline const char* how_to_switch_on(const std::string& source) {
       cat(switch_on, "; if shapes vary, set requirements::fixed_shapes = false (--dynamic-shapes)"));
 }
 
-}}}  // namespace gpuguard::v1::detail
+[[nodiscard]] inline std::vector<finding> judge_benchmark_mode(const snapshot& host,
+                                                               const requirements& needs) {
+  return {judge_mode(host.benchmark_mode, needs)};
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include <gpuguard/detail/rules/judged_modules.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// `-G` switches off the optimiser for device code.
 [[nodiscard]] inline std::vector<finding> judge_build(const snapshot& host, const requirements& needs) {
@@ -32,4 +32,4 @@ namespace gpuguard { inline namespace v1 { namespace detail {
   return findings;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

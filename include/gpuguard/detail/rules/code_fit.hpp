@@ -4,11 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
 // Which device code runs on which GPU.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// One entry of `container_group::targets`.
 struct code_target {
@@ -116,4 +117,4 @@ inline bool is_specialised(const container_group& code) {
          });
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/binaries/cudnn_file.hpp>
+#include <gpuguard/detail/facts/cudnn_releases.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/libtorch.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline constexpr const char* reinstall_cudnn =
     "reinstall cuDNN whole, from one release (for wheels: pip install --force-reinstall --no-deps "
@@ -197,7 +198,7 @@ inline finding judge_absence(const cudnn_snapshot& cudnn, bool required) {
 }
 
 /// "Loaded" means by the application: a build that never used the cuDNN on disk is the usual fault.
-[[nodiscard]] inline std::vector<finding> judge_cudnn(const snapshot& host, const requirements& needs) {
+[[nodiscard]] inline std::vector<finding> judge_installs(const snapshot& host, const requirements& needs) {
   if (needs.cudnn == usage::unused) return {verdict(status::skipped, "the application does not use cuDNN")};
   const bool required = needs.cudnn == usage::required;
   const auto judge_one = [&](const cudnn_snapshot& cudnn) {
@@ -213,4 +214,10 @@ inline finding judge_absence(const cudnn_snapshot& cudnn, bool required) {
   return findings;
 }
 
-}}}  // namespace gpuguard::v1::detail
+[[nodiscard]] inline std::vector<finding> judge_cudnn(const snapshot& host, const requirements& needs) {
+  std::vector<finding> findings = judge_installs(host, needs);
+  if (host.libtorch) findings.push_back(about("libtorch", judge_libtorch(*host.libtorch, needs.cudnn)));
+  return findings;
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -3,14 +3,14 @@
 #include <optional>
 #include <string>
 
-#include <gpuguard/detail/driver/nvml_api.hpp>
+#include <gpuguard/detail/facts/nvml_codes.hpp>
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/snapshot.hpp>
 #include <gpuguard/preflight/report.hpp>
 
 // Wording that several rules share.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline std::string device_label(const device_snapshot& gpu) {
   const std::string name = gpu.name.empty() ? "unnamed GPU" : gpu.name;
@@ -64,4 +64,4 @@ inline bool variable_is_on(const snapshot& host, const std::string& name) {
   return parse_integer<int>(trim(variable(host, name).value_or(""))).value_or(0) != 0;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,175 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
-#include <gpuguard/detail/driver/driver_api.hpp>
-#include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/detail/rules/judged_modules.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/each_gpu.hpp>
+#include <gpuguard/detail/rules/readings.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-inline std::string driver_evidence(const snapshot& host) {
-  const driver_snapshot& state = host.driver;
-  std::string text;
-  const auto add = [&text](const std::string& fact) { append_item(text, fact, "; "); };
-  if (state.found == false) {
-    add(state.load_error);
-  } else if (state.init_error.value_or(0) != 0) {
-    add(cat("CUDA start-up gave error ", *state.init_error));
-  }
-  if (!state.path.empty()) add("driver library " + state.path);
-  if (state.cuda_version > 0) add("it supports CUDA " + cuda_version_text(*state.cuda_version));
-  if (!state.kernel_module_version.empty()) add("kernel module " + state.kernel_module_version);
-  if (state.physical_gpus) {
-    add(cat("NVML counts ", *state.physical_gpus, *state.physical_gpus == 1 ? " GPU" : " GPUs"));
-  }
-  return text;
-}
-
-struct diagnosis {
-  std::string summary;
-  std::string fix;
-};
-
-inline diagnosis diagnose_old_driver(std::optional<int> runtime_version, const std::string& program) {
-  const int major = runtime_version.value_or(0) / 1000;
-  if (major == 0) {
-    return {"the driver is too old for this program's CUDA runtime",
-            "upgrade the NVIDIA driver, or rebuild with a CUDA Toolkit that the driver supports"};
-  }
-  const char* branch = major == 13 ? " (R580 or newer)" : (major == 12 ? " (R525 or newer)" : "");
-  return {cat("the driver is too old for CUDA ", cuda_version_text(*runtime_version), ", which ", program,
-              " was built with"),
-          cat("upgrade to a driver for CUDA ", major, branch,
-              ", or use a build for the CUDA version that this driver supports")};
-}
-
-inline diagnosis diagnose_no_device(const snapshot& host) {
-  const driver_snapshot& state = host.driver;
-  const auto mask = variable(host, "CUDA_VISIBLE_DEVICES");
-  // A mask cannot be the cause where there is no GPU for it to hide.
-  if (mask && state.physical_gpus != 0 && state.device_nodes_usable != false) {
-    return {cat("CUDA_VISIBLE_DEVICES=\"", *mask, "\" leaves no usable GPU"),
-            "unset CUDA_VISIBLE_DEVICES, or list each GPU once as `nvidia-smi -L` shows it; inside a "
-            "container or a Slurm job, numbering starts at 0"};
-  }
-  if (state.device_nodes_usable == false && state.kernel_module_version.empty()) {
-    return {"the NVIDIA kernel module is not loaded",
-            "run `sudo modprobe nvidia`; after a kernel upgrade rebuild it with `sudo dkms autoinstall`, and "
-            "check that Secure Boot accepts it"};
-  }
-  if (state.device_nodes_usable == false) {
-    return {"this process may not open /dev/nvidiactl",
-            "start the container with `--gpus all`, or give this user access to /dev/nvidia*"};
-  }
-  return {"the driver offers this process no GPU",
-          "ask the scheduler or container runtime for one (`--gres=gpu:1`, `--gpus all`); with MIG on, "
-          "create an instance; check `nvidia-smi -L`"};
-}
-
-inline diagnosis diagnose_mismatch(const driver_snapshot& state) {
-  if (state.init_error == cu::compat_not_supported) {
-    return {"a CUDA compat library was loaded, and this GPU does not support forward compatibility",
-            "take the cuda/compat directory out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, and upgrade the "
-            "host's driver if it is too old"};
-  }
-  if (contains(state.path, "compat")) {
-    return {"a CUDA compat library hides the driver library that the host installed",
-            cat("take ", directory_of(state.path),
-                " out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, or remove the cuda-compat package")};
-  }
-  return {"the driver library does not match the running kernel module",
-          "reboot to finish the driver upgrade; in a container, remove any libcuda.so that the image brings"};
-}
-
-inline diagnosis diagnose_start_failure(const snapshot& host, int code) {
-  const driver_snapshot& state = host.driver;
-  if (state.forked || code == cu::not_initialized) {
-    return {state.forked ? "this process was forked after CUDA had started"
-                         : "CUDA refuses to start, as it does in a process forked after CUDA had started",
-            "fork before any CUDA call (set requirements::start_cuda = false for the parent's preflight), or "
-            "start workers with exec or 'spawn'"};
-  }
-  if (state.found == false || (code == cu::driver_too_old && state.cuda_version == 0)) {
-    return {"no NVIDIA driver is installed, or this process cannot see it",
-            "install the NVIDIA driver; start a container with `--gpus all`; on a cluster, run on a GPU "
-            "node; under WSL2, install the Windows driver"};
-  }
-  switch (code) {
-    case cu::stub_library:
-      return {
-          "the toolkit's stub libcuda was loaded in place of the driver's",
-          "take the stubs directory out of LD_LIBRARY_PATH and the program's RPATH: it is for linking only"};
-    case cu::driver_too_old:
-      return diagnose_old_driver(state.runtime_version, "this program");
-    case cu::no_device:
-    case cu::invalid_device:
-      return diagnose_no_device(host);
-    case cu::system_not_ready:
-      return {"the NVSwitch fabric manager is not running, or not ready",
-              "install the nvidia-fabricmanager that matches the driver exactly, then `sudo systemctl start "
-              "nvidia-fabricmanager`"};
-    case cu::system_driver_mismatch:
-    case cu::compat_not_supported:
-      return diagnose_mismatch(state);
-    case cu::mps_connection_failed:
-    case cu::mps_rpc_failure:
-    case cu::mps_server_not_ready:
-      return {
-          "the MPS daemon or its server does not answer",
-          "restart `nvidia-cuda-mps-control -d`, and check that CUDA_MPS_PIPE_DIRECTORY names its directory"};
-    case cu::mps_max_clients:
-    case cu::mps_max_connections:
-      return {"the MPS server is full",
-              "run fewer processes on this GPU, or lower CUDA_DEVICE_MAX_CONNECTIONS"};
-    case cu::devices_unavailable:
-      return {"every GPU is busy or closed to new processes",
-              "check the compute mode and the running processes with `nvidia-smi`"};
-    case cu::out_of_memory:
-      return {"CUDA could not reserve address space",
-              "lift `ulimit -v`; under AddressSanitizer set ASAN_OPTIONS=protect_shadow_gap=0"};
-    case cu::operating_system:
-      return {
-          "the operating system refused a call that CUDA needs",
-          "check the sandbox's seccomp or AppArmor rules, and that /proc, /sys and /dev/nvidia* are visible"};
-    default:
-      return {cat("CUDA cannot start (error ", code, ")"),
-              "look for 'NVRM: Xid' in `dmesg`; check that /dev/nvidia-uvm exists (`sudo modprobe "
-              "nvidia_uvm`); after a suspend, reload that module or reboot"};
-  }
-}
-
-/// `cuInit` succeeds on a driver that is too old for a runtime, so that is judged from the versions.
-/// Within one major version a newer runtime works.
-inline bool is_too_old_for(const driver_snapshot& state, std::optional<int> runtime) {
-  return runtime && state.cuda_version > 0 && *runtime / 1000 > *state.cuda_version / 1000;
-}
-
-inline std::optional<diagnosis> diagnose_modules(const snapshot& host, const requirements& needs) {
-  if (!host.modules) return std::nullopt;
-  for (const module_snapshot& module : *host.modules) {
-    if (!is_too_old_for(host.driver, module.runtime_version) || is_ignored(module.path, needs) ||
-        is_one_of_several_builds(module, *host.modules)) {
-      continue;
-    }
-    return diagnose_old_driver(module.runtime_version, module.path);
-  }
-  return std::nullopt;
-}
-
-/// Why CUDA cannot start, if it cannot.
-inline std::optional<diagnosis> diagnose_driver(const snapshot& host) {
-  const driver_snapshot& state = host.driver;
-  if (state.init_error.value_or(0) != 0) return diagnose_start_failure(host, *state.init_error);
-  if (is_too_old_for(state, state.runtime_version)) {
-    return diagnose_old_driver(state.runtime_version, "this program");
-  }
-  if (state.visible_gpus == 0 || (!state.cuda_started && state.nvml_error == nvml::driver_not_loaded)) {
-    return diagnose_no_device(host);
-  }
-  return std::nullopt;
-}
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Fails when CUDA cannot start, and names the cause.
 [[nodiscard]] inline finding judge_driver(const snapshot& host, const requirements& needs) {
@@ -191,4 +29,16 @@ inline std::optional<diagnosis> diagnose_driver(const snapshot& host) {
   return verdict(status::unknown, "whether CUDA starts is not known", evidence);
 }
 
-}}}  // namespace gpuguard::v1::detail
+inline std::vector<finding> judge_driver_and_gpus(const snapshot& host, const requirements& needs) {
+  std::vector<finding> findings;
+  if (!host.devices.empty()) {
+    findings = for_each_gpu(host, [](const device_snapshot& gpu) {
+      const auto death = diagnose_dead_gpu(gpu);
+      return death ? std::vector{*death} : std::vector<finding>();
+    });
+  }
+  findings.insert(findings.begin(), judge_driver(host, needs));
+  return findings;
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -2,14 +2,15 @@
 
 #include <vector>
 
-#include <gpuguard/detail/host/environment_probe.hpp>
+#include <gpuguard/detail/facts/cuda_variables.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
+#include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Debugging switches that were left on, and variables that CUDA will silently ignore.
-[[nodiscard]] inline std::vector<finding> judge_environment(const snapshot& host) {
+[[nodiscard]] inline std::vector<finding> judge_environment(const snapshot& host, const requirements&) {
   if (!host.environment) return {verdict(status::unknown, "the environment was not read")};
   std::vector<finding> findings;
   for (const auto& [name, value] : *host.environment) {
@@ -33,4 +34,4 @@ namespace gpuguard { inline namespace v1 { namespace detail {
   return findings;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -9,7 +9,7 @@
 #include <gpuguard/host/snapshot.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline bool is_ignored(const std::string& path, const requirements& needs) {
   const std::string name(file_name(path));
@@ -45,4 +45,4 @@ inline std::vector<const module_snapshot*> judged_modules(const std::vector<modu
   return judged;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// libtorch falls back to its own convolutions without a word, even while cuDNN is loaded.
 [[nodiscard]] inline finding judge_libtorch(const libtorch_state& state, usage cudnn) {
@@ -29,4 +30,4 @@ namespace gpuguard { inline namespace v1 { namespace detail {
                  state.deterministic ? "deterministic mode is on" : "");
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

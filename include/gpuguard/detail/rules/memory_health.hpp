@@ -1,9 +1,9 @@
 #pragma once
 
 #include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// A GPU swaps bad memory rows for spares at its next reset, until it has none left.
 [[nodiscard]] inline finding judge_memory_health(const device_snapshot& gpu) {
@@ -25,4 +25,4 @@ namespace gpuguard { inline namespace v1 { namespace detail {
   return verdict(status::pass, "no row remap is pending or has failed");
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// What a link carries in one direction, before the packets' own overhead.
 inline double link_bytes_per_second(int generation, int width) {
@@ -70,4 +70,4 @@ inline std::string copy_rates_text(const pcie_snapshot& link) {
   return verdict(status::pass, "the link can run at " + best, evidence);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <gpuguard/detail/rules/samples.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Heat sets the hardware-slowdown bit too, and is the thermal rule's to report.
 inline bool is_slowed_by_power(const device_sample& sample, const device_snapshot& gpu) {
@@ -59,4 +59,4 @@ inline bool is_slowed_by_power(const device_sample& sample, const device_snapsho
                  evidence);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

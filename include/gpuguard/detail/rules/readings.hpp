@@ -4,10 +4,10 @@
 #include <optional>
 
 #include <gpuguard/detail/rules/samples.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/table.hpp>
-#include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// NVML answers in microseconds, and stalls while the driver is in trouble.
 inline constexpr std::chrono::seconds slow_reading{2};
@@ -46,4 +46,4 @@ inline constexpr std::chrono::seconds slow_reading{2};
   return verdict(status::pass, "NVML answers");
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -4,9 +4,10 @@
 #include <string_view>
 #include <utility>
 
+#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/compute_capability.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// What a user has to tell the compiler to get native code for `gpu`.
 inline std::string rebuild_advice(compute_capability gpu, std::string_view path) {
@@ -29,4 +30,4 @@ inline std::string rebuild_advice(compute_capability gpu, std::string_view path)
   return advice;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

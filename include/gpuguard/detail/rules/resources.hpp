@@ -3,10 +3,11 @@
 #include <vector>
 
 #include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/detail/rules/each_gpu.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline finding judge_gpu_count(const snapshot& host, const requirements& needs) {
   const int listed = static_cast<int>(host.devices.size());
@@ -51,4 +52,18 @@ inline finding judge_gpu_count(const snapshot& host, const requirements& needs) 
                            : "stop the processes that `nvidia-smi` lists on it, or use another GPU");
 }
 
-}}}  // namespace gpuguard::v1::detail
+inline std::vector<finding> judge_resources(const snapshot& host, const requirements& needs) {
+  std::vector<finding> findings;
+  if (needs.min_free_memory_bytes > 0) {
+    findings = for_each_gpu(host, [&](const device_snapshot& gpu) {
+      return std::vector{judge_free_memory(gpu, needs.min_free_memory_bytes)};
+    });
+  }
+  if (needs.min_gpus > 0 || !needs.devices.empty()) findings.push_back(judge_gpu_count(host, needs));
+  if (findings.empty()) {
+    findings.push_back(verdict(status::skipped, "no number of GPUs or amount of memory was required"));
+  }
+  return findings;
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -2,25 +2,28 @@
 
 #include <string>
 
-#include <gpuguard/detail/host/sensor_probe.hpp>
+#include <gpuguard/detail/facts/nvml_codes.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
 
 // Questions that the thermal and power rules both ask of a GPU's samples.
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline bool shows(const device_sample& sample, std::uint64_t reasons) {
   return (sample.clock_event_reasons.value_or(0) & reasons) != 0;
 }
 
-inline bool has_reasons(const device_snapshot& gpu) {
-  return std::any_of(gpu.samples.begin(), gpu.samples.end(),
-                     [](const device_sample& sample) { return sample.clock_event_reasons.has_value(); });
-}
-
 template <class Condition>
 bool ever(const device_snapshot& gpu, Condition holds_for) {
-  return std::any_of(gpu.samples.begin(), gpu.samples.end(), holds_for);
+  // std::any_of is unrolled, which costs compile time at each use.
+  for (const device_sample& sample : gpu.samples) {
+    if (holds_for(sample)) return true;
+  }
+  return false;
+}
+
+inline bool has_reasons(const device_snapshot& gpu) {
+  return ever(gpu, [](const device_sample& sample) { return sample.clock_event_reasons.has_value(); });
 }
 
 /// Whether an unbroken run of samples meets the condition for long enough to be more than a blip.
@@ -89,4 +92,4 @@ inline std::string sample_evidence(const device_snapshot& gpu, std::uint64_t rea
   return text;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

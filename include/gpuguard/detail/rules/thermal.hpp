@@ -1,10 +1,10 @@
 #pragma once
 
 #include <gpuguard/detail/rules/samples.hpp>
+#include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/table.hpp>
-#include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline bool is_warm_and_slowed(const device_sample& sample, const device_snapshot& gpu) {
   constexpr int warm_c = 60;
@@ -84,4 +84,4 @@ inline bool is_crippled_by_heat(const device_sample& sample, const device_snapsh
                  evidence);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The control-group directories that limit this process, innermost first: version 2's, and version 1's for
 /// `controller`. `root` stands for "/".
@@ -44,4 +44,4 @@ inline std::optional<std::uint64_t> number_after(const std::string& table, std::
   return std::nullopt;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -13,10 +13,9 @@
 #include <optional>
 #include <string>
 
-#include <gpuguard/core/error.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 class file_descriptor {
  public:
@@ -115,10 +114,4 @@ inline std::string write_failure_text(const std::string& path, int code) {
   return cat("cannot write ", path, ": ", std::strerror(code));
 }
 
-GPUGUARD_DETAIL_RAISES inline void save_file(const std::string& path, std::string_view content) {
-  if (const int code = replace_file(path, content)) {
-    throw_or_exit(error(write_failure_text(path, code), error_source::host, code));
-  }
-}
-
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

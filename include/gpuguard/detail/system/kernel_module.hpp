@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// "580.65.06", or empty where the kernel module is not loaded.
 inline std::string kernel_module_version() {
@@ -15,4 +15,4 @@ inline std::string kernel_module_version() {
   return "";
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

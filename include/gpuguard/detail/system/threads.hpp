@@ -11,9 +11,9 @@
 #include <mutex>
 #include <utility>
 
-#include <gpuguard/core/error.hpp>
+#include <gpuguard/detail/errors/raise.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Starts a thread that takes none of the application's signals. Returns 0 or an errno value.
 inline int start_quiet_thread(pthread_t& thread, void* (*body)(void*), void* argument) {
@@ -28,7 +28,7 @@ inline int start_quiet_thread(pthread_t& thread, void* (*body)(void*), void* arg
 }
 
 /// The same for a function object, which the thread keeps until it ends. Throws `error` if it cannot start.
-GPUGUARD_DETAIL_RAISES inline pthread_t start_named_thread(const char* name, std::function<void()> work) {
+inline pthread_t start_named_thread(const char* name, std::function<void()> work, call_site where) {
   using task = std::pair<const char*, std::function<void()>>;
   auto* const handed_over = new task(name, std::move(work));
   const auto body = [](void* argument) -> void* {
@@ -41,7 +41,8 @@ GPUGUARD_DETAIL_RAISES inline pthread_t start_named_thread(const char* name, std
   if (const int failure = start_quiet_thread(thread, body, handed_over)) {
     delete handed_over;
     throw_or_exit(error(cat("cannot start the thread ", name, ": ", std::strerror(failure)),
-                        error_source::host, failure));
+                        error_source::host, failure),
+                  where);
   }
   return thread;
 }
@@ -72,4 +73,4 @@ class waitable_flag {
   bool raised_ = false;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

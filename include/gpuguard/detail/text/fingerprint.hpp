@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// 64-bit FNV-1a in hex. Stored files hold it, so it must never change.
 inline std::string fingerprint(std::string_view text) {
@@ -15,4 +15,4 @@ inline std::string fingerprint(std::string_view text) {
   return hex(hash, 16);
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Builds one JSON document. Levels deeper than `indented_levels` stay on one line.
 class json_writer {
@@ -22,14 +22,14 @@ class json_writer {
   void begin_array() { open('['); }
   void end_array() { close(']'); }
 
-  json_writer& key(std::string_view name) {
+  __attribute__((noinline)) json_writer& key(std::string_view name) {
     value(name);
     out_ += ": ";
     after_key_ = true;
     return *this;
   }
 
-  void value(std::string_view text) {
+  __attribute__((noinline)) void value(std::string_view text) {
     literal("\"");
     while (!text.empty()) {
       const character next = take_character(text);
@@ -44,7 +44,7 @@ class json_writer {
   }
 
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
-  void value(Number number) {
+  __attribute__((noinline)) void value(Number number) {
     if constexpr (std::is_same_v<Number, bool>) {
       literal(number ? "true" : "false");
     } else if constexpr (std::is_integral_v<Number>) {
@@ -69,7 +69,7 @@ class json_writer {
   }
 
  private:
-  void literal(std::string_view text) {
+  __attribute__((noinline)) void literal(std::string_view text) {
     if (!std::exchange(after_key_, false) && depth_ > 0) {
       if (!level_is_empty_) out_ += depth_ <= indented_levels_ ? "," : ", ";
       if (depth_ <= indented_levels_) new_line();
@@ -84,7 +84,7 @@ class json_writer {
     level_is_empty_ = true;
   }
 
-  void close(char bracket) {
+  __attribute__((noinline)) void close(char bracket) {
     --depth_;
     if (!level_is_empty_ && depth_ < indented_levels_) new_line();
     level_is_empty_ = false;
@@ -103,4 +103,4 @@ class json_writer {
   bool after_key_ = false;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// How many slips of the hand lie between two words: a letter added, dropped or changed, or two swapped.
 /// Anything beyond two comes back as 3.
@@ -27,4 +27,4 @@ inline int typing_distance(std::string_view a, std::string_view b, int budget = 
   return rest + 1;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

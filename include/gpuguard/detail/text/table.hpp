@@ -8,7 +8,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline std::string duration_text(const std::optional<std::chrono::nanoseconds>& time) {
   return time ? scaled_text(static_cast<double>(time->count()), 1000, {" ns", " us", " ms", " s"}) : "-";
@@ -40,4 +40,4 @@ inline std::string aligned(const std::vector<table_row>& rows, std::size_t text_
   return text;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

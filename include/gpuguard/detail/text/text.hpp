@@ -13,7 +13,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// One argument of `cat`: text, or an integer to be written in decimal.
 class text_piece {
@@ -55,7 +55,8 @@ std::string cat(const Pieces&... pieces) {
 }
 
 /// Adds `item` to a list that is held as text.
-inline void append_item(std::string& list, std::string_view item, std::string_view separator = ", ") {
+__attribute__((noinline)) inline void append_item(std::string& list, std::string_view item,
+                                                  std::string_view separator = ", ") {
   if (!list.empty()) list += separator;
   list += item;
 }
@@ -70,7 +71,7 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
   return text.substr(0, prefix.size()) == prefix;
 }
 
-inline bool contains(std::string_view text, std::string_view part) {
+__attribute__((noinline)) inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
@@ -79,7 +80,7 @@ bool holds(const Range& range, const Value& value) {
   return std::find(std::begin(range), std::end(range), value) != std::end(range);
 }
 
-inline std::string_view trim(std::string_view text) {
+__attribute__((noinline)) inline std::string_view trim(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";
   const std::size_t first = text.find_first_not_of(blanks);
   if (first == std::string_view::npos) return {};
@@ -91,7 +92,7 @@ inline std::vector<std::string> split(std::string_view text, std::string_view se
   std::vector<std::string> parts;
   while (!text.empty()) {
     const std::size_t end = std::min(text.find_first_of(separators), text.size());
-    if (end > 0) parts.emplace_back(text.substr(0, end));
+    if (end > 0) parts.push_back(std::string(text.substr(0, end)));
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   return parts;
@@ -104,7 +105,7 @@ inline std::string replace_all(std::string text, std::string_view from, std::str
   return text;
 }
 
-inline std::string lower_case(std::string_view text) {
+__attribute__((noinline)) inline std::string lower_case(std::string_view text) {
   std::string out(text);
   for (char& c : out) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
@@ -121,7 +122,7 @@ std::optional<Integer> parse_integer(std::string_view text, int base = 10) {
   return value;
 }
 
-inline std::string hex(std::uint64_t value, int digits) {
+__attribute__((noinline)) inline std::string hex(std::uint64_t value, int digits) {
   std::string out;
   for (int shift = 4 * (digits - 1); shift >= 0; shift -= 4) {
     out += "0123456789abcdef"[(value >> shift) & 0xFU];
@@ -141,7 +142,8 @@ inline std::string fixed(double value, int decimals) {
 }
 
 /// Three significant digits, in the largest of `units` that leaves the value at 1 or more.
-inline std::string scaled_text(double value, double step, std::initializer_list<const char*> units) {
+__attribute__((noinline)) inline std::string scaled_text(double value, double step,
+                                                         std::initializer_list<const char*> units) {
   const auto* unit = units.begin();
   for (; value >= step - 0.5 && unit + 1 != units.end(); ++unit) value /= step;
   const bool whole = value >= 99.95 || (unit == units.begin() && value == std::floor(value));
@@ -158,10 +160,12 @@ inline std::string rate_text(double bytes_per_second) {
 }
 
 /// 12080 is "12.8".
-inline std::string cuda_version_text(int version) { return cat(version / 1000, ".", version % 1000 / 10); }
+__attribute__((noinline)) inline std::string cuda_version_text(int version) {
+  return cat(version / 1000, ".", version % 1000 / 10);
+}
 
 /// "1 file", "2 files".
-inline std::string counted(std::uint64_t count, std::string_view noun) {
+__attribute__((noinline)) inline std::string counted(std::uint64_t count, std::string_view noun) {
   return cat(count, " ", noun, count == 1 ? "" : "s");
 }
 
@@ -172,4 +176,4 @@ inline std::string directory_of(std::string_view path) {
   return slash == std::string_view::npos ? "." : std::string(path.substr(0, std::max<std::size_t>(slash, 1)));
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

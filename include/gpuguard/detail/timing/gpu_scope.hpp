@@ -5,8 +5,9 @@
 #include <vector>
 
 #include <gpuguard/detail/timing/open_scope.hpp>
+#include <gpuguard/detail/timing/timing_switches.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// What both GPU timers do: find the stream's context, keep out of captures, and record two events.
 class gpu_scope {
@@ -157,4 +158,4 @@ class gpu_scope {
   bool started_ = false;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -3,34 +3,34 @@
 #include <map>
 #include <string_view>
 #include <tuple>
-#include <unordered_map>
 #include <vector>
 
 #include <gpuguard/detail/timing/thread_log.hpp>
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// All threads' trees as one, and the report that follows from it.
 class merged_tree {
  public:
   /// Hold the log's mutex.
   void add(const thread_log& log) {
-    std::unordered_map<const scope_node*, std::size_t> place{{nullptr, root}};
+    std::vector<std::size_t> place(log.nodes.size());
     for (const scope_node& node : log.nodes) {
-      const std::size_t parent = place[node.parent];
+      const std::size_t parent = node.parent != nullptr ? place[node.parent->position] : root;
       const auto [known, is_new] =
           index_.try_emplace({parent, node.site->name, node.site->kind, node.device}, entries_.size());
       if (is_new) {
         entries_[parent].children.push_back(known->second);
         entries_.emplace_back().node = &node;
       }
-      entry& merged = entries_[place[&node] = known->second];
+      entry& merged = entries_[place[node.position] = known->second];
       merged.statistics.merge(node.statistics);
       merged.statistics.sampled_out += node.sampled_out.get();
       merged.beside_parent = merged.beside_parent || node.beside_parent;
     }
-    log.for_each_pending([&](const scope_node& node) { ++entries_[place[&node]].statistics.pending; });
+    log.for_each_pending(
+        [&](const scope_node& node) { ++entries_[place[node.position]].statistics.pending; });
     dropped_ += log.dropped.get();
   }
 
@@ -140,4 +140,4 @@ class merged_tree {
   std::uint64_t dropped_ = 0;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

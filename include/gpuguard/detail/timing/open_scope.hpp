@@ -3,19 +3,17 @@
 #include <mutex>
 #include <utility>
 
-#include <gpuguard/detail/timing/registry.hpp>
-#include <gpuguard/timing/print_timings.hpp>
-#include <gpuguard/timing/scope_options.hpp>
+#include <gpuguard/detail/timing/scope_settings.hpp>
+#include <gpuguard/detail/timing/thread_log.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// A timer's place in its thread's tree, from its start to its end.
 class open_scope {
  public:
   /// The site to go on with; null if the tree has no room, and the scope has been counted as dropped.
-  scope_site* find_site(std::string_view name, timer_kind kind) {
-    log_ = registry().own_log();
-    if (log_ == nullptr) log_ = adopt_log();
+  scope_site* find_site(thread_log& own, std::string_view name, timer_kind kind) {
+    log_ = &own;
     generation_ = process().generation.load(std::memory_order_relaxed);
     node_ = nullptr;
     scope_site* site = log_->inside_dropped() ? nullptr : log_->site_for(name, kind);
@@ -50,11 +48,6 @@ class open_scope {
   }
 
  private:
-  __attribute__((noinline, cold)) static thread_log* adopt_log() {
-    arm_exit_report();
-    return &registry().adopt_log();
-  }
-
   thread_log* log_ = nullptr;
   scope_node* node_ = nullptr;
   unsigned generation_ = 0;
@@ -67,4 +60,4 @@ inline measurement work_of(const scope_settings& settings) {
   return work;
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

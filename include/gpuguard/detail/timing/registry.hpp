@@ -3,13 +3,13 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <vector>
 
 #include <gpuguard/detail/timing/thread_log.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Every thread's log. A pthread key finds a thread's own: `thread_local` would split between shared objects.
 class timing_registry {
@@ -50,9 +50,9 @@ class timing_registry {
  private:
   pthread_key_t key_{};
   std::mutex mutex_;
-  std::deque<thread_log> logs_;
+  std::list<thread_log> logs_;
 };
 
 inline timing_registry& registry() { return shared_until_fork<timing_registry>(); }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

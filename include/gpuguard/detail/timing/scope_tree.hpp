@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -12,7 +12,7 @@
 #include <gpuguard/detail/timing/tally.hpp>
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline constexpr int no_device = -1;
 
@@ -70,6 +70,8 @@ struct scope_node {
   scope_node* parent = nullptr;
   int device = no_device;
   int depth = 0;
+  /// Among the nodes of its tree.
+  std::size_t position = 0;
   /// These two are only ever compared: the stream may be long gone.
   std::uintptr_t stream_tag = 0;
   const void* context = nullptr;
@@ -90,7 +92,7 @@ class scope_tree {
 
   std::mutex mutex;
   /// Parents come before their children.
-  std::deque<scope_node> nodes;
+  std::list<scope_node> nodes;
   owned_counter dropped;
 
   /// The site of `name` under the current scope; null if there is no room for it.
@@ -112,7 +114,10 @@ class scope_tree {
       if (node->device == device) return *(site.last_used = node);
     }
     const std::lock_guard lock(mutex);
+    // Under the old ABI, a list counts its elements each time that it is asked for its size.
+    const std::size_t position = nodes.empty() ? 0 : nodes.back().position + 1;
     scope_node& node = nodes.emplace_back();
+    node.position = position;
     node.site = &site;
     node.parent = site.parent;
     node.device = device;
@@ -158,7 +163,7 @@ class scope_tree {
   __attribute__((noinline)) scope_site* find_or_add(scope_node* parent, std::string_view name,
                                                     timer_kind kind) {
     if (const auto known = index_.find({parent, kind, name}); known != index_.end()) return known->second;
-    if (sites_.size() >= most_sites || (parent != nullptr && parent->depth + 1 >= most_levels)) {
+    if (index_.size() >= most_sites || (parent != nullptr && parent->depth + 1 >= most_levels)) {
       return nullptr;
     }
     scope_site& site = sites_.emplace_back();
@@ -170,10 +175,10 @@ class scope_tree {
   }
 
   scope_site* last_site_ = nullptr;
-  std::deque<scope_site> sites_;
+  std::list<scope_site> sites_;
   std::unordered_map<key, scope_site*, key_hash> index_;
   std::atomic<scope_node*> current_{nullptr};
   std::atomic<int> dropped_depth_{0};
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

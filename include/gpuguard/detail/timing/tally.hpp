@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/timing/histogram.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 using host_clock = std::chrono::steady_clock;
 
@@ -74,4 +74,4 @@ struct tally {
   }
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

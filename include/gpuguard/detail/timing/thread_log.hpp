@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <deque>
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -10,7 +10,7 @@
 #include <gpuguard/detail/timing/replay_watch.hpp>
 #include <gpuguard/detail/timing/trace_log.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline void warn_of_timer_failure(const call_status& status) {
   if (!process().exiting) {
@@ -168,7 +168,7 @@ class thread_log : public scope_tree {
     std::vector<std::pair<const event_pool*, std::uintptr_t>> busy_streams_;
   };
 
-  std::deque<event_pool> pools_;
+  std::list<event_pool> pools_;
   std::vector<pending_pass> pending_;
   std::vector<replay_watch> replays_;
   std::uint64_t issued_ = 0;
@@ -177,4 +177,4 @@ class thread_log : public scope_tree {
   host_clock::time_point last_read_out_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

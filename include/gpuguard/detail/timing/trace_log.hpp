@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <chrono>
 #include <cstdint>
 #include <deque>
@@ -10,12 +7,11 @@
 #include <mutex>
 #include <string>
 
+#include <gpuguard/detail/process/identity.hpp>
 #include <gpuguard/detail/timing/event_pool.hpp>
 #include <gpuguard/detail/timing/scope_tree.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-inline std::uint32_t thread_id() { return static_cast<std::uint32_t>(::syscall(SYS_gettid)); }
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct trace_span {
   const scope_site* site;
@@ -115,4 +111,4 @@ class trace_log {
   std::map<driver_api::id, gpu_clock> clocks_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,11 +6,12 @@
 #include <tuple>
 #include <vector>
 
-#include <gpuguard/core/sensor_history.hpp>
+#include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/detail/text/json_writer.hpp>
+#include <gpuguard/detail/timing/sensor_history.hpp>
 #include <gpuguard/detail/timing/trace_log.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Viewers need the spans of a row to nest. Those that cannot, as when two threads time one stream, get
 /// further rows.
@@ -51,15 +52,15 @@ class chrome_trace_writer {
     const auto order = [](const trace_span& span) {
       return std::tuple(span.device, span.track, span.start, -span.length);
     };
-    std::sort(spans.begin(), spans.end(),
-              [&](const trace_span& a, const trace_span& b) { return order(a) < order(b); });
+    const auto before = [&](std::size_t a, std::size_t b) { return order(spans[a]) < order(spans[b]); };
     for (const trace_span& span : spans) origin_ = std::min(origin_, span.start);
 
     json_.begin_object();
     json_.key("dropped_spans").value(recorded.dropped);
     json_.key("traceEvents").begin_array();
     const trace_span* previous = nullptr;
-    for (trace_span& span : spans) {
+    for (const std::size_t position : sorted_positions(spans.size(), before)) {
+      trace_span& span = spans[position];
       const bool new_device = previous == nullptr || previous->device != span.device;
       if (new_device) begin_process(span.device);
       if (new_device || previous->track != span.track) {
@@ -154,4 +155,4 @@ class chrome_trace_writer {
   nesting_rows rows_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

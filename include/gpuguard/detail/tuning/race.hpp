@@ -10,7 +10,7 @@
 #include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/tuning/candidate.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 struct race_result {
   std::string winner;
@@ -23,12 +23,11 @@ struct race_result {
 /// whatever disturbs a run only slows it.
 class race {
  public:
-  race(const context& owner, cudaStream_t stream, source_location where)
+  race(const context& owner, cudaStream_t stream, call_site where)
       : stopwatch_(owner, stream), where_(where) {}
 
   /// `candidates` come in the heuristic's order. Throws `error` if none runs, or CUDA fails.
-  GPUGUARD_DETAIL_RAISES race_result run(const std::vector<candidate>& candidates,
-                                         const std::string& operation) {
+  race_result run(const std::vector<candidate>& candidates, const std::string& operation) {
     std::vector<runner> field;
     field.reserve(candidates.size());
     for (const candidate& each : candidates) field.push_back({&each});
@@ -88,7 +87,7 @@ class race {
     return left;
   }
 
-  GPUGUARD_DETAIL_RAISES void take_turn(runner& each, int repeats) {
+  void take_turn(runner& each, int repeats) {
     require(stopwatch_.start(), where_);
     std::string reason = "it returned false";
     bool ran = true;
@@ -103,8 +102,8 @@ class race {
   }
 
   gpu_stopwatch stopwatch_;
-  source_location where_;
+  call_site where_;
   std::string failures_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -6,38 +6,37 @@
 #include <string>
 #include <utility>
 
-#include <gpuguard/core/benchmark_mode.hpp>
+#include <gpuguard/detail/process/benchmark_switches.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/detail/tuning/cache_file.hpp>
 #include <gpuguard/detail/tuning/ledger.hpp>
+#include <gpuguard/detail/tuning/limits.hpp>
 #include <gpuguard/detail/tuning/platform.hpp>
-#include <gpuguard/tuning/tuner_options.hpp>
+#include <gpuguard/detail/tuning/problem.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-/// Answers from memory, else from the cache, else by a race. A `Problem` keeps the answer, and has:
-/// - `bool adopt(name)`, which takes that candidate if it can be used;
-/// - `adopt_heuristic()`, which takes the heuristic's first without running anything;
-/// - `search(race)`, which calls `race(candidates, whole)` with the heuristic's first in front. `whole` is
-///   false if memory was too short for some. If it is too short for all, `race` is not called.
-class solver {
+/// Answers from memory, else from the cache, else by a race. While it lives, benchmark mode has a source.
+class solver : public solver_handle {
  public:
-  explicit solver(tuner_options options)
-      : options_(std::move(options)),
-        cache_(options_.cache_path.empty() ? setting("GPUGUARD_TUNING_CACHE") : options_.cache_path) {}
+  explicit solver(tuner_options chosen)
+      : solver_handle{std::move(chosen)},
+        cache_(options.cache_path.empty() ? setting("GPUGUARD_TUNING_CACHE") : options.cache_path) {
+    count_as_alive(1);
+  }
+  solver(const solver&) = delete;
+  solver& operator=(const solver&) = delete;
+  ~solver() { count_as_alive(-1); }
 
-  [[nodiscard]] const tuner_options& options() const { return options_; }
   [[nodiscard]] tuning_report report() const { return ledger_.report(); }
 
-  template <class Problem>
-  GPUGUARD_DETAIL_RAISES plan_origin solve(const tuning_key& name, cudaStream_t stream, Problem& problem,
-                                           source_location where) {
+  plan_origin solve(const tuning_key& name, cudaStream_t stream, tuning_problem& problem, call_site where) {
     if (!shared<tuner_switch>().enabled) return fall_back(problem);
     context owner;
     require(find_context(stream, owner), where);
     const context_scope current(owner);
     gpu& own = gpu_of(owner);
-    const cache_key key{name.operation, name.shape + limits_text(options_),
+    const cache_key key{name.operation, name.shape + limits_text(options),
                         cat(own.platform, name.version.empty() ? "" : ", ", name.version)};
     if (const auto known = ledger_.use(key); known && problem.adopt(known->plan)) return known->origin;
 
@@ -56,15 +55,19 @@ class solver {
     std::recursive_mutex searching;
   };
 
-  template <class Problem>
-  GPUGUARD_DETAIL_RAISES plan_origin fall_back(Problem& problem) {
+  void count_as_alive(int change) const {
+    auto& all = shared<tuner_switch>();
+    all.alive += change;
+    if (options.deterministic) all.deterministic += change;
+  }
+
+  plan_origin fall_back(tuning_problem& problem) {
     problem.adopt_heuristic();
     ledger_.count_heuristic_answer();
     return plan_origin::heuristic;
   }
 
-  template <class Problem>
-  GPUGUARD_DETAIL_RAISES bool adopt_cached(const cache_key& key, Problem& problem) {
+  bool adopt_cached(const cache_key& key, tuning_problem& problem) {
     const std::optional<race_result> cached = cache_.find(key);
     if (!cached) return false;
     if (!problem.adopt(cached->winner)) {
@@ -75,9 +78,8 @@ class solver {
     return true;
   }
 
-  template <class Problem>
-  GPUGUARD_DETAIL_RAISES bool adopt_fastest(const cache_key& key, Problem& problem, const context& owner,
-                                            cudaStream_t stream, source_location where) {
+  bool adopt_fastest(const cache_key& key, tuning_problem& problem, const context& owner, cudaStream_t stream,
+                     call_site where) {
     const auto began = std::chrono::steady_clock::now();
     const capture_safe_scope capture_safe;
     std::optional<race_result> result;
@@ -111,11 +113,10 @@ class solver {
     return gpus_[owner.id];
   }
 
-  tuner_options options_;
   tuning_ledger ledger_;
   std::mutex gpus_mutex_;
   std::map<driver_api::id, gpu> gpus_;
   cache_file cache_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -8,22 +8,21 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/core/sensor_history.hpp>
 #include <gpuguard/detail/host/sensor_probe.hpp>
+#include <gpuguard/detail/preflight/report_wording.hpp>
 #include <gpuguard/detail/system/threads.hpp>
+#include <gpuguard/detail/timing/sensor_history.hpp>
 #include <gpuguard/detail/watch/gpu_verdicts.hpp>
-#include <gpuguard/preflight/report_text.hpp>
-#include <gpuguard/preflight/watch/watch_options.hpp>
+#include <gpuguard/detail/watch/watch_handle.hpp>
+#include <gpuguard/watch/watch_options.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The work of a watch's thread, and what it shares with the watch. It outlives the watch while NVML keeps
 /// the thread waiting.
-class watcher {
+class watcher : public watch_handle {
  public:
-  using marker = void (*)(const std::string&);
-
-  watcher(watch_options options, snapshot host, marker mark)
+  watcher(watch_options options, snapshot host, change_marker mark)
       : options_(std::move(options)), host_(std::move(host)), mark_(mark) {
     const operator_switches switches{};
     for (const device_snapshot& gpu : host_.devices) {
@@ -33,30 +32,28 @@ class watcher {
     publish();
   }
 
-  GPUGUARD_DETAIL_RAISES void run() {
-    nvml_session session;
-    session.stay_started();
-    std::vector<gpu_sensors> sensors;
-    for (device_snapshot& gpu : host_.devices) {
-      sensors.emplace_back(session, gpu).read_fixed_values();
-      sensors.back().read_reference_clocks();
-    }
-    std::vector<clock::time_point> sampled(sensors.size(), clock::now());
-    do {
-      for (std::size_t i = 0; i < sensors.size(); ++i) follow(i, sensors[i], sampled[i]);
-    } while (!stopping_.wait_for(options_.interval) && !process().exiting);
-    finished_.raise();
+  /// The thread keeps `own` alive.
+  static void start(const std::shared_ptr<watcher>& own, call_site where) {
+    own->thread_ = start_named_thread(
+        "gpuguard-watch", [own] { own->run(); }, where);
   }
 
   /// Nothing is told once this has returned.
-  void stop_telling() {
+  void stop() {
     stopping_.raise();
-    const std::lock_guard wait_for_callback(telling_);
+    // Each time: the callback may have stopped the watch, and still be running.
+    { const std::lock_guard wait_for_callback(telling_); }
+    if (stopped_.exchange(true)) return;
+    const bool from_callback = pthread_equal(thread_, pthread_self()) != 0;
+    if (finished_.wait_for(std::chrono::milliseconds(from_callback ? 0 : 200))) {
+      pthread_join(thread_, nullptr);
+    } else {
+      pthread_detach(thread_);
+    }
   }
 
-  bool has_finished(std::chrono::milliseconds patience) { return finished_.wait_for(patience); }
-
-  [[nodiscard]] bool failing() const { return failing_.load(std::memory_order_acquire); }
+  /// True in a forked child, which has no thread, and whose locks may be held for ever.
+  [[nodiscard]] bool is_inherited() const { return generation_ != process().generation; }
 
   [[nodiscard]] report latest() {
     const std::lock_guard lock(mutex_);
@@ -82,7 +79,22 @@ class watcher {
  private:
   using clock = std::chrono::steady_clock;
 
-  GPUGUARD_DETAIL_RAISES void follow(std::size_t i, gpu_sensors& sensors, clock::time_point& sampled) {
+  void run() {
+    nvml_session session;
+    session.stay_started();
+    std::vector<gpu_sensors> sensors;
+    for (device_snapshot& gpu : host_.devices) {
+      sensors.emplace_back(session, gpu).read_fixed_values();
+      sensors.back().read_reference_clocks();
+    }
+    std::vector<clock::time_point> sampled(sensors.size(), clock::now());
+    do {
+      for (std::size_t i = 0; i < sensors.size(); ++i) follow(i, sensors[i], sampled[i]);
+    } while (!stopping_.wait_for(options_.interval) && !process().exiting);
+    finished_.raise();
+  }
+
+  void follow(std::size_t i, gpu_sensors& sensors, clock::time_point& sampled) {
     const auto since_start = [this](clock::time_point time) {
       return std::chrono::duration_cast<std::chrono::milliseconds>(time - began_);
     };
@@ -125,10 +137,10 @@ class watcher {
     const std::lock_guard lock(mutex_);
     latest_ = std::move(now);
     published_ = clock::now();
-    failing_.store(ends_run, std::memory_order_release);
+    failing.store(ends_run, std::memory_order_release);
   }
 
-  GPUGUARD_DETAIL_RAISES void tell(const finding& change) {
+  void tell(const finding& change) {
     const std::lock_guard lock(telling_);
     if (stopping_.raised() || process().exiting) return;
     mark_(cat(change.check, " ", to_string(change.status), ": ", change.subject, ": ", change.summary));
@@ -147,8 +159,11 @@ class watcher {
   // The thread's own, once it has started.
   snapshot host_;
   std::vector<gpu_verdicts> verdicts_;
-  marker mark_;
+  change_marker mark_;
 
+  const unsigned generation_ = process().generation;
+  pthread_t thread_{};
+  std::atomic<bool> stopped_{false};
   waitable_flag stopping_;
   waitable_flag finished_;
   /// Recursive, so that the callback may stop the watch.
@@ -157,7 +172,6 @@ class watcher {
   report latest_;
   clock::time_point published_;
   std::vector<throttled_time> times_;
-  std::atomic<bool> failing_{false};
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

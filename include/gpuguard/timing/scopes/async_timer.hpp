@@ -1,28 +1,14 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <gpuguard/core/stream_ref.hpp>
 #include <gpuguard/timing/scopes/nvtx_range.hpp>
 
 /// Times the rest of the block without ever waiting. Takes the arguments of `gpuguard::async_timer`.
 #define GPUGUARD_ASYNC_TIMER(...) GPUGUARD_DETAIL_SCOPE(async_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace v1 {
-namespace detail { inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag = engine_tag>
-struct GPUGUARD_DETAIL_PER_MODULE async_engine {
-  static bool enabled() noexcept;
-  static void begin(scope_room& room, std::string_view name, cudaStream_t stream,
-                    const scope_settings& settings) noexcept;
-  static void end(scope_room& room) noexcept;
-  /// Ends the pass, if one `began`, and returns whether the next has begun. `range` moves on in between.
-  static bool next(scope_room& room, bool began, nvtx_range& range, scope_name name, cudaStream_t stream,
-                   const scope_options& options) noexcept;
-};
-
-}}  // namespace detail::GPUGUARD_DETAIL_MODE
-
-inline namespace GPUGUARD_DETAIL_MODE {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Measures the GPU time of the work that its scope puts on a stream, and is an NVTX range. It never waits:
 /// its two events are read later. It never throws: what it cannot measure is counted as not measured.
@@ -44,7 +30,11 @@ class async_timer : detail::stack_only {
 
   /// Ends this phase and begins the next on the same stream, with one event for both.
   void next(scope_name name, const scope_options& options = {}) noexcept {
-    if (GPUGUARD_DETAIL_TIMERS) began_ = engine::next(pass_, began_, range_, name, stream_, options);
+    detail::scope_room boundary;
+    if (GPUGUARD_DETAIL_TIMERS) engine::end_phase(began_ ? &pass_ : nullptr, boundary);
+    range_.next(name, options);
+    began_ = GPUGUARD_DETAIL_TIMERS &&
+             engine::begin_phase(pass_, boundary, name.text(), stream_, settings_of(options));
   }
 
   /// Ends the timer before its scope does.
@@ -59,7 +49,7 @@ class async_timer : detail::stack_only {
 
   __attribute__((always_inline)) void begin(scope_name name,
                                             const detail::scope_settings& settings) noexcept {
-    if (!GPUGUARD_DETAIL_TIMERS || !engine::enabled()) return;
+    if (!GPUGUARD_DETAIL_TIMERS || !detail::timers_are_on()) return;
     engine::begin(pass_, name.text(), stream_, settings);
     began_ = true;
   }
@@ -70,5 +60,4 @@ class async_timer : detail::stack_only {
   detail::scope_room pass_;
 };
 
-}  // namespace GPUGUARD_DETAIL_MODE
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES

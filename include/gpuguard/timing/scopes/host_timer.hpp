@@ -8,19 +8,7 @@
 /// Times the rest of the block by the host's clock. Takes the arguments of `gpuguard::host_timer`.
 #define GPUGUARD_HOST_TIMER(...) GPUGUARD_DETAIL_SCOPE(host_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace v1 {
-namespace detail { inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag = engine_tag>
-struct GPUGUARD_DETAIL_PER_MODULE host_engine {
-  /// Returns false if timing is off.
-  static bool begin(scope_room& room, std::string_view name, const scope_settings& settings) noexcept;
-  static std::optional<std::chrono::nanoseconds> end(scope_room& room) noexcept;
-};
-
-}}  // namespace detail::GPUGUARD_DETAIL_MODE
-
-inline namespace GPUGUARD_DETAIL_MODE {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Times work on the CPU, such as loading data, and is an NVTX range. It makes no CUDA call.
 class host_timer : detail::stack_only {
@@ -46,5 +34,4 @@ class host_timer : detail::stack_only {
   std::optional<std::chrono::nanoseconds> result_;
 };
 
-}  // namespace GPUGUARD_DETAIL_MODE
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES

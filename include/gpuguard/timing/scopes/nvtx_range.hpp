@@ -1,34 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
-#include <gpuguard/detail/timing/engines.hpp>
+#include <gpuguard/detail/scopes/engines.hpp>
 
 /// An NVTX range from here to the end of the block. Takes the arguments of `gpuguard::nvtx_range`.
 #define GPUGUARD_RANGE(...) GPUGUARD_DETAIL_SCOPE(nvtx_range, __VA_ARGS__)
 
-namespace gpuguard { inline namespace v1 {
-namespace detail { inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag = engine_tag>
-struct GPUGUARD_DETAIL_PER_MODULE range_engine {
-  static bool attached() noexcept;
-  /// Returns the domain. The name comes in parts, which travel in registers: the caller then stores nothing
-  /// when no profiler is there.
-  __attribute__((noinline)) static void* push(std::string_view name, bool is_literal,
-                                              const scope_settings& settings) noexcept;
-  __attribute__((noinline)) static void pop(void* domain) noexcept;
-  /// Returns the range's id.
-  __attribute__((noinline)) static std::uint64_t start(scope_name name, const scope_settings& settings,
-                                                       void*& domain) noexcept;
-  static void end(void* domain, std::uint64_t id) noexcept;
-  __attribute__((noinline)) static void mark(scope_name name, const scope_settings& settings) noexcept;
-};
-
-}}  // namespace detail::GPUGUARD_DETAIL_MODE
-
-inline namespace GPUGUARD_DETAIL_MODE {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// A nested range on the calling thread, for Nsight Systems. Without a profiler it costs one branch.
 class nvtx_range : detail::stack_only {
@@ -51,7 +32,7 @@ class nvtx_range : detail::stack_only {
 
  private:
   void push(scope_name name, const detail::scope_settings& settings) noexcept {
-    if (!GPUGUARD_DETAIL_NVTX || !detail::range_engine<>::attached()) return;
+    if (!GPUGUARD_DETAIL_NVTX || !detail::profiler_attached()) return;
     domain_ = detail::range_engine<>::push(name.text(), name.is_literal(), settings);
     open_ = true;
   }
@@ -65,7 +46,7 @@ class nvtx_span {
  public:
   nvtx_span() = default;
   explicit nvtx_span(scope_name name, const scope_options& options = {}) noexcept {
-    if (GPUGUARD_DETAIL_NVTX && detail::range_engine<>::attached()) {
+    if (GPUGUARD_DETAIL_NVTX && detail::profiler_attached()) {
       id_ = detail::range_engine<>::start(name, settings_of(options), domain_);
     }
   }
@@ -93,10 +74,9 @@ class nvtx_span {
 
 /// A point in time on the calling thread.
 inline void nvtx_mark(scope_name name, const scope_options& options = {}) noexcept {
-  if (GPUGUARD_DETAIL_NVTX && detail::range_engine<>::attached()) {
+  if (GPUGUARD_DETAIL_NVTX && detail::profiler_attached()) {
     detail::range_engine<>::mark(name, settings_of(options));
   }
 }
 
-}  // namespace GPUGUARD_DETAIL_MODE
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES

@@ -1,25 +1,16 @@
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <cstdint>
 
 #include <gpuguard/core/stream_ref.hpp>
-#include <gpuguard/detail/timing/engines.hpp>
+#include <gpuguard/detail/scopes/engines.hpp>
 
 /// Put at the top of the training loop's body. Takes the arguments of `gpuguard::profiler_capture`.
 #define GPUGUARD_PROFILE_STEPS(...) GPUGUARD_DETAIL_SCOPE(profiler_capture, __VA_ARGS__)
 
-namespace gpuguard { inline namespace v1 {
-namespace detail { inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag = engine_tag>
-struct GPUGUARD_DETAIL_PER_MODULE capture_engine {
-  /// Drains `stream` first, so that the capture holds the GPU work of exactly the chosen steps.
-  static void set(bool on, cudaStream_t stream) noexcept;
-};
-
-}}  // namespace detail::GPUGUARD_DETAIL_MODE
-
-inline namespace GPUGUARD_DETAIL_MODE {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Has `nsys profile --capture-range=cudaProfilerApi --capture-range-end=stop` record steps `first` to
 /// `last`, both included.
@@ -41,5 +32,4 @@ class profiler_capture : detail::stack_only {
   bool ends_capture_;
 };
 
-}  // namespace GPUGUARD_DETAIL_MODE
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES

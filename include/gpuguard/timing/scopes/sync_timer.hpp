@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <optional>
 #include <utility>
@@ -8,38 +7,12 @@
 #include <gpuguard/core/stream_ref.hpp>
 #include <gpuguard/detail/errors/contain.hpp>
 #include <gpuguard/timing/scopes/nvtx_range.hpp>
+#include <gpuguard/timing/sync_result.hpp>
 
 /// Times the rest of the block, synchronizing at both ends. Takes the arguments of `gpuguard::sync_timer`.
 #define GPUGUARD_SYNC_TIMER(...) GPUGUARD_DETAIL_SCOPE(sync_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace v1 {
-
-/// All empty if the scope was not measured.
-struct sync_result {
-  /// The scope's own work, by the GPU's clock.
-  std::optional<std::chrono::nanoseconds> gpu;
-  /// By the host's clock, from the end of the backlog until that work had finished.
-  std::optional<std::chrono::nanoseconds> host;
-  /// The wait for work that was queued before the scope. A plain host timer would blame the scope for it.
-  std::optional<std::chrono::nanoseconds> backlog;
-};
-
-namespace detail { inline namespace GPUGUARD_DETAIL_MODE {
-
-template <class Tag = engine_tag>
-struct GPUGUARD_DETAIL_PER_MODULE sync_engine {
-  /// Waits for the backlog. Returns false if timing is off.
-  static bool prepare(scope_room& room, std::string_view name, cudaStream_t stream,
-                      const scope_settings& settings) noexcept;
-  /// Apart from `prepare`, so that the NVTX range can open in between, outside the measurement.
-  static void start(scope_room& room) noexcept;
-  __attribute__((noinline)) static sync_result finish(scope_room& room) noexcept;
-  static void warn_of_callback(const char* reason);
-};
-
-}}  // namespace detail::GPUGUARD_DETAIL_MODE
-
-inline namespace GPUGUARD_DETAIL_MODE {
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Waits for the stream, times its scope, and waits again; it is an NVTX range too. It never throws, and
 /// inside a graph capture it neither waits nor measures.
@@ -60,7 +33,7 @@ class sync_timer : detail::stack_only {
   }
 
   /// Passes the result to `callback`. An exception from it is reported once, and goes no further.
-  GPUGUARD_DETAIL_RAISES sync_timer(scope_name name, stream_ref stream,
+  GPUGUARD_DETAIL_THROWS sync_timer(scope_name name, stream_ref stream,
                                     std::function<void(const sync_result&)> callback,
                                     const scope_options& options = {})
       : sync_timer(name, stream, options) {
@@ -83,7 +56,7 @@ class sync_timer : detail::stack_only {
   using handler = std::function<void(const sync_result&)>;
 
   /// Wraps a callback so that it cannot throw out of a destructor.
-  GPUGUARD_DETAIL_RAISES static handler contained(handler callback) {
+  GPUGUARD_DETAIL_THROWS static handler contained(handler callback) {
     return [callback = std::move(callback)](const sync_result& result) {
       const auto call = [&] {
         if (callback) callback(result);
@@ -99,5 +72,4 @@ class sync_timer : detail::stack_only {
   sync_result result_;
 };
 
-}  // namespace GPUGUARD_DETAIL_MODE
-}}  // namespace gpuguard::v1
+}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES

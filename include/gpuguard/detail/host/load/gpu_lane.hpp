@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// A stream of our own in a GPU's primary context. The context ends with it, unless the application uses it
 /// too.
@@ -40,4 +40,4 @@ class gpu_lane {
   call_status status_;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

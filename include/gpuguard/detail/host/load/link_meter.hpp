@@ -9,7 +9,7 @@
 #include <gpuguard/detail/host/load/gpu_lane.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Times copies between pinned memory and one GPU.
 class link_meter {
@@ -61,4 +61,4 @@ class link_meter {
   void* on_host_ = nullptr;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

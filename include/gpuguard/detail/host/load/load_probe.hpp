@@ -13,7 +13,7 @@
 #include <gpuguard/detail/system/threads.hpp>
 #include <gpuguard/host/load/load_test.hpp>
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Samples GPUs on a thread of its own while the caller loads them, and adds what it saw to their snapshots.
 class load_sampler {
@@ -21,7 +21,7 @@ class load_sampler {
   using clock = std::chrono::steady_clock;
   using predicate = bool (*)(const device_snapshot&);
 
-  GPUGUARD_DETAIL_RAISES load_sampler(std::vector<device_snapshot>& gpus, predicate has_had_enough)
+  load_sampler(std::vector<device_snapshot>& gpus, predicate has_had_enough, call_site where)
       : gpus_(gpus), has_had_enough_(has_had_enough) {
     for (device_snapshot& gpu : gpus) {
       sensors_.emplace_back(session_, gpu).read_reference_clocks();
@@ -30,7 +30,8 @@ class load_sampler {
       meters_.back()->measure(gpu.pcie);
     }
     began_ = clock::now();
-    thread_ = start_named_thread("gpuguard-load", [this] { run(); });
+    thread_ = start_named_thread(
+        "gpuguard-load", [this] { run(); }, where);
   }
   load_sampler(const load_sampler&) = delete;
   load_sampler& operator=(const load_sampler&) = delete;
@@ -79,9 +80,9 @@ using step_agreement = std::function<bool()>;
 
 /// Loads `gpus`, which CUDA has listed, until the time is up or one of them `has_had_enough`. What the
 /// workload throws passes through.
-GPUGUARD_DETAIL_RAISES inline void probe_under_load(const load_test& test, std::vector<device_snapshot>& gpus,
-                                                    load_sampler::predicate has_had_enough,
-                                                    const step_agreement& agree) {
+inline void probe_under_load(const load_test& test, std::vector<device_snapshot>& gpus,
+                             load_sampler::predicate has_had_enough, const step_agreement& agree,
+                             call_site where) {
   using namespace std::chrono_literals;
   if (gpus.empty() || std::any_of(gpus.begin(), gpus.end(), has_had_enough)) return;
   std::vector<std::unique_ptr<ordinary_work>> built_in;
@@ -101,7 +102,7 @@ GPUGUARD_DETAIL_RAISES inline void probe_under_load(const load_test& test, std::
                        [](const auto& work) { return !work->status().failed(); });
   };
   {
-    load_sampler sampler(gpus, has_had_enough);
+    load_sampler sampler(gpus, has_had_enough, where);
     for (std::chrono::milliseconds next_progress = 1s;
          step() && sampler.elapsed() < test.duration && !sampler.should_end();) {
       if (!test.progress || sampler.elapsed() < next_progress) continue;
@@ -115,4 +116,4 @@ GPUGUARD_DETAIL_RAISES inline void probe_under_load(const load_test& test, std::
   }
 }
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -5,20 +5,27 @@
 // Scope types live in an inline namespace named after the build mode, so that files built in different modes
 // can be linked together. They share one registry all the same.
 #if defined(GPUGUARD_DISABLE)
-#define GPUGUARD_DETAIL_MODE scopes_disabled
+#define GPUGUARD_DETAIL_SCOPES GPUGUARD_DETAIL_JOIN(GPUGUARD_DETAIL_RELEASE, _scopes_disabled)
 #define GPUGUARD_DETAIL_TIMERS 0
 #define GPUGUARD_DETAIL_NVTX 0
 #elif defined(NVTX_DISABLE)
-#define GPUGUARD_DETAIL_MODE scopes_without_nvtx
+#define GPUGUARD_DETAIL_SCOPES GPUGUARD_DETAIL_JOIN(GPUGUARD_DETAIL_RELEASE, _scopes_without_nvtx)
 #define GPUGUARD_DETAIL_TIMERS 1
 #define GPUGUARD_DETAIL_NVTX 0
 #else
-#define GPUGUARD_DETAIL_MODE scopes
+#define GPUGUARD_DETAIL_SCOPES GPUGUARD_DETAIL_JOIN(GPUGUARD_DETAIL_RELEASE, _scopes)
 #define GPUGUARD_DETAIL_TIMERS 1
 #define GPUGUARD_DETAIL_NVTX 1
 #endif
 
-#define GPUGUARD_DETAIL_NVTX_MODE GPUGUARD_DETAIL_JOIN(nvtx_, GPUGUARD_DETAIL_NVTX)
+#if defined(__clang__) && __clang_major__ >= 22 && !defined(__NVCC__)
+// Its -Wpedantic objects to __COUNTER__, but __LINE__ would not let two scopes share a line.
+#define GPUGUARD_DETAIL_UNIQUE_NAME                                                         \
+  _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Wc2y-extensions\"") \
+      GPUGUARD_DETAIL_JOIN(gpuguard_scope_, __COUNTER__) _Pragma("clang diagnostic pop")
+#else
+#define GPUGUARD_DETAIL_UNIQUE_NAME GPUGUARD_DETAIL_JOIN(gpuguard_scope_, __COUNTER__)
+#endif
 
 #if GPUGUARD_DETAIL_TIMERS
 #define GPUGUARD_DETAIL_SCOPE(type, ...) \
@@ -29,7 +36,7 @@
   static_cast<void>(false && (static_cast<void>(::gpuguard::type{__VA_ARGS__}), true))
 #endif
 
-namespace gpuguard { inline namespace v1 { namespace detail {
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 /// Scopes must end in the reverse order of their start, which only automatic storage guarantees.
 class stack_only {
@@ -44,4 +51,4 @@ class stack_only {
   ~stack_only() = default;
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE

@@ -4,18 +4,20 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <set>
 #include <string>
+#include <string_view>
 
+#include <gpuguard/detail/process/identity.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
-#include <gpuguard/detail/timing/build_mode.hpp>
-#include <gpuguard/timing/scope_options.hpp>
+#include <gpuguard/detail/scopes/engines.hpp>
 
 #if GPUGUARD_DETAIL_NVTX
+
 // NVTX 2 has the same functions, and refuses to be followed by NVTX 3.
 #if defined(NVTX_VERSION) && NVTX_VERSION < 3
 #include <nvToolsExtCudaRt.h>
@@ -23,25 +25,8 @@
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtCudaRt.h>
 #endif
-#endif
 
-namespace gpuguard { inline namespace v1 { namespace detail { inline namespace GPUGUARD_DETAIL_NVTX_MODE {
-
-#if GPUGUARD_DETAIL_NVTX
-
-/// NVTX looks for a tool once, at its first call, so the answer never changes.
-__attribute__((noinline)) inline bool look_for_profiler(std::atomic<bool>& known_absent) noexcept {
-  static const bool attached =
-      nvtxDomainCreateA("gpuguard") != nullptr || std::getenv("NVTX_INJECTION64_PATH") != nullptr;
-  if (!attached) known_absent.store(true, std::memory_order_relaxed);
-  return attached;
-}
-
-__attribute__((always_inline)) inline bool profiler_attached() noexcept {
-  static std::atomic<bool> known_absent{false};
-  return __builtin_expect(static_cast<long>(!known_absent.load(std::memory_order_relaxed)), 0) != 0 &&
-         look_for_profiler(known_absent);
-}
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// FNV-1a: the same in every run and on every machine, unlike std::hash.
 inline std::uint32_t stable_hash(std::string_view text) {
@@ -142,40 +127,65 @@ class nvtx_event {
   void mark() const { nvtxDomainMarkEx(domain_, &attributes_); }
   [[nodiscard]] std::uint64_t start() const { return nvtxDomainRangeStartEx(domain_, &attributes_); }
 
-  static void pop(void* in_domain) { nvtxDomainRangePop(static_cast<nvtxDomainHandle_t>(in_domain)); }
-  static void end(void* in_domain, std::uint64_t id) {
-    nvtxDomainRangeEnd(static_cast<nvtxDomainHandle_t>(in_domain), id);
-  }
-  static void name_thread(std::uint32_t thread, const std::string& name) {
-    nvtxNameOsThreadA(thread, name.c_str());
-  }
-  static void name_stream(cudaStream_t stream, const std::string& name) {
-    nvtxNameCudaStreamA(stream, name.c_str());
-  }
-
  private:
   nvtxEventAttributes_t attributes_{};
   nvtxDomainHandle_t domain_ = nullptr;
   std::string text_;
 };
 
-#else
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
 
-constexpr bool profiler_attached() noexcept { return false; }
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
 
-/// Never made: it lets the callers compile unchanged.
-struct nvtx_event {
-  nvtx_event(std::string_view, bool, const scope_settings&) {}
-  [[nodiscard]] static void* domain() { return nullptr; }
-  static void push() {}
-  static void mark() {}
-  [[nodiscard]] static std::uint64_t start() { return 0; }
-  static void pop(void*) {}
-  static void end(void*, std::uint64_t) {}
-  static void name_thread(std::uint32_t, const std::string&) {}
-  static void name_stream(cudaStream_t, const std::string&) {}
-};
+template <class Tag>
+bool range_engine<Tag>::look_for_profiler(std::atomic<bool>& known_absent) noexcept {
+  static const bool attached =
+      nvtxDomainCreateA("gpuguard") != nullptr || std::getenv("NVTX_INJECTION64_PATH") != nullptr;
+  if (!attached) known_absent.store(true, std::memory_order_relaxed);
+  return attached;
+}
+
+template <class Tag>
+void* range_engine<Tag>::push(std::string_view name, bool is_literal,
+                              const scope_settings& settings) noexcept {
+  const nvtx_event event(name, is_literal, settings);
+  event.push();
+  return event.domain();
+}
+
+template <class Tag>
+void range_engine<Tag>::pop(void* domain) noexcept {
+  nvtxDomainRangePop(static_cast<nvtxDomainHandle_t>(domain));
+}
+
+template <class Tag>
+std::uint64_t range_engine<Tag>::start(scope_name name, const scope_settings& settings,
+                                       void*& domain) noexcept {
+  const nvtx_event event(name.text(), name.is_literal(), settings);
+  domain = event.domain();
+  return event.start();
+}
+
+template <class Tag>
+void range_engine<Tag>::end(void* domain, std::uint64_t id) noexcept {
+  nvtxDomainRangeEnd(static_cast<nvtxDomainHandle_t>(domain), id);
+}
+
+template <class Tag>
+void range_engine<Tag>::mark(scope_name name, const scope_settings& settings) noexcept {
+  nvtx_event(name.text(), name.is_literal(), settings).mark();
+}
+
+template <class Tag>
+void range_engine<Tag>::name_thread(std::string_view name) noexcept {
+  nvtxNameOsThreadA(thread_id(), std::string(name).c_str());
+}
+
+template <class Tag>
+void range_engine<Tag>::name_stream(cudaStream_t stream, std::string_view name) noexcept {
+  nvtxNameCudaStreamA(stream, std::string(name).c_str());
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
 
 #endif
-
-}}}}  // namespace gpuguard::v1::detail::GPUGUARD_DETAIL_NVTX_MODE

@@ -3,17 +3,9 @@
 #include <cstddef>
 #include <new>
 
-#include <gpuguard/detail/timing/build_mode.hpp>
-#include <gpuguard/timing/scope_options.hpp>
+#include <gpuguard/detail/config.hpp>
 
-// A scope type does its work through an engine, which this directory only declares. Engines are templates, so
-// that a file which has their definitions inlines them, and one which has not links to those of another file.
-
-namespace gpuguard { inline namespace v1 { namespace detail {
-
-/// Every engine's argument, which puts the fix into the linker's error.
-struct put_GPUGUARD_DEFINE_SCOPES_in_one_file;  // NOLINT(readability-identifier-naming)
-using engine_tag = put_GPUGUARD_DEFINE_SCOPES_in_one_file;
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 /// Room for the state of a scope, whose type only its engine knows.
 class scope_room {
@@ -40,4 +32,4 @@ class scope_room {
       std::byte bytes_[256];  // NOLINT(modernize-avoid-c-arrays): <array> is slow to compile
 };
 
-}}}  // namespace gpuguard::v1::detail
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <gpuguard/detail/driver/check_status.hpp>
+#include <gpuguard/detail/driver/driver_api.hpp>
+#include <gpuguard/detail/errors/raise.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+
+GPUGUARD_DETAIL_INLINE void raise_driver_status(int code, const char* call, call_site where) {
+  raise_failed_call(error_source::cuda_driver, code, call, driver_error_text(code), where);
+}
+
+GPUGUARD_DETAIL_INLINE void raise_status(error_source from, int code, const char* name, const char* meaning,
+                                         const char* call, call_site where) {
+  raise_failed_call(from, code, call, cat(name, " (", code, ")", meaning != nullptr ? ": " : "", meaning),
+                    where);
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <gpuguard/detail/errors/call_site.hpp>
+#include <gpuguard/detail/errors/contain.hpp>
+#include <gpuguard/detail/text/text.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+template <class Error>
+[[noreturn]] void throw_or_exit(const Error& failure, [[maybe_unused]] call_site site) {
+#ifdef __cpp_exceptions
+  site.before_throwing(failure.what());
+  // NOLINTNEXTLINE(bugprone-exception-copy-constructor-throws): libstdc++'s old ABI leaves out the noexcept
+  throw failure;
+#else
+  print_and_exit(failure.what());
+#endif
+}
+
+[[noreturn]] inline void raise_failed_call(error_source from, int code, const char* call,
+                                           std::string_view reason, call_site site) {
+  const source_location where = site.where;
+  throw_or_exit(
+      error(cat(where.file, ":", where.line, ": ", call, " failed: ", reason), from, code, call, where),
+      site);
+}
+
+[[noreturn]] inline void reject(const std::string& reason, call_site site) {
+  const source_location where = site.where;
+  throw_or_exit(error(cat(where.file, ":", where.line, ": ", reason), error_source::usage, 0, {}, where),
+                site);
+}
+
+/// `run_or_tell`, keeping the reason.
+template <class Work>
+inline bool run_contained(Work&& work, std::string& reason) {
+  return run_or_tell(work, [&reason](const char* thrown) { reason = thrown; });
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

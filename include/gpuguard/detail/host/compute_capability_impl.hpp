@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/host/compute_capability.hpp>
+
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+
+GPUGUARD_DETAIL_INLINE std::string to_string(compute_capability capability) {
+  return detail::cat(capability.major, ".", capability.minor);
+}
+
+GPUGUARD_DETAIL_INLINE std::optional<compute_capability> parse_compute_capability(std::string_view text) {
+  const std::string lowered = detail::lower_case(detail::trim(text));
+  std::string_view rest = lowered;
+  for (const std::string_view prefix : {"sm_", "sm", "compute_"}) {
+    if (detail::starts_with(rest, prefix)) rest.remove_prefix(prefix.size());
+  }
+  if (!rest.empty() && (rest.back() == 'a' || rest.back() == 'f')) rest.remove_suffix(1);
+  std::string digits(rest);
+  if (digits.size() >= 3 && digits[digits.size() - 2] == '.') digits.erase(digits.size() - 2, 1);
+
+  // "12" is far more likely a slip for 12.0 than a card from 2009.
+  constexpr int oldest = 20;
+  const auto number = detail::parse_integer<int>(digits);
+  if (!number || *number < oldest || *number > 999) return std::nullopt;
+  return compute_capability{*number / 10, *number % 10};
+}
+
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED

@@ -1,0 +1,7 @@
+// Ends each top-level header. Neither it nor they have a guard, so GPUGUARD_IMPLEMENTATION also works in a
+// file that has seen them before, as through a precompiled header.
+
+#ifdef GPUGUARD_IMPLEMENTATION
+#include <gpuguard/detail/definitions.hpp>
+#include <gpuguard/detail/files/probe_files_impl.hpp>
+#endif

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+#include <gpuguard/detail/errors/call_site.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+
+void copy_host_memory(void* to, const void* from, std::size_t bytes, bool to_device, cudaStream_t stream,
+                      call_site where);
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/memory/copy_host_memory_impl.hpp>
+#endif

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+#include <gpuguard/detail/memory/copy_host_memory.hpp>
+#include <gpuguard/detail/memory/host_copy.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+
+GPUGUARD_DETAIL_INLINE void copy_host_memory(void* to, const void* from, std::size_t bytes, bool to_device,
+                                             cudaStream_t stream, call_site where) {
+  if (bytes == 0) return;
+  if (to == nullptr || from == nullptr) {
+    reject(cat("cannot copy ", bytes_text(bytes), to == nullptr ? " to" : " from", " a null pointer"), where);
+  }
+  require(host_copy(to, from, bytes, to_device, stream).run(smallest_staged_copy(copy_threads(), to_device)),
+          where);
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <optional>
+
+#include <gpuguard/detail/memory/pinned_pool.hpp>
+#include <gpuguard/detail/memory/pointer_facts.hpp>
+#include <gpuguard/detail/memory/staged_copy.hpp>
+#include <gpuguard/memory/is_pinned.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// Below this size, waking the workers costs more than they save. The driver alone is as fast as one thread
+/// of ours when it uploads, and as two when it downloads.
+inline std::size_t smallest_staged_copy(unsigned threads, bool to_device) {
+  if (threads <= (to_device ? 1U : 2U)) return std::numeric_limits<std::size_t>::max();
+  return std::max(std::size_t{8} << 20U, (std::size_t{64} << 20U) / threads);
+}
+
+/// Chooses how to make one copy.
+class host_copy {
+ public:
+  host_copy(void* to, const void* from, std::size_t bytes, bool to_device, cudaStream_t stream)
+      : to_(static_cast<std::byte*>(to)),
+        from_(static_cast<const std::byte*>(from)),
+        host_(to_device ? from_ : to_),
+        bytes_(bytes),
+        to_device_(to_device),
+        stream_(stream) {}
+
+  call_status run(std::size_t stage_from) {
+    pinned_block* block = pool().block_at(host_);
+    if (block != nullptr && bytes_ <= static_cast<std::size_t>(block->data + block->size - host_)) {
+      return block->copies.track(stream_, to_device_ ? gpu_access::reads : gpu_access::writes,
+                                 [this] { return direct(); });
+    }
+    const call_status found = find_context(stream_, owner_);
+    if (found.failed()) return found;
+    const context_scope current(owner_);
+    if (bytes_ >= stage_from && pointer_facts(host_).is_ordinary()) {
+      if (const auto status = staged()) return *status;
+    }
+    const call_status status = direct();
+    // CUDA promises only that a download to ordinary memory "might" have finished when its call returns.
+    if (!status.failed() && !to_device_ && !is_pinned(host_)) return wait_for_stream();
+    // CUDA refuses a range that is only partly pinned.
+    if (status.code == cu::invalid_value && is_pinned(host_) &&
+        pointer_facts(host_).allocation != pointer_facts(host_ + bytes_ - 1).allocation) {
+      // Unlike ordinary memory, the pinned parts may still be the target of queued work.
+      const call_status waited = to_device_ ? wait_for_stream() : call_status{};
+      return waited.failed() ? waited : staged().value_or(status);
+    }
+    return status;
+  }
+
+ private:
+  [[nodiscard]] call_status direct() const {
+    return {driver().copy_async(to_, from_, bytes_, stream_), "cuMemcpyAsync"};
+  }
+
+  [[nodiscard]] call_status wait_for_stream() const {
+    if (capture_state_of(stream_) != capture_state::none) return {};
+    const capture_safe_scope capture_safe;
+    return {driver().stream_synchronize(stream_), "cuStreamSynchronize"};
+  }
+
+  /// Nothing if the copy cannot be staged: a graph must copy when it is launched, and the pool may be full.
+  std::optional<call_status> staged() {
+    if (capture_state_of(stream_) != capture_state::none) return std::nullopt;
+    const staging_plan plan(bytes_, copy_threads());
+    std::optional<error> refused;
+    pinned_block* ring = pool().allocate(plan.ring_bytes(), pinned_flags::none, refused, false);
+    if (ring == nullptr) return std::nullopt;
+
+    const capture_safe_scope capture_safe;
+    const auto copy = [&] {
+      return staged_copy(to_, from_, bytes_, to_device_, plan, ring->data, stream_, owner_).run();
+    };
+    const call_status status = to_device_ ? ring->copies.track(stream_, gpu_access::reads, copy) : copy();
+    // Transfers that went out before a failure still use the ring.
+    if (status.failed()) driver().stream_synchronize(stream_);
+    release_pinned(ring);
+    return status;
+  }
+
+  std::byte* to_;
+  const std::byte* from_;
+  const std::byte* host_;
+  std::size_t bytes_;
+  bool to_device_;
+  cudaStream_t stream_;
+  context owner_;
+};
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

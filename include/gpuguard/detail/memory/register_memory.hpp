@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include <gpuguard/detail/errors/call_site.hpp>
+#include <gpuguard/memory/pinned_flags.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+
+/// The memory stays pinned while the result lives. Null for no bytes.
+std::shared_ptr<void> register_memory(void* memory, std::size_t bytes, pinned_flags flags, call_site where);
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/memory/register_memory_impl.hpp>
+#endif

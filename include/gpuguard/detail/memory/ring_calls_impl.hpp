@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <utility>
+
+#include <gpuguard/detail/memory/batch_ring.hpp>
+#include <gpuguard/detail/memory/ring_calls.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+
+GPUGUARD_DETAIL_INLINE std::shared_ptr<ring_handle> make_ring(ring_shape shape, untyped_fill fill,
+                                                              call_site where) {
+  return std::make_shared<batch_ring>(shape, std::move(fill), where);
+}
+
+GPUGUARD_DETAIL_INLINE void start_filling(ring_handle& ring) { static_cast<batch_ring&>(ring).start(); }
+
+GPUGUARD_DETAIL_INLINE std::shared_ptr<const batch_handle> next_batch(ring_handle& ring, cudaStream_t stream,
+                                                                      call_site where) {
+  return static_cast<batch_ring&>(ring).next(stream, where);
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED

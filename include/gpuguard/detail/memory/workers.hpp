@@ -1,0 +1,126 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/memory/host_limits.hpp>
+#include <gpuguard/detail/process/process_state.hpp>
+#include <gpuguard/detail/system/threads.hpp>
+#include <gpuguard/memory/copy_threads.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// Threads that start when there is work, and end after a second without any.
+class worker_pool {
+ public:
+  static constexpr const char* shared_name = "worker pool";
+
+  struct job {
+    std::function<void()> work;
+    unsigned wanted = 0;
+    std::atomic<unsigned> running{0};
+  };
+
+  void offer(job& task) {
+    std::unique_lock lock(mutex_);
+    queue_.push_back(&task);
+    unlock_and_recruit(lock);
+  }
+
+  /// After this no thread is in `task`, and none will enter it.
+  void withdraw(job& task) {
+    {
+      const std::lock_guard lock(mutex_);
+      queue_.erase(std::remove(queue_.begin(), queue_.end(), &task), queue_.end());
+    }
+    while (task.running.load(std::memory_order_acquire) != 0) sched_yield();
+  }
+
+ private:
+  /// Starting a thread takes tens of microseconds, so each one that comes starts two more.
+  void unlock_and_recruit(std::unique_lock<std::mutex>& lock) {
+    unsigned wanted = 0;
+    for (const job* task : queue_) wanted += task->wanted;
+    const unsigned recruits = std::min(wanted, 2U);
+    unsigned to_start = 0;
+    for (; to_start < recruits && threads_ - busy_ < wanted && threads_ < copy_threads(); ++to_start) {
+      ++threads_;
+    }
+    lock.unlock();
+
+    if (recruits > 0) wake_.notify_all();
+    for (; to_start > 0; --to_start) {
+      if (start_thread()) continue;
+      const std::lock_guard failed(mutex_);
+      --threads_;
+    }
+  }
+
+  bool start_thread() {
+    pthread_t thread{};
+    const auto serve = [](void* pool) -> void* {
+      pthread_setname_np(pthread_self(), "gpuguard-copy");
+      static_cast<worker_pool*>(pool)->serve();
+      return nullptr;
+    };
+    const bool started = start_quiet_thread(thread, serve, this) == 0;
+    if (cpu_set_t mask; started && read_process_affinity(mask)) {
+      pthread_setaffinity_np(thread, sizeof mask, &mask);
+    }
+    if (started) pthread_detach(thread);
+    return started;
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex_);
+    while (wake_.wait_for(lock, std::chrono::seconds(1), [this] { return !queue_.empty(); }) &&
+           threads_ <= copy_threads()) {
+      job& task = *queue_.front();
+      if (--task.wanted == 0) queue_.erase(queue_.begin());
+      ++task.running;
+      ++busy_;
+      unlock_and_recruit(lock);
+      task.work();
+      lock.lock();
+      --busy_;
+      task.running.fetch_sub(1, std::memory_order_release);
+    }
+    --threads_;
+    if (!queue_.empty()) wake_.notify_one();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<job*> queue_;
+  unsigned threads_ = 0;
+  unsigned busy_ = 0;
+};
+
+/// Has up to `count` workers run `work` during a scope. None may come, so the caller must be able to do it
+/// alone.
+class helpers {
+ public:
+  helpers(unsigned count, std::function<void()> work) {
+    job_.work = std::move(work);
+    job_.wanted = count;
+    if (count > 0) pool_.offer(job_);
+  }
+  helpers(const helpers&) = delete;
+  helpers& operator=(const helpers&) = delete;
+  ~helpers() { pool_.withdraw(job_); }
+
+  [[nodiscard]] unsigned at_work() const { return job_.running.load(std::memory_order_relaxed); }
+
+ private:
+  worker_pool& pool_ = shared_until_fork<worker_pool>();
+  worker_pool::job job_;
+};
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

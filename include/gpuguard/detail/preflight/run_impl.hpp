@@ -1,0 +1,16 @@
+#pragma once
+
+#include <gpuguard/detail/preflight/probe_host.hpp>
+#include <gpuguard/preflight/run.hpp>
+
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+
+GPUGUARD_DETAIL_INLINE snapshot take_snapshot(const requirements& needs, detail::calling_file caller) {
+  return detail::probe_host(detail::input_for({}), needs, caller, true);
+}
+
+GPUGUARD_DETAIL_INLINE report run_preflight(const requirements& needs, detail::calling_file caller) {
+  return detail::run_checks({}, needs, caller);
+}
+
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED

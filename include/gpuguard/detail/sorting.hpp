@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/config.hpp>
+
+// One std::sort serves all of <gpuguard/gpuguard.hpp>: another would add to every user's compile time.
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// The positions 0 to `count` - 1, in the order of `before`. Equals keep their order.
+__attribute__((noinline)) inline std::vector<std::size_t> sorted_positions(
+    std::size_t count, const std::function<bool(std::size_t, std::size_t)>& before) {
+  std::vector<std::size_t> positions(count);
+  for (std::size_t i = 0; i < count; ++i) positions[i] = i;
+  std::sort(positions.begin(), positions.end(),
+            [&](std::size_t a, std::size_t b) { return a < b ? !before(b, a) : before(a, b); });
+  return positions;
+}
+
+template <class Item, class Before>
+void sort_stably(std::vector<Item>& items, Before before) {
+  const auto item_before = [&](std::size_t a, std::size_t b) { return before(items[a], items[b]); };
+  std::vector<Item> sorted(items.size());
+  Item* next = sorted.data();
+  for (const std::size_t position : sorted_positions(items.size(), item_before))
+    *next++ = std::move(items[position]);
+  items.swap(sorted);
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

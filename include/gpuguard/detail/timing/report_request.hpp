@@ -1,0 +1,74 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <gpuguard/detail/process/identity.hpp>
+#include <gpuguard/detail/process/settings.hpp>
+#include <gpuguard/timing/timing_format.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+struct report_request {
+  timing_format format;
+  /// Empty: the stream that the report would have gone to.
+  std::string path;
+};
+
+inline std::optional<timing_format> format_named(std::string_view name) {
+  const std::string lowered = lower_case(name);
+  if (lowered == "table" || lowered == "text" || lowered == "tree" || lowered == "txt") {
+    return timing_format::table;
+  }
+  if (lowered == "json") return timing_format::json;
+  if (lowered == "csv") return timing_format::csv;
+  if (lowered == "trace") return timing_format::trace;
+  return std::nullopt;
+}
+
+/// "FORMAT", "FORMAT:PATH", or a path whose ending tells the format.
+inline std::optional<report_request> parse_report_request(std::string_view item) {
+  const std::size_t colon = item.find(':');
+  if (const auto format = format_named(trim(item.substr(0, colon)))) {
+    return report_request{*format,
+                          colon == std::string_view::npos ? "" : std::string(trim(item.substr(colon + 1)))};
+  }
+  const std::string name = lower_case(file_name(item));
+  const auto format = contains(name, ".") ? format_named(name.substr(name.rfind('.') + 1)) : std::nullopt;
+  // "jsno:out.json" is a slip, not a file name.
+  if (!format || (colon != std::string_view::npos && colon < item.find('/'))) return std::nullopt;
+  return report_request{
+      format == timing_format::json && contains(name, "trace.json") ? timing_format::trace : *format,
+      std::string(item)};
+}
+
+/// What GPUGUARD_REPORT asks for; nothing if it is not set. An item that cannot be read becomes the table.
+inline std::optional<std::vector<report_request>> requested_reports() {
+  const std::string value = setting("GPUGUARD_REPORT");
+  if (value.empty()) return std::nullopt;
+  std::vector<report_request> requests;
+  for (const std::string& item : split(value, ",")) {
+    if (trim(item).empty() || lower_case(trim(item)) == "none") continue;
+    const auto request = parse_report_request(trim(item));
+    if (!request) {
+      warn_once("GPUGUARD_REPORT",
+                cat("GPUGUARD_REPORT: cannot read '", item,
+                    "'; use table, json, csv, trace or none, each with an optional :PATH"));
+    }
+    requests.push_back(request.value_or(report_request{timing_format::table, {}}));
+  }
+  return requests;
+}
+
+/// Lets the ranks of a job share one setting without sharing a file.
+inline std::string expand_placeholders(const std::string& path) {
+  const std::string with_rank = replace_all(path, "{rank}", cat(job_rank().value_or(0)));
+  return replace_all(replace_all(with_rank, "{pid}", cat(::getpid())), "{host}", host_name());
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

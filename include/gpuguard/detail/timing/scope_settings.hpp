@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include <gpuguard/detail/config.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+
+struct scope_settings {
+  std::uint64_t bytes = 0;
+  std::uint64_t items = 0;
+  unsigned sample_every = 0;
+  bool measure_replays = false;
+  bool whole_device = false;
+  std::string_view domain = "gpuguard";
+  std::string_view category;
+  std::optional<std::uint32_t> color;
+  std::optional<std::int64_t> payload;
+};
+
+inline constexpr scope_settings default_scope_settings{};
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include <gpuguard/detail/timing/report_request.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+struct timing_switches {
+  static constexpr const char* shared_name = "timing switches";
+
+  std::atomic<bool> enabled{switch_setting("GPUGUARD_TIMING").value_or(true)};
+  std::atomic<unsigned> sample_every{count_setting("GPUGUARD_SAMPLE").value_or(1)};
+  std::atomic<bool> tracing{trace_is_requested()};
+
+ private:
+  static bool trace_is_requested() {
+    const auto requests = requested_reports().value_or(std::vector<report_request>{});
+    return std::any_of(requests.begin(), requests.end(),
+                       [](const report_request& request) { return request.format == timing_format::trace; });
+  }
+};
+
+inline bool is_tracing() { return shared<timing_switches>().tracing.load(std::memory_order_relaxed); }
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

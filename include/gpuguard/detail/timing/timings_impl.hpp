@@ -1,0 +1,67 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include <gpuguard/detail/timing/merged_tree.hpp>
+#include <gpuguard/detail/timing/registry.hpp>
+#include <gpuguard/detail/timing/sensor_history.hpp>
+#include <gpuguard/timing/timings.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// Polls rather than blocks: holding a log's lock while waiting would stall that thread's timers.
+inline void wait_for_pending_scopes() {
+  for (thread_log* log : registry().logs()) {
+    std::unique_lock lock(log->mutex);
+    const std::uint64_t last = log->issued();
+    for (log->read_out(); log->has_pending_up_to(last) && may_call_cuda(); log->read_out()) {
+      lock.unlock();
+      constexpr unsigned pause_us = 100;
+      ::usleep(pause_us);
+      lock.lock();
+    }
+    const std::vector<replay_watch> replays = log->replay_watches();
+    lock.unlock();
+    for (const replay_watch& watch : replays) watch.wait();
+  }
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+
+GPUGUARD_DETAIL_INLINE void collect_timings() noexcept {
+  for (detail::thread_log* log : detail::registry().logs()) {
+    const std::lock_guard lock(log->mutex);
+    log->read_out();
+    log->poll_replays();
+  }
+}
+
+GPUGUARD_DETAIL_INLINE timing_report timings(pending_work pending) {
+  if (pending == pending_work::wait) detail::wait_for_pending_scopes();
+  collect_timings();
+  detail::merged_tree tree;
+  for (detail::thread_log* log : detail::registry().logs()) {
+    const std::lock_guard lock(log->mutex);
+    tree.add(*log);
+  }
+  timing_report report = tree.report();
+  report.throttling = detail::shared_until_fork<detail::sensor_history>().times();
+  return report;
+}
+
+GPUGUARD_DETAIL_INLINE void reset_timings() noexcept {
+  for (detail::thread_log* log : detail::registry().logs()) {
+    const std::lock_guard lock(log->mutex);
+    log->reset();
+  }
+  detail::shared_until_fork<detail::trace_log>().reset();
+  detail::shared_until_fork<detail::sensor_history>().reset();
+}
+
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED

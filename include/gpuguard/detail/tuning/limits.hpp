@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/tuning/tuner_options.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+inline bool permits(const tuner_options& options, std::size_t workspace_bytes, bool deterministic) {
+  return workspace_bytes <= options.workspace_limit_bytes && (deterministic || !options.deterministic);
+}
+
+/// They change which candidate is best, so they are part of a problem's name.
+inline std::string limits_text(const tuner_options& options) {
+  const bool limited = options.workspace_limit_bytes != tuner_options().workspace_limit_bytes;
+  return cat(limited ? cat(", workspace ", options.workspace_limit_bytes) : "",
+             options.deterministic ? ", deterministic" : "");
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

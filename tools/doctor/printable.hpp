@@ -1,0 +1,10 @@
+#pragma once
+
+#include <gpuguard/detail/text/unicode.hpp>
+
+namespace doctor {
+
+/// The library's own, so that a name reads the same in a message as in the report.
+using gpuguard::detail::printable;
+
+}  // namespace doctor
