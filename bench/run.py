@@ -7,13 +7,18 @@ Exits 1 if a goal is missed. Rows that need PyTorch are left out where it is not
 import argparse
 import importlib.util
 import json
+import math
 import pathlib
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import compile_times
+import build_times
+
+Json = dict[str, Any]
 
 MIB = 1 << 20
 DIRECTIONS = {"to the device": 1, "to the host": 0}
@@ -22,7 +27,7 @@ if HAS_TORCH:
     import pytorch_baselines as pytorch
 
 
-def time_text(seconds):
+def time_text(seconds: float) -> str:
     scale, unit = next(
         (scale, unit)
         for scale, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
@@ -32,12 +37,12 @@ def time_text(seconds):
 
 
 class Session:
-    def __init__(self, arguments):
+    def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.missed = False
-        self.counters = {}
+        self.counters: dict[str, Json] = {}
 
-    def measure(self, pattern, program="gpu_bench", rounds=5):
+    def measure(self, pattern: str, program: str = "gpu_bench", rounds: int = 5) -> dict[str, float]:
         """Median seconds by benchmark name. Rounds are interleaved, so that drift hits baseline and figure alike."""
         flags = {
             "filter": pattern,
@@ -50,9 +55,7 @@ class Session:
         ]
         times = {}
         self.errors = 0
-        for run in json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)[
-            "benchmarks"
-        ]:
+        for run in json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["benchmarks"]:
             name = "/".join(
                 part for part in run["run_name"].split("/") if ":" not in part and not part.endswith("_time")
             )
@@ -64,26 +67,25 @@ class Session:
                 self.counters[name] = run
         return times
 
-    def row(self, what, figure, goal="", met=True):
+    def row(self, what: str, figure: str, goal: str = "", met: bool = True) -> None:
         self.missed |= not met
         print(f"| {what} | {figure} | {goal}{'' if met else ' **missed**'} |", flush=True)
 
 
-def preflight(session):
-    def median_of_processes(*libraries):
+def preflight(session: Session) -> None:
+    def median_of_processes(*libraries: pathlib.Path) -> dict[str, float]:
         command = [session.arguments.build / "bench" / "preflight_bench", *libraries]
-        runs = [
-            json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) for _ in range(6)
-        ][1:]
+        runs = [json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) for _ in range(6)][1:]
         return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
 
-    def describe(cost):
-        return f"{cost['preflight_ms']:.1f} ms ({cost['preflight_ms'] / cost['start_up_ms']:.1%} of CUDA's and cuDNN's {cost['start_up_ms']:.0f} ms), {cost['preflight_mib']:.1f} MiB"
+    def describe(cost: dict[str, float]) -> str:
+        ours, start_up, memory = cost["preflight_ms"], cost["start_up_ms"], cost["preflight_mib"]
+        return f"{ours:.1f} ms ({ours / start_up:.1%} of CUDA's and cuDNN's {start_up:.0f} ms), {memory:.1f} MiB"
 
     plain = median_of_processes()
     session.row("preflight", describe(plain), "30 ms", plain["preflight_ms"] <= 30)
     if HAS_TORCH:
-        loaded = median_of_processes(pathlib.Path(pytorch.torch.__file__).parent / "lib" / "libtorch_cuda.so")
+        loaded = median_of_processes(pytorch.CUDA_LIBRARY)
         session.row(
             "with PyTorch's libraries loaded",
             describe(loaded),
@@ -92,7 +94,7 @@ def preflight(session):
         )
 
 
-def scan(session):
+def scan(session: Session) -> None:
     times = session.measure("scan", "host_bench", rounds=3)
     base = times["scan/100/40"]
     session.row("scan of 100 containers, 4 MB", time_text(base))
@@ -105,11 +107,11 @@ def scan(session):
     )
 
 
-def timers(session):
+def timers(session: Session) -> None:
     times = session.measure("raw_event|hand_written|async_timer|nvtx_range", rounds=7)
     raw = times["raw_event_pair"]
 
-    def against_raw(seconds):
+    def against_raw(seconds: float) -> str:
         return f"{time_text(seconds)} ({seconds / raw:.2f}x)"
 
     session.row("two raw `cudaEventRecord` calls", time_text(raw))
@@ -130,11 +132,11 @@ def timers(session):
         session.row(what, time_text(times[name]), time_text(goal), times[name] <= goal)
 
 
-def accuracy(session):
+def accuracy(session: Session) -> None:
     times = session.measure("known_kernel")
     for length in sorted({int(name.split("/")[1]) for name in times}):
         busy, idle = (times[f"known_kernel/{length}/{stream}"] * 1e6 - length for stream in (1, 0))
-        goal = ("1% or 5 µs, busy", abs(busy) <= max(5, length / 100)) if length >= 100 else ()
+        goal = ("1% or 5 µs, busy", abs(busy) <= max(5, length / 100)) if length >= 100 else ("", True)
         session.row(
             f"error on a kernel of {time_text(length / 1e6)}",
             f"{busy:+.1f} µs on a busy stream, {idle:+.1f} µs on an idle one",
@@ -142,7 +144,7 @@ def accuracy(session):
         )
 
 
-def training(session):
+def training(session: Session) -> None:
     times = session.measure("training_step", rounds=31)
     slowdown = times["training_step/1"] / times["training_step/0"] - 1
     session.row(
@@ -153,7 +155,7 @@ def training(session):
     )
 
 
-def allocation(session):
+def allocation(session: Session) -> None:
     times = session.measure("fresh_|warm_")
     raw, ours = times["fresh_cuda_malloc_host"], times["fresh_pinned_buffer"]
     raw_rate, rate = (
@@ -181,7 +183,7 @@ def allocation(session):
     )
 
 
-def copies(session):
+def copies(session: Session) -> None:
     times = session.measure("copy_")
     rates = {name: int(name.split("/")[1]) / seconds / 1e9 for name, seconds in times.items()}
     sizes = sorted({int(name.split("/")[1]) for name in rates})
@@ -194,13 +196,11 @@ def copies(session):
             for way in ("gpuguard_s", "cuda_s")
         )
         by_size[direction] = {"gpuguard": ours, "cudaMemcpy": cuda}
-        by_threads[direction] = {
-            count: rates[f"copy_threads/{typical}/{flag}/{count}"] for count in thread_counts
-        }
+        by_threads[direction] = {count: rates[f"copy_threads/{typical}/{flag}/{count}"] for count in thread_counts}
         pinned[direction] = rates[f"copy_pinned/{typical}/{flag}"]
         others = f"pinned {pinned[direction]:.1f}, `cudaMemcpy` {cuda[typical]:.1f}"
         if HAS_TORCH:
-            others += f", PyTorch {typical / pytorch.copy(typical, flag) / 1e9:.1f}"
+            others += f", PyTorch {typical / pytorch.copy(typical, bool(flag)) / 1e9:.1f}"
         share = ours[typical] / pinned[direction]
         session.row(
             f"256 MiB {direction}",
@@ -221,22 +221,22 @@ def copies(session):
         plots.copy_curves(by_size, by_threads, pinned, gpu_name(), session.arguments.plot)
 
 
-def ring(session):
+def ring(session: Session) -> None:
     times = session.measure("steps_")
     upload = times["steps_with_serial_upload"] - times["steps_without_upload"]
     hidden = (times["steps_with_serial_upload"] - times["steps_with_ring"]) / upload
     session.row("upload time that `prefetch_ring` hides", f"{hidden:.1%}", "90%", hidden >= 0.9)
 
 
-def convolutions(session):
-    def one_process(*arguments):
+def convolutions(session: Session) -> None:
+    def one_process(*arguments: str) -> Any:
         command = [session.arguments.build / "bench" / "convolution_bench", *arguments]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
-    def planning(run, summary=sum):
+    def planning(run: Json, summary: Callable[[Iterable[float]], float] = sum) -> float:
         return summary(each["planning_seconds"] for each in run["passes"])
 
-    def describe(steady, first):
+    def describe(steady: float, first: float) -> str:
         return f"{time_text(steady)}, planned in {time_text(first)}"
 
     for size in ("cifar", "imagenet"):
@@ -246,10 +246,10 @@ def convolutions(session):
             heuristic, search = (one_process(size, way) for way in ("heuristic", "search"))
             cold, warm = (one_process(size, "gpuguard", f"{directory}/plans") for _ in range(2))
 
-        def seconds(run, table=table):
-            return sum(
+        def seconds(run: Json, table: list[Json] = table) -> float:
+            return math.fsum(
                 timed["times"] * dict(timed["seconds"])[picked["algorithm"]]
-                for timed, picked in zip(table, run["passes"])
+                for timed, picked in zip(table, run["passes"], strict=True)
             )
 
         ours = seconds(cold)
@@ -267,13 +267,14 @@ def convolutions(session):
         typical = planning(cold, statistics.median) / planning(warm, statistics.median)
         session.row(
             "a second process with a warm cache",
-            f"{warm['candidates_timed']} candidates timed; all plans {sooner:.1f}x sooner, the median plan {typical:.0f}x",
+            f"{warm['candidates_timed']} candidates timed; "
+            f"all plans {sooner:.1f}x sooner, the median plan {typical:.0f}x",
             "none; all 10x",
             sooner >= 10 and warm["candidates_timed"] == 0,
         )
 
 
-def watch(session):
+def watch(session: Session) -> None:
     times = session.measure("watched_step", rounds=10)
     if session.errors:
         return session.row("a minute of training under the watch", "it raised an alarm", "none", False)
@@ -281,30 +282,53 @@ def watch(session):
     session.row("a minute of training under the watch", f"{cost:+.2%}, no alarm", "0.2%", cost < 0.002)
 
 
-def merge(session):
+def merge(session: Session) -> None:
     times = session.measure("merge_ranks", program="host_bench")
     few, many = times["merge_ranks/1000"], times["merge_ranks/10000"]
     session.row("merging 10,000 ranks", f"{time_text(many)} ({many / few:.1f}x 1,000)", "1 s", many < 1)
 
 
-def compile_time(session):
-    added = compile_times.added_seconds((session.arguments.build / "include_path").read_text())
+def compile_time(session: Session) -> None:
+    seconds = build_times.compile_seconds((session.arguments.build / "include_path").read_text())
 
-    def describe(name):
-        return f"{added[name]:.2f} s ({added[name] / added['nvtx']:.1f}x)"
+    def against(name: str, baseline: str) -> str:
+        return f"{seconds[name]:.2f} s ({seconds[name] / seconds[baseline]:.2f}x)"
 
-    session.row("including `nvtx3.hpp`", f"{added['nvtx']:.2f} s")
-    session.row("`<gpuguard/scopes.hpp>`", describe("scopes"), "0.5 s", added["scopes"] <= 0.5)
-    session.row("with one timer in use", describe("scopes used"))
-    session.row("`<gpuguard/timing.hpp>`", describe("timing"))
-    session.row("with one timer in use", describe("timing used"))
-    session.row("`<gpuguard/gpuguard.hpp>`", describe("all"), "1.5 s", added["all"] <= 1.5)
-    session.row("only what it includes from CUDA, NVTX and the system", describe("foreign"))
-    session.row("as a precompiled header", describe("precompiled"))
-    session.row("the whole quick start", describe("used"))
+    def header_only(compiler: str) -> None:
+        ours, baseline = f"{compiler} header-only", f"{compiler} baseline"
+        session.row(f"**the quick start, {compiler}**: {build_times.BASELINE}", f"{seconds[baseline]:.2f} s")
+        session.row("header-only", against(ours, baseline), "1x", seconds[ours] <= seconds[baseline])
+
+    header_only("g++")
+    session.row(
+        "compiled mode",
+        against("g++ compiled", "g++ baseline"),
+        "0.1x",
+        seconds["g++ compiled"] <= seconds["g++ baseline"] / 10,
+    )
+    session.row("the file that holds the implementation", against("implementation", "g++ baseline"))
+    header_only("nvcc")
+    added = seconds["nvcc compiled"] - seconds["nvcc plain"]
+    session.row(
+        "compiled mode",
+        f"{against('nvcc compiled', 'nvcc baseline')}, {added:.2f} s over the same program in plain CUDA",
+        "2.5 s over",
+        added <= 2.5,
+    )
+    session.row(f"**the include alone, g++**: {build_times.BASELINE}", f"{seconds['include baseline']:.2f} s")
+    for what, name in (("header-only", "include header-only"), ("compiled mode", "include compiled")):
+        session.row(what, against(name, "include baseline"), "1.5 s", seconds[name] <= 1.5)
+    session.row("`scopes.hpp` with one timer", against("scopes", "include baseline"), "0.5 s", seconds["scopes"] <= 0.5)
+    session.row("NVIDIA's `nvtx3.hpp`", against("nvtx", "include baseline"))
 
 
-def gpu_name():
+def test_time(session: Session) -> None:
+    baseline, ours = (build_times.fresh_test_seconds(commit) for commit in (build_times.BASELINE, "HEAD"))
+    session.row(f"**`scripts/test` in a fresh clone**: {build_times.BASELINE}", f"{baseline:.0f} s")
+    session.row("the last commit", f"{ours:.0f} s ({ours / baseline:.2f}x)", "0.5x", ours <= baseline / 2)
+
+
+def gpu_name() -> str:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     return (
         subprocess.run(query, stdout=subprocess.PIPE, check=True, text=True)
@@ -313,16 +337,12 @@ def gpu_name():
     )
 
 
-def main():
+def main() -> bool:
     on_gpu = (preflight, timers, accuracy, training, allocation, copies, ring, convolutions, watch)
-    groups = {group.__name__: group for group in (*on_gpu, scan, merge, compile_time)}
+    groups = {group.__name__: group for group in (*on_gpu, scan, merge, compile_time, test_time)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(groups)} (default: all)"
-    )
-    parser.add_argument(
-        "--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory"
-    )
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(groups)} (default: all)")
+    parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
     parser.add_argument("--plot", help="write the copy curves to this picture (needs matplotlib)")
     session = Session(parser.parse_args())
     chosen = session.arguments.groups or list(groups)
@@ -336,9 +356,7 @@ def main():
         for name in chosen:
             groups[name](session)
     except (OSError, subprocess.CalledProcessError) as failure:
-        sys.exit(
-            f"{failure}\nThe benchmarks need a GPU, and a build with Google Benchmark installed: see docs/benchmarks.md."
-        )
+        sys.exit(f"{failure}\nThe benchmarks need a GPU, and a build with Google Benchmark: see docs/benchmarks.md.")
     return session.missed
 
 
