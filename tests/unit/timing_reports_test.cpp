@@ -16,6 +16,7 @@ std::string printed_timings(const char* request) {
   const scoped_variable report("GPUGUARD_REPORT", request);
   const scratch_directory scratch;
   std::FILE* file = std::fopen((scratch / "out").c_str(), "w");
+  if (file == nullptr) throw std::runtime_error("cannot open a scratch file");
   gpuguard::print_timings(file);
   std::fclose(file);
   return read_file(scratch / "out");

@@ -188,12 +188,17 @@ TEST_CASE_FIXTURE(watched_host, "it does not sleep out its interval before it st
 // Under ThreadSanitizer this also shows that the watch is whole before its thread starts.
 TEST_CASE_FIXTURE(watched_host, "the first callback may use its own watch") {
   state().cards[0].temperature_c = 88;
-  std::atomic<std::size_t> gpus{0};
-  const gpuguard::watch watch([&] {
-    options.on_change = [&](const gpuguard::finding&) { gpus = watch.time_throttled().size(); };
-    return options;
-  }());
-  CHECK(eventually([&] { return gpus == 1; }));
+  struct trainer {
+    explicit trainer(const gpuguard::watch_options& base) : watch(asking_the_watch(base)) {}
+    gpuguard::watch_options asking_the_watch(gpuguard::watch_options base) {
+      base.on_change = [this](const gpuguard::finding&) { gpus = watch.time_throttled().size(); };
+      return base;
+    }
+    std::atomic<std::size_t> gpus{0};
+    gpuguard::watch watch;
+  };
+  const trainer job(options);
+  CHECK(eventually([&] { return job.gpus == 1; }));
 }
 
 TEST_CASE_FIXTURE(watched_host, "a callback may throw, or stop the watch") {
