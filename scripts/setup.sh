@@ -32,11 +32,12 @@ fetch_wheels() {
   python3 -m pip --version >/dev/null 2>&1 || install_system "python3-pip ca-certificates" python3-pip
   say "fetching ${*:2}"
   # pip will not merge into a directory, and NVIDIA's wheels share one. Staging also makes an interrupted fetch harmless.
-  rm -rf "$deps/staging"
-  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --no-compile --only-binary=:all: --target "$deps/staging" "${@:2}" || die "pip could not fetch ${*:2}"
+  local staging=$deps/staging-$BASHPID
+  rm -rf "$staging"
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --no-compile --only-binary=:all: --target "$staging" "${@:2}" || die "pip could not fetch ${*:2}"
   mkdir -p "$1"
-  cp -alf "$deps/staging/." "$1"
-  rm -rf "$deps/staging"
+  cp -alf "$staging/." "$1"
+  rm -rf "$staging"
 }
 
 need_build_tools() {

@@ -1,8 +1,9 @@
+set(GPUGUARD_NVCC_OUTPUTS ${CMAKE_CURRENT_BINARY_DIR}/nvcc_outputs CACHE PATH "Where the scan's tests keep what nvcc has built")
 add_executable(scan_tests scan_test.cpp)
 target_link_libraries(scan_tests PRIVATE test_main)
 target_compile_definitions(scan_tests PRIVATE
   SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}" NVCC="${CMAKE_CUDA_COMPILER}" CUOBJDUMP="${CUOBJDUMP}"
-  NVCC_MAJOR=${CUDAToolkit_VERSION_MAJOR} NVCC_MINOR=${CUDAToolkit_VERSION_MINOR})
+  NVCC_OUTPUTS="${GPUGUARD_NVCC_OUTPUTS}" NVCC_MAJOR=${CUDAToolkit_VERSION_MAJOR} NVCC_MINOR=${CUDAToolkit_VERSION_MINOR})
 define_path(scan_tests DOCTOR gpuguard-doctor)
 add_suites(scan_tests binaries scan pytorch)
 

@@ -10,6 +10,7 @@
 
 using namespace support;
 namespace detail = gpuguard::detail;
+namespace fs = std::filesystem;
 
 namespace {
 
@@ -53,10 +54,18 @@ class workshop {
     for (const char* source : {"kernel.cu", "no_kernels.cu"}) {
       scratch_.write(source, read_file(std::string(SOURCE_DIR "/") + source));
     }
-    const outcome built = run(detail::split(detail::cat("-C|", scratch_.path(), "|" NVCC "|-o|", output, "|",
-                                                        detail::replace_all(arguments, " ", "|")),
-                                            "|"));
-    REQUIRE_MESSAGE(built.status == 0, built.err);
+    history_ += detail::cat(output, " ", arguments, "\n");
+    const fs::path kept = fs::path(NVCC_OUTPUTS) / std::to_string(std::hash<std::string>()(history_));
+    if (!fs::exists(kept)) {
+      const outcome built = run(detail::split(detail::cat("-C|", scratch_.path(), "|" NVCC "|-o|", output,
+                                                          "|", detail::replace_all(arguments, " ", "|")),
+                                              "|"));
+      REQUIRE_MESSAGE(built.status == 0, built.err);
+      fs::create_directories(kept.parent_path());
+      fs::copy_file(scratch_ / output, kept.string() + ".draft", fs::copy_options::overwrite_existing);
+      fs::rename(kept.string() + ".draft", kept);
+    }
+    fs::copy_file(kept, scratch_ / output, fs::copy_options::overwrite_existing);
     if (!detail::contains(arguments, "-lib")) {
       CHECK(by_our_reader(scratch_ / output) == by_cuobjdump(scratch_ / output));
     }
@@ -65,6 +74,10 @@ class workshop {
 
  private:
   scratch_directory scratch_;
+  /// All that an output depends on. nvcc takes most of the time, so its outputs are kept under a hash of
+  /// this.
+  std::string history_ = run({NVCC, "--version"}).out + read_file(SOURCE_DIR "/kernel.cu") +
+                         read_file(SOURCE_DIR "/no_kernels.cu");
 };
 
 /// As "sm_80 sm_90 x2 debug; ...".
