@@ -13,6 +13,8 @@ target_link_libraries(preflight_bench PRIVATE library_with_runtime CUDNN::cudnn)
 add_executable(convolution_bench convolutions.cpp)
 target_link_libraries(convolution_bench PRIVATE library_with_runtime CUDNN::cudnn nlohmann_json::nlohmann_json)
 
+add_custom_target(benchmarks DEPENDS gpu_bench host_bench preflight_bench convolution_bench)
+
 # Only its compile time is measured. It is here for scripts/lint.
 add_library(without_gpuguard_for_lint OBJECT EXCLUDE_FROM_ALL quick_start_without_gpuguard.cpp)
 target_link_libraries(without_gpuguard_for_lint PRIVATE headers)

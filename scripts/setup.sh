@@ -155,4 +155,8 @@ prepare_tests() {
 }
 
 # Arguments go to `cmake --build`.
-compile() { cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"; }
+compile() {
+  # Huge pages spare the compiler many page faults.
+  GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1} \
+    cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"
+}

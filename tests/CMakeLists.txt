@@ -31,7 +31,10 @@ function(use_precompiled_headers)
 endfunction()
 
 # They start first, so that no core is left with one at the end.
-set(slow_suites "^(binaries|integration|toolchains)\\.|^released\\.(headers|torch|beside)")
+set(slow_suites "^(binaries|integration|toolchains|tsan)\\.|^unit\\.flat_memory")
+
+# Each compiles the whole library again, in a way that an everyday change seldom breaks. They join the matrix.
+set(matrix_suites "^integration\\.(makefile|.*_compiled)$|^released\\.(headers|torch|beside)$")
 
 # One CTest test for each doctest suite. A suite that matches no case fails.
 function(add_suites target prefix)
@@ -39,7 +42,13 @@ function(add_suites target prefix)
     add_dependencies(cpu_tests ${target})
   endif()
   foreach(suite IN LISTS ARGN)
-    add_test(NAME ${prefix}.${suite} COMMAND ${launcher} $<TARGET_FILE:${target}> --test-suite=${suite})
+    set(command COMMAND ${launcher} $<TARGET_FILE:${target}> --test-suite=${suite})
+    if(${prefix}.${suite} MATCHES "${matrix_suites}")
+      add_test(NAME ${prefix}.${suite} CONFIGURATIONS matrix ${command})
+      set_tests_properties(${prefix}.${suite} PROPERTIES LABELS matrix)
+    else()
+      add_test(NAME ${prefix}.${suite} ${command})
+    endif()
     set_tests_properties(${prefix}.${suite} PROPERTIES
       SKIP_RETURN_CODE 77 TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
     if(${prefix}.${suite} MATCHES "${slow_suites}")

@@ -58,5 +58,6 @@ define_path(integration_tests ANNOTATED annotated)
 add_dependencies(integration_tests gpuguard-doctor)
 add_suites(integration_tests integration modules)
 if(NOT GPUGUARD_SANITIZE)
-  add_suites(integration_tests integration nsight find_package pkg_config single_file makefile fetch_content bare_include scripts)
+  add_suites(integration_tests integration nsight find_package find_package_compiled pkg_config single_file makefile
+    fetch_content fetch_content_compiled bare_include scripts)
 endif()

@@ -31,8 +31,11 @@ void write_single_file(const scratch_directory& scratch) {
             std::string(PROJECT_DIR) + "/cmake/single_header.cmake"});
 }
 
-/// In both modes.
-void build_consumer(const scratch_directory& scratch, const std::vector<std::string>& options) {
+enum class mode { header_only, compiled };
+
+/// Returns the program's path.
+std::string build_consumer(const scratch_directory& scratch, mode wanted,
+                           const std::vector<std::string>& options) {
   std::vector<std::string> configure{CMAKE,
                                      "-S",
                                      consumer,
@@ -45,12 +48,36 @@ void build_consumer(const scratch_directory& scratch, const std::vector<std::str
                                      std::string("-DCUDAToolkit_ROOT=") + TOOLKIT_BIN + "/.."};
   configure.insert(configure.end(), options.begin(), options.end());
   must_run(configure);
-  must_run({CMAKE, "--build", scratch / "build"});
-  check_program(scratch / "build/consumer");
-  CHECK_FALSE(has_compiled_library(scratch));
-  must_run({CMAKE, "--build", scratch / "build", "--target", "compiled_consumer"});
-  check_program(scratch / "build/compiled_consumer");
-  CHECK(has_compiled_library(scratch));
+  must_run({CMAKE, "--build", scratch / "build", "--target",
+            wanted == mode::compiled ? "compiled_consumer" : "all"});
+  std::string program = scratch / (wanted == mode::compiled ? "build/compiled_consumer" : "build/consumer");
+  check_program(program);
+  CHECK(has_compiled_library(scratch) == (wanted == mode::compiled));
+  return program;
+}
+
+void check_find_package(mode wanted) {
+  const scratch_directory scratch;
+  must_run({CMAKE, "--install", BUILD_DIR, "--prefix", scratch / "first"});
+  fs::rename(scratch / "first", scratch / "moved");
+  must_run({scratch / "moved/bin/gpuguard-doctor", "--version"});
+  build_consumer(scratch, wanted, {"-DCMAKE_PREFIX_PATH=" + scratch / "moved"});
+}
+
+void check_fetch_content(mode wanted) {
+  const scratch_directory scratch;
+  const std::string repository = scratch / "repository";
+  fs::create_directory(repository);
+  for (const char* part : {"CMakeLists.txt", "cmake", "include"}) {
+    fs::copy(fs::path(PROJECT_DIR) / part, fs::path(repository) / part, fs::copy_options::recursive);
+  }
+  const char* commit_all =
+      "git init -q && git checkout -qb main && git add . && "
+      "git -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm test";
+  must_run({"-C", repository, "sh", "-c", commit_all});
+  const std::string program = build_consumer(
+      scratch, wanted, {"-DGIT_URL=file://" + repository, "-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared"});
+  CHECK(run({"ldd", program}).out == mentions("libcudart.so"));
 }
 
 }  // namespace
@@ -58,11 +85,11 @@ void build_consumer(const scratch_directory& scratch, const std::vector<std::str
 // A suite each, so that they can run side by side.
 
 TEST_CASE("find_package, after an install that has been moved" * doctest::test_suite("find_package")) {
-  const scratch_directory scratch;
-  must_run({CMAKE, "--install", BUILD_DIR, "--prefix", scratch / "first"});
-  fs::rename(scratch / "first", scratch / "moved");
-  must_run({scratch / "moved/bin/gpuguard-doctor", "--version"});
-  build_consumer(scratch, {"-DCMAKE_PREFIX_PATH=" + scratch / "moved"});
+  check_find_package(mode::header_only);
+}
+
+TEST_CASE("gpuguard::compiled through find_package" * doctest::test_suite("find_package_compiled")) {
+  check_find_package(mode::compiled);
 }
 
 TEST_CASE("pkg-config, from the unpacked archive" * doctest::test_suite("pkg_config")) {
@@ -102,19 +129,11 @@ TEST_CASE("the single file in compiled mode, from a plain Makefile" * doctest::t
 }
 
 TEST_CASE("FetchContent from a git URL, with the shared runtime" * doctest::test_suite("fetch_content")) {
-  const scratch_directory scratch;
-  const std::string repository = scratch / "repository";
-  fs::create_directory(repository);
-  for (const char* part : {"CMakeLists.txt", "cmake", "include"}) {
-    fs::copy(fs::path(PROJECT_DIR) / part, fs::path(repository) / part, fs::copy_options::recursive);
-  }
-  const char* commit_all =
-      "git init -q && git checkout -qb main && git add . && "
-      "git -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit -qm test";
-  must_run({"-C", repository, "sh", "-c", commit_all});
-  build_consumer(scratch, {"-DGIT_URL=file://" + repository, "-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared"});
-  for (const char* program : {"build/consumer", "build/compiled_consumer"})
-    CHECK(run({"ldd", scratch / program}).out == mentions("libcudart.so"));
+  check_fetch_content(mode::header_only);
+}
+
+TEST_CASE("gpuguard::compiled through FetchContent" * doctest::test_suite("fetch_content_compiled")) {
+  check_fetch_content(mode::compiled);
 }
 
 TEST_CASE("a bare -I, through nvcc, without a warning" * doctest::test_suite("bare_include")) {
