@@ -30,6 +30,11 @@ endfunction()
 
 expand(gpuguard/gpuguard.hpp interface)
 expand(gpuguard/detail/definitions.hpp definitions)
+# For scripts/lint, which wants all of the library in one file.
+if(WITH_OPT_IN_CODE)
+  expand(gpuguard/detail/implementation.hpp opt_in_code)
+  string(APPEND definitions "${opt_in_code}")
+endif()
 file(WRITE ${OUTPUT} "// gpuguard in one file, written by cmake/single_header.cmake. Do not edit.
 // SPDX-License-Identifier: Apache-2.0
 

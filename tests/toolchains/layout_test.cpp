@@ -42,13 +42,20 @@ TEST_SUITE_BEGIN("layout");
 
 TEST_CASE("includes point one way") {
   // A part is its interface and its directories under detail/.
-  const std::map<std::string, std::string> part_holding{
-      {"detail", "core"},          {"detail/text", "core"},
-      {"detail/errors", "core"},   {"detail/system", "core"},
-      {"detail/elf", "core"},      {"detail/process", "core"},
-      {"detail/driver", "core"},   {"detail/facts", "core"},
-      {"detail/binaries", "host"}, {"detail/rules", "preflight"},
-      {"detail/scopes", "timing"}, {"detail/timing_formats", "timing"}};
+  const std::map<std::string, std::string> part_holding{{"detail", "core"},
+                                                        {"detail/text", "core"},
+                                                        {"detail/errors", "core"},
+                                                        {"detail/system", "core"},
+                                                        {"detail/elf", "core"},
+                                                        {"detail/process", "core"},
+                                                        {"detail/driver", "core"},
+                                                        {"detail/facts", "core"},
+                                                        {"detail/binaries", "host"},
+                                                        {"detail/rules", "preflight"},
+                                                        {"detail/recorder", "explain"},
+                                                        {"detail/step_rules", "explain"},
+                                                        {"detail/scopes", "timing"},
+                                                        {"detail/timing_formats", "timing"}};
   const std::map<std::string, names> may_include{{"core", {}},
                                                  {"host", {"core"}},
                                                  {"timing", {"core"}},
@@ -59,6 +66,7 @@ TEST_CASE("includes point one way") {
                                                  {"cudnn", {"core", "tuning"}},
                                                  {"cluster", {"core", "preflight", "timing"}},
                                                  {"torch", {"core", "preflight", "timing"}},
+                                                 {"explain", {"core", "host", "preflight", "timing"}},
                                                  {"watch", {"core", "host", "preflight", "timing"}}};
   const auto part = [&](const fs::path& header) {
     const std::string directory = part_of(header);
@@ -78,6 +86,8 @@ TEST_CASE("includes point one way") {
 TEST_CASE("rules know data and never probes, and recording timings knows nothing of printing them") {
   const std::map<std::string, names> must_not_reach{
       {"detail/rules", {"detail/binaries", "detail/driver", "detail/elf", "detail/process", "detail/system"}},
+      {"detail/step_rules",
+       {"detail/driver", "detail/elf", "detail/process", "detail/recorder", "detail/system"}},
       {"detail/timing", {"detail/timing_formats"}}};
   for (const auto& [directory, forbidden] : must_not_reach) {
     for (const auto& file : fs::directory_iterator(library / directory)) {
@@ -107,9 +117,11 @@ TEST_CASE("what is declared is defined in both modes") {
     const fs::path& header = entry.first;
     INFO(header);
     if (is_definitions(header)) {
-      // The single file has no <gpuguard/files.hpp>, so its code is listed apart.
+      // The single file has neither <gpuguard/files.hpp> nor <gpuguard/explain.hpp>, so their code is listed
+      // apart.
+      const names opt_in{"detail/files", "detail/explain", "detail/recorder"};
       const std::string list =
-          part_of(header) == "detail/files" ? "detail/implementation.hpp" : "detail/definitions.hpp";
+          opt_in.count(part_of(header)) == 1 ? "detail/implementation.hpp" : "detail/definitions.hpp";
       CHECK(read_file(library / list) == mentions(header));
     } else {
       CHECK(std::regex_search(read_file(library / header),

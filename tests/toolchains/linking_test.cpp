@@ -82,7 +82,8 @@ TEST_CASE("a file with exceptions does not link to an implementation that cannot
 // The linker would otherwise hand a file with exceptions the copy that exits, or the other way round.
 TEST_CASE("every function that differs under -fno-exceptions has a name that differs") {
   scratch_directory scratch;
-  const std::string source = include_lines({"gpuguard/cudnn.hpp", "gpuguard/files.hpp"}) + R"(
+  const std::string source =
+      include_lines({"gpuguard/cudnn.hpp", "gpuguard/explain.hpp", "gpuguard/files.hpp"}) + R"(
       template class gpuguard::pinned_allocator<int>;
       template class gpuguard::pinned_buffer<int>;
       template class gpuguard::prefetch_ring<int>;

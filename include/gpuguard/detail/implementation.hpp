@@ -3,5 +3,9 @@
 
 #ifdef GPUGUARD_IMPLEMENTATION
 #include <gpuguard/detail/definitions.hpp>
+#include <gpuguard/detail/explain/explain_impl.hpp>
+#include <gpuguard/detail/explain/explanation_formats_impl.hpp>
+#include <gpuguard/detail/explain/recording_json_impl.hpp>
 #include <gpuguard/detail/files/probe_files_impl.hpp>
+#include <gpuguard/detail/recorder/recorder_calls_impl.hpp>
 #endif

@@ -28,7 +28,7 @@ using engine_tag = struct put_GPUGUARD_DEFINE_SCOPES_in_one_file;
 /// It has no code where NVTX is disabled.
 template <class Tag = engine_tag>
 struct GPUGUARD_DETAIL_PER_MODULE range_engine {
-  /// NVTX looks for a tool once, at its first call, so the answer never changes.
+  /// NVTX looks for a tool once, at its first call, so only a `recorder` changes the answer.
   __attribute__((noinline)) static bool look_for_profiler(std::atomic<bool>& known_absent) noexcept;
   /// Returns the domain. The name comes in parts, which travel in registers: the caller then stores nothing
   /// when no profiler is there.

@@ -15,6 +15,7 @@
 #include <gpuguard/detail/process/identity.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 #include <gpuguard/detail/scopes/engines.hpp>
+#include <gpuguard/detail/scopes/range_listener.hpp>
 
 #if GPUGUARD_DETAIL_NVTX
 
@@ -141,8 +142,13 @@ template <class Tag>
 bool range_engine<Tag>::look_for_profiler(std::atomic<bool>& known_absent) noexcept {
   static const bool attached =
       nvtxDomainCreateA("gpuguard") != nullptr || std::getenv("NVTX_INJECTION64_PATH") != nullptr;
-  if (!attached) known_absent.store(true, std::memory_order_relaxed);
-  return attached;
+  if (attached) return true;
+  static range_listener::module_flag flag{&known_absent, nullptr};
+  static const bool added = shared<range_listener>().add_module(flag);
+  // Raised before the look, so that a recorder which starts just now is not missed.
+  known_absent = added;
+  if (shared<range_listener>().listening != nullptr) known_absent = false;
+  return !known_absent;
 }
 
 template <class Tag>
@@ -150,11 +156,13 @@ void* range_engine<Tag>::push(std::string_view name, bool is_literal,
                               const scope_settings& settings) noexcept {
   const nvtx_event event(name, is_literal, settings);
   event.push();
+  if (const range_listener::calls* recorder = shared<range_listener>().listening) recorder->push(name);
   return event.domain();
 }
 
 template <class Tag>
 void range_engine<Tag>::pop(void* domain) noexcept {
+  if (const range_listener::calls* recorder = shared<range_listener>().listening) recorder->pop();
   nvtxDomainRangePop(static_cast<nvtxDomainHandle_t>(domain));
 }
 

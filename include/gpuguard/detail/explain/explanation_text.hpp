@@ -1,0 +1,141 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include <gpuguard/detail/preflight/report_wording.hpp>
+#include <gpuguard/detail/step_rules/wording.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+inline std::string place_of(const explanation& why) {
+  std::string place = why.rank ? cat("rank ", *why.rank) : "";
+  if (why.gpu)
+    append_item(place, cat("GPU ", *why.gpu, why.gpu_name.empty() ? "" : cat(" (", why.gpu_name, ")")));
+  if (!why.host.empty()) place += cat(place.empty() ? "" : " ", "on ", why.host);
+  return printable(place);
+}
+
+inline std::string budget_text(const explanation& why) {
+  const step_budget& budget = why.budget;
+  const auto part = [&budget](nanoseconds time) {
+    return time.count() == 0
+               ? "0"
+               : cat(duration_text(time), " (", percent_text(share_of(time, budget.total())), ")");
+  };
+  std::string text = why.steps == 0 ? "span " + duration_text(why.step)
+                                    : cat("step ", duration_text(why.step), " (median of ", why.steps);
+  // The parts add up to the mean.
+  if (std::abs(share_of(budget.total(), why.step) - 1) > 0.05)
+    text += ", mean " + duration_text(budget.total());
+  return cat(text, why.steps == 0 ? "" : ")", ": compute ", part(budget.compute), ", communication ",
+             part(budget.communication), ", copies ", part(budget.copy), ", GPU idle ", part(budget.idle),
+             "\n");
+}
+
+inline std::string step_findings_text(const explanation& why, const text_style& style) {
+  std::string text;
+  for (const step_finding& each : why.findings) {
+    // The preflight's switches, which a failure's text offers, do not apply here.
+    finding shown = static_cast<const finding&>(each);
+    shown.status = std::max(each.status, status::warn);
+    text += status_label(each.status, style.colour) +
+            finding_text(shown, {false, style.verbose}).substr(status_label(shown.status, false).size());
+  }
+  if (why.gpu && why.steps == 0)
+    return cat(status_label(status::unknown, style.colour),
+               "no steps were found, so only some causes were judged\n", text);
+  const bool is_clean = std::all_of(why.findings.begin(), why.findings.end(),
+                                    [](const step_finding& each) { return each.status == status::pass; });
+  return is_clean ? cat(status_label(status::pass, style.colour),
+                        "no known cause costs a tenth of the step\n", text)
+                  : text;
+}
+
+inline std::string kernels_table(const explanation& why, std::size_t most) {
+  if (why.kernels.empty()) return "";
+  const auto steps = static_cast<nanoseconds::rep>(std::max<std::uint64_t>(why.steps, 1));
+  std::vector<table_row> rows{{"a step", "calls", "kernel"}};
+  for (std::size_t i = 0; i < std::min(most, why.kernels.size()); ++i) {
+    const kernel_total& each = why.kernels[i];
+    rows.push_back(
+        {duration_text(each.time / steps),
+         scaled_text(static_cast<double>(each.calls) / static_cast<double>(steps), 1000, {"", "k", "M"}),
+         printable(short_kernel_name(each.name))});
+  }
+  return "\n" + aligned(rows, 0);
+}
+
+inline std::string scopes_table(const explanation& why, bool verbose) {
+  constexpr std::size_t most_rows = 12;
+  const int levels = verbose || why.scopes.size() <= most_rows ? 64 : 2;
+  std::vector<table_row> rows{{"scope", "calls", "kernels a call", "GPU idle", ""}};
+  for (const scope_total& each : why.scopes) {
+    if (each.depth >= levels || (rows.size() > most_rows && !verbose)) continue;
+    rows.push_back({std::string(2 * static_cast<std::size_t>(std::max(each.depth, 0)), ' ') +
+                        printable(shortened(each.name, 60)),
+                    cat(each.calls),
+                    duration_text(each.kernel_time /
+                                  static_cast<nanoseconds::rep>(std::max<std::uint64_t>(each.calls, 1))),
+                    percent_text(share_of(each.idle, each.idle + each.gpu_time)), ""});
+  }
+  const std::size_t hidden = why.scopes.size() + 1 - rows.size();
+  return why.scopes.empty() ? ""
+                            : cat("\n", aligned(rows, 1), hidden > 0 ? cat("and ", hidden, " more\n") : "");
+}
+
+inline std::string footnotes(const explanation& why) {
+  std::string start_up;
+  for (const start_up_cost& cost : why.start_up)
+    append_item(start_up, cat(printable(cost.what), " ", duration_text(cost.time)));
+  std::string text = start_up.empty() ? "\n" : cat("\nstart-up: ", start_up, "\n");
+  text += cat("savings are estimates; recording added about ", duration_text(why.own_cost),
+              " a step, and lost ", counted(why.lost_records, "record"), "\n");
+  for (const std::string& note : why.notes) text += printable(note) + "\n";
+  return why.not_measured.empty() ? text
+                                  : cat(text, "not measured: ", printable(join(why.not_measured)), "\n");
+}
+
+inline std::string ranks_table(const explanation& why) {
+  std::vector<table_row> rows{{"", "step", "compute", "communication", "GPU idle", "warnings"}};
+  const auto add = [&rows](const explanation& one) {
+    std::string warnings;
+    for (const step_finding& each : one.findings) {
+      if (each.status < status::pass) append_item(warnings, printable(each.check));
+    }
+    const auto time = [&one](nanoseconds value) { return one.gpu ? duration_text(value) : "-"; };
+    rows.push_back({one.rank ? cat("rank ", *one.rank) : cat("GPU ", one.gpu.value_or(0)), time(one.step),
+                    time(one.budget.compute), time(one.budget.communication), time(one.budget.idle),
+                    warnings});
+  };
+  add(why);
+  for (const explanation& other : why.others) add(other);
+  return "\n" + aligned(rows, 1);
+}
+
+inline std::string verdict_text(const explanation& why, const text_style& style) {
+  const std::string place = place_of(why);
+  return cat(place.empty() ? "" : cat("gpuguard: ", place, "\n"), why.gpu ? budget_text(why) : "",
+             step_findings_text(why, style));
+}
+
+/// The other ranks are spelt out only where they warn of something that no rank before them has.
+inline std::string others_text(const explanation& why, const text_style& style) {
+  std::vector<std::string> told;
+  const auto has_news = [&told](const explanation& one) {
+    const std::size_t before = told.size();
+    for (const step_finding& each : one.findings) {
+      if (each.status < status::pass && !holds(told, each.check)) told.push_back(each.check);
+    }
+    return told.size() > before;
+  };
+  has_news(why);
+  std::string text = ranks_table(why);
+  for (const explanation& other : why.others) {
+    if (has_news(other) || style.verbose) text += "\n" + verdict_text(other, style);
+  }
+  return text;
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

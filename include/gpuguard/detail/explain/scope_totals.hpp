@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/explain/step_facts.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// Gives each piece of work to the ranges that were open when it was launched.
+class scope_accountant {
+ public:
+  explicit scope_accountant(const step_facts& facts) : facts_(facts) {
+    std::vector<host_range> ranges = facts.line.run.ranges;
+    std::sort(ranges.begin(), ranges.end(), [](const host_range& a, const host_range& b) {
+      return std::pair(a.time.start, b.time.end) < std::pair(b.time.start, a.time.end);
+    });
+    for (const host_range& range : ranges) add(range);
+    for (const auto& entry : by_thread_) {
+      if (busiest_ == nullptr || entry.second.size() > busiest_->size()) busiest_ = &entry.second;
+    }
+  }
+
+  /// Each is followed by those inside it.
+  std::vector<scope_total> totals() {
+    auto gap = facts_.gaps.begin();
+    for (std::size_t i = 0; i < facts_.line.work.size(); ++i) {
+      const timed_work& each = facts_.line.work[i];
+      const nanoseconds idle =
+          gap != facts_.gaps.end() && gap->next == i ? facts_.steady.overlap((gap++)->time) : nanoseconds(0);
+      if (each.launch == nullptr || !facts_.steady.holds(each.time.start)) continue;
+      for (std::size_t open = innermost(*each.launch); open != none; open = passes_[open].parent) {
+        scope_total& total = totals_[passes_[open].path];
+        if (!std::exchange(passes_[open].counted, true)) ++total.calls;
+        if (each.kind == work_kind::kernel) total.kernel_time += each.time.length();
+        total.gpu_time += each.time.length();
+        total.idle += idle;
+      }
+    }
+    std::vector<scope_total> with_work;
+    add_tree(none, with_work);
+    return with_work;
+  }
+
+ private:
+  static constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
+  static constexpr std::size_t most_paths = 4096;
+  static constexpr std::size_t most_levels = 64;
+
+  struct pass {
+    time_span time;
+    std::size_t path;
+    std::size_t parent;
+    std::size_t level;
+    bool counted = false;
+  };
+
+  void add_tree(std::size_t parent, std::vector<scope_total>& list) {
+    for (const std::size_t child : children_[parent]) {
+      if (totals_[child].calls > 0) list.push_back(totals_[child]);
+      add_tree(child, list);
+    }
+  }
+
+  void add(const host_range& range) {
+    std::vector<std::size_t>& siblings = by_thread_[range.thread];
+    const std::size_t parent = open_at(siblings, range.time.start);
+    const std::size_t level = parent == none ? 0 : passes_[parent].level + 1;
+    const std::size_t parent_path = parent == none ? none : passes_[parent].path;
+    const std::pair key(parent_path, unnumbered(facts_.line.run.text(range.name)));
+    if (level >= most_levels || (paths_.size() >= most_paths && paths_.count(key) == 0)) return;
+    const std::size_t path = paths_.emplace(key, totals_.size()).first->second;
+    if (path == totals_.size()) {
+      totals_.push_back({key.second, static_cast<int>(level)});
+      children_[parent_path].push_back(path);
+    }
+    siblings.push_back(passes_.size());
+    passes_.push_back({range.time, path, parent, level});
+  }
+
+  [[nodiscard]] std::size_t open_at(const std::vector<std::size_t>& of_thread, nanoseconds instant) const {
+    const auto later = std::partition_point(of_thread.begin(), of_thread.end(), [&](std::size_t each) {
+      return passes_[each].time.start <= instant;
+    });
+    std::size_t open = later == of_thread.begin() ? none : *(later - 1);
+    while (open != none && passes_[open].time.end <= instant) open = passes_[open].parent;
+    return open;
+  }
+
+  /// A thread with no range open works for the one that has, as PyTorch's backward pass does.
+  [[nodiscard]] std::size_t innermost(const timed_call& launch) const {
+    const auto own = by_thread_.find(launch.thread);
+    std::size_t open = own != by_thread_.end() ? open_at(own->second, launch.time.start) : none;
+    if (open == none && busiest_ != nullptr) open = open_at(*busiest_, launch.time.start);
+    return open;
+  }
+
+  const step_facts& facts_;
+  std::vector<pass> passes_;
+  const std::vector<std::size_t>* busiest_ = nullptr;
+  std::map<std::uint32_t, std::vector<std::size_t>> by_thread_;
+  std::map<std::pair<std::size_t, std::string>, std::size_t> paths_;
+  std::map<std::size_t, std::vector<std::size_t>> children_;
+  std::vector<scope_total> totals_;
+};
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,0 +1,87 @@
+#pragma once
+
+// Processes take turns on a GPU, in slices of a millisecond or more. A short kernel that another's slice
+// falls into lasts that much longer than it does in other steps, and its neighbours do not.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/explain/timeline.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// The steps that run the most common set of work, as places in `timeline::work`.
+inline std::vector<std::pair<std::size_t, std::size_t>> like_steps(const timeline& line,
+                                                                   const std::vector<time_span>& steps) {
+  std::map<std::uint64_t, std::vector<std::pair<std::size_t, std::size_t>>> by_names;
+  for (const time_span& step : steps) {
+    const std::pair places(line.work_before(step.start), line.work_before(step.end));
+    std::uint64_t names = 0;
+    for (std::size_t i = places.first; i < places.second; ++i) names += hash_of(line.work[i].name);
+    by_names[names].push_back(places);
+  }
+  const auto most = std::max_element(by_names.begin(), by_names.end(), [](const auto& a, const auto& b) {
+    return a.second.size() < b.second.size();
+  });
+  return most != by_names.end() ? most->second : decltype(most->second)();
+}
+
+/// For each piece of work, the median length of its counterparts in like steps; empty outside those.
+inline std::vector<std::optional<nanoseconds>> usual_lengths(const timeline& line,
+                                                             const std::vector<time_span>& steps) {
+  std::map<std::pair<text_id, std::size_t>, std::vector<std::size_t>> counterparts;
+  for (const auto& [first, last] : like_steps(line, steps)) {
+    std::map<text_id, std::size_t> seen;
+    for (std::size_t i = first; i < last; ++i)
+      counterparts[{line.work[i].name, seen[line.work[i].name]++}].push_back(i);
+  }
+  std::vector<std::optional<nanoseconds>> usual(line.work.size());
+  for (const auto& entry : counterparts) {
+    std::vector<nanoseconds> lengths;
+    lengths.reserve(entry.second.size());
+    for (const std::size_t i : entry.second) lengths.push_back(line.work[i].time.length());
+    if (lengths.size() < 3) continue;
+    const nanoseconds median = quantile(std::move(lengths), 0.5);
+    for (const std::size_t i : entry.second) usual[i] = median;
+  }
+  return usual;
+}
+
+/// The share of the GPU's time that went to other processes; nothing if too few short kernels can be
+/// compared.
+inline std::optional<double> share_of_other_processes(const timeline& line,
+                                                      const std::vector<time_span>& steps) {
+  using namespace std::chrono_literals;
+  const std::vector<std::optional<nanoseconds>> usual = usual_lengths(line, steps);
+  const auto excess = [&](std::size_t i) { return line.work[i].time.length() - usual[i].value_or(0ns); };
+  // With a larger input, the neighbours are slower too.
+  const auto is_as_usual = [&](std::size_t i) { return usual[i] && excess(i) < *usual[i] + 10us; };
+  nanoseconds own{0};
+  nanoseconds taken{0};
+  int slices = 0;
+  nanoseconds busy_until = nanoseconds::min();
+  for (std::size_t i = 1; i + 1 < line.work.size(); ++i) {
+    const timed_work& each = line.work[i];
+    busy_until = std::max(busy_until, line.work[i - 1].time.end);
+    // Beside work of its own process, a kernel may be waiting for that.
+    const bool runs_alone = busy_until <= each.time.start && each.time.end <= line.work[i + 1].time.start;
+    if (!runs_alone || each.kind != work_kind::kernel || each.role == kernel_kind::collective || !usual[i] ||
+        *usual[i] > 400us)
+      continue;
+    own += *usual[i];
+    if (excess(i) < 1ms || !is_as_usual(i - 1) || !is_as_usual(i + 1)) continue;
+    taken += excess(i);
+    ++slices;
+  }
+  constexpr int more_than_a_hiccup = 5;
+  if (slices >= more_than_a_hiccup) return share_of(taken, taken + own);
+  return own >= 20ms ? std::optional(0.0) : std::nullopt;
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/explain/call_kinds.hpp>
+#include <gpuguard/detail/explain/kernel_kinds.hpp>
+#include <gpuguard/detail/explain/span_set.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+struct timed_call : host_call {
+  call_kind kind = call_kind::other;
+};
+
+struct timed_work : gpu_work {
+  kernel_kind role = kernel_kind::other;
+  /// Null if the call was not recorded.
+  const timed_call* launch = nullptr;
+
+  [[nodiscard]] nanoseconds launched_at() const {
+    return launch != nullptr ? launch->time.start : time.start;
+  }
+};
+
+/// To be added up over a set of names.
+inline std::uint64_t hash_of(text_id name) {
+  const std::uint64_t number = 1 + static_cast<std::uint64_t>(name);
+  return (number * 0x9E3779B97F4A7C15U >> 32U) * number;
+}
+
+/// One GPU's part of a recording, in order of time, with each piece of work tied to its call.
+class timeline {
+ public:
+  timeline(const recording& whole, std::uint32_t ordinal) : run(whole), gpu(ordinal) {
+    read_calls();
+    read_work();
+  }
+  timeline(const timeline&) = delete;
+  timeline& operator=(const timeline&) = delete;
+  ~timeline() = default;
+
+  const recording& run;
+  std::uint32_t gpu;
+  std::vector<timed_call> calls;
+  std::vector<timed_work> work;
+  /// Whenever any of `work` runs.
+  span_set busy;
+
+  template <class Wanted>
+  [[nodiscard]] span_set work_spans(Wanted wanted) const {
+    std::vector<time_span> spans;
+    for (const timed_work& each : work) {
+      if (wanted(each)) spans.push_back(each.time);
+    }
+    return span_set(std::move(spans));
+  }
+
+  [[nodiscard]] span_set call_spans(std::initializer_list<call_kind> kinds) const {
+    std::vector<time_span> spans;
+    for (const timed_call& each : calls) {
+      if (holds(kinds, each.kind)) spans.push_back(each.time);
+    }
+    return span_set(std::move(spans));
+  }
+
+  /// How many pieces of work start before `instant`.
+  [[nodiscard]] std::size_t work_before(nanoseconds instant) const {
+    const auto found = std::partition_point(
+        work.begin(), work.end(), [instant](const timed_work& each) { return each.time.start < instant; });
+    return static_cast<std::size_t>(found - work.begin());
+  }
+
+  /// Null if the recording says nothing of this GPU.
+  [[nodiscard]] const device_snapshot* card() const {
+    for (const device_snapshot& each : run.gpus) {
+      if (each.ordinal == static_cast<int>(gpu)) return &each;
+    }
+    return nullptr;
+  }
+
+ private:
+  /// `classify` of a text, worked out once for each.
+  template <class Kind>
+  auto remembering(Kind (*classify)(std::string_view)) const {
+    return
+        [this, classify, known = std::vector<std::optional<Kind>>(run.texts.size())](text_id name) mutable {
+          std::optional<Kind>& kind = known.at(static_cast<std::size_t>(name));
+          if (!kind) kind = classify(run.text(name));
+          return *kind;
+        };
+  }
+
+  void read_calls() {
+    auto kind_of = remembering(kind_of_call);
+    calls.reserve(run.calls.size());
+    for (const host_call& each : run.calls) calls.push_back({each, kind_of(each.name)});
+    std::sort(calls.begin(), calls.end(), [](const timed_call& a, const timed_call& b) {
+      return std::pair(a.time.start, b.time.end) < std::pair(b.time.start, a.time.end);
+    });
+  }
+
+  void read_work() {
+    // The runtime's call comes before the driver's within it, which has the same id.
+    std::unordered_map<std::uint32_t, const timed_call*> launches(calls.size());
+    for (const timed_call& each : calls) {
+      if (each.id != 0 && each.kind <= call_kind::copy) launches.emplace(each.id, &each);
+    }
+    auto role_of = remembering(kind_of_kernel);
+    for (const gpu_work& each : run.work) {
+      if (each.gpu != gpu) continue;
+      const auto launch = launches.find(each.call);
+      work.push_back({each, each.kind == work_kind::kernel ? role_of(each.name) : kernel_kind::other,
+                      launch != launches.end() ? launch->second : nullptr});
+    }
+    std::sort(work.begin(), work.end(), [](const timed_work& a, const timed_work& b) {
+      return std::pair(a.time.start, a.call) < std::pair(b.time.start, b.call);
+    });
+    busy = work_spans([](const timed_work&) { return true; });
+  }
+};
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

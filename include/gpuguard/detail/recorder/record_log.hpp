@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/explain/call_kinds.hpp>
+#include <gpuguard/detail/explain/span_set.hpp>
+#include <gpuguard/detail/recorder/text_table.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// A recording that any thread adds to. When it is full, the older half goes.
+class record_log {
+ public:
+  /// Of each kind. With a copy to judge, that is some 30 MiB.
+  static constexpr std::size_t most_records = 100'000;
+
+  record_log() {
+    // Growing would stall the program; pages that are never used cost nothing.
+    data_.work.reserve(most_records);
+    data_.calls.reserve(most_records);
+  }
+
+  text_id add_text(std::string_view text) {
+    const std::lock_guard lock(mutex_);
+    return texts_.add(text);
+  }
+
+  void add_work(gpu_work work, std::string_view name) {
+    const std::lock_guard lock(mutex_);
+    work.name = texts_.add(name);
+    add(data_.work, work);
+  }
+
+  void add_call(const host_call& call, call_kind kind) {
+    const std::lock_guard lock(mutex_);
+    const bool is_set_up = kind >= call_kind::make_context && kind <= call_kind::compile;
+    // These outlast the rest, for the account of start-up.
+    if (is_set_up && set_up_.size() < most_records / 10) return set_up_.push_back(call);
+    constexpr std::size_t most_launchers = 16;
+    if (kind == call_kind::launch && launchers_.size() < most_launchers && !holds(launchers_, call.thread)) {
+      launchers_.push_back(call.thread);
+    }
+    add(data_.calls, call);
+  }
+
+  void add_range(const host_range& range) {
+    const std::lock_guard lock(mutex_);
+    add(data_.ranges, range);
+  }
+
+  /// For all that is neither work, a call nor a range.
+  template <class Change>
+  void edit(Change change) {
+    const std::lock_guard lock(mutex_);
+    change(data_);
+  }
+
+  [[nodiscard]] std::vector<std::uint32_t> launching_threads() {
+    const std::lock_guard lock(mutex_);
+    return launchers_;
+  }
+
+  [[nodiscard]] recording copy() {
+    std::unique_lock lock(mutex_);
+    recording all = data_;
+    const std::vector<host_call> set_up = set_up_;
+    const nanoseconds whole_from = whole_from_;
+    lock.unlock();
+    return completed(std::move(all), set_up, whole_from);
+  }
+
+  /// Nothing may be added afterwards.
+  [[nodiscard]] recording take() {
+    const std::lock_guard lock(mutex_);
+    return completed(std::move(data_), set_up_, whole_from_);
+  }
+
+ private:
+  template <class Record>
+  static void drop_before(nanoseconds instant, std::vector<Record>& records, std::uint64_t& dropped) {
+    const auto kept = std::remove_if(records.begin(), records.end(),
+                                     [instant](const Record& each) { return each.time.end <= instant; });
+    dropped += static_cast<std::uint64_t>(records.end() - kept);
+    records.erase(kept, records.end());
+  }
+
+  template <class Record>
+  void add(std::vector<Record>& records, const Record& record) {
+    if (records.size() >= most_records) {
+      // They arrive nearly in order, so this is about the middle.
+      const auto middle = records.begin() + most_records / 2;
+      whole_from_ = std::max(whole_from_, (middle - 1)->time.end);
+      records.erase(records.begin(), middle);
+      data_.dropped_records += most_records / 2;
+    }
+    records.push_back(record);
+  }
+
+  /// Work whose calls or ranges are gone would be misjudged.
+  static recording completed(recording all, const std::vector<host_call>& set_up, nanoseconds whole_from) {
+    drop_before(whole_from, all.work, all.dropped_records);
+    drop_before(whole_from, all.ranges, all.dropped_records);
+    all.calls.insert(all.calls.end(), set_up.begin(), set_up.end());
+    return all;
+  }
+
+  std::mutex mutex_;
+  recording data_;
+  text_table texts_{data_.texts};
+  std::vector<host_call> set_up_;
+  std::vector<std::uint32_t> launchers_;
+  nanoseconds whole_from_ = nanoseconds::min();
+};
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include <gpuguard/detail/system/save_text.hpp>
+#include <gpuguard/explain/recording.hpp>
+
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+
+/// The form that `gpuguard explain` reads.
+[[nodiscard]] std::string to_json(const recording& run);
+
+}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+
+namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// Throws `error` if the file cannot be written; an existing file is then left as it was.
+inline void save_recording(const recording& run, const std::string& path) {
+  detail::save_text(path, to_json(run), detail::call_site());
+}
+
+}}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/explain/recording_json_impl.hpp>
+#endif
