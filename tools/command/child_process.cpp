@@ -1,0 +1,158 @@
+#include "child_process.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <thread>
+#include <utility>
+
+#include "input_error.hpp"
+
+namespace command {
+namespace {
+
+sigset_t all_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  return all;
+}
+
+/// Returns only if it fails, with `errno` set.
+void execute(const std::vector<std::string>& command) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  ::execvp(words.front(), words.data());
+}
+
+[[noreturn]] void fail_to_start(const std::string& program, int code) {
+  throw doctor::input_error("cannot run " + program + ": " +
+                            (code == ENOENT ? "no such command" : std::strerror(code)));
+}
+
+/// A child that SIGKILL takes along with its parent.
+pid_t fork_dependent() {
+  const pid_t parent = ::getpid();
+  const pid_t id = ::fork();
+  if (id == 0 && (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent)) std::_Exit(EXIT_FAILURE);
+  return id;
+}
+
+/// One bit for each signal.
+std::uint64_t pending_in(pid_t process) {
+  std::ifstream status("/proc/" + std::to_string(process) + "/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.rfind("ShdPnd:", 0) == 0) return std::stoull(line.substr(7), nullptr, 16);
+  }
+  return 0;
+}
+
+}  // namespace
+
+void become(const std::vector<std::string>& command) {
+  execute(command);
+  fail_to_start(command.front(), errno);
+}
+
+child_process::child_process(const std::vector<std::string>& command) {
+  std::array<int, 2> failure{};
+  if (::pipe2(failure.data(), O_CLOEXEC) != 0) fail_to_start(command.front(), errno);
+  const sigset_t all = all_signals();
+  sigset_t inherited_mask;
+  ::sigprocmask(SIG_SETMASK, &all, &inherited_mask);
+  // Were it ignored, there would be no status to wait for.
+  const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
+
+  id_ = fork_dependent();
+  if (id_ == 0) {
+    std::signal(SIGCHLD, inherited_handler);
+    ::sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+    execute(command);
+    const int code = errno;
+    std::_Exit(::write(failure[1], &code, sizeof code) > 0 ? EXIT_FAILURE : 2);
+  }
+  int code = errno;
+  ::close(failure[1]);
+  const bool has_failed = id_ < 0 || ::read(failure[0], &code, sizeof code) > 0;
+  ::close(failure[0]);
+  if (has_failed) fail_to_start(command.front(), code);
+}
+
+/// A signal does not say whether it was sent to us alone, or to the command too, as a terminal's and a
+/// scheduler's are. So an idle process stands beside us with all signals blocked: what is pending there went
+/// to everyone. It is another program, so that `pkill gpuguard` does not reach it.
+void child_process::replace_witness() {
+  if (witness_ > 0 && ::kill(witness_, SIGKILL) == 0) ::waitpid(witness_, nullptr, 0);
+  witness_ = fork_dependent();
+  if (witness_ != 0) return;
+  ::close(STDERR_FILENO);
+  execute({"sleep", "2147483647"});
+  std::_Exit(EXIT_FAILURE);
+}
+
+void child_process::pass_on(int signal) {
+  // A scheduler signals a job's processes one after another.
+  std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  if (const std::uint64_t witnessed = pending_in(witness_)) {
+    sent_to_everyone_ |= witnessed;
+    replace_witness();
+  }
+  const std::uint64_t bit = std::uint64_t{1} << static_cast<unsigned>(signal - 1);
+  if ((sent_to_everyone_ & bit) == 0 || ::getpgid(id_) != ::getpgrp()) ::kill(id_, signal);
+  sent_to_everyone_ &= ~bit;
+}
+
+void child_process::wait() {
+  replace_witness();
+  const sigset_t all = all_signals();
+  bool is_stopped = false;
+  bool was_told_to_stop = false;
+  while (true) {
+    const pid_t changed = ::waitpid(id_, &status_, WNOHANG | WUNTRACED | WCONTINUED);
+    if (changed < 0 || (changed > 0 && (WIFEXITED(status_) || WIFSIGNALED(status_)))) break;
+    if (changed > 0) is_stopped = WIFSTOPPED(status_);
+    // The shell must see its job stop.
+    if (is_stopped && std::exchange(was_told_to_stop, false)) ::raise(SIGSTOP);
+    const int signal = changed > 0 ? 0 : ::sigwaitinfo(&all, nullptr);
+    if (signal > 0 && signal != SIGCHLD) pass_on(signal);
+    was_told_to_stop = was_told_to_stop || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
+  }
+  if (witness_ > 0 && ::kill(witness_, SIGKILL) == 0) ::waitpid(witness_, nullptr, 0);
+}
+
+void wait_unless_interrupted(pid_t helper) {
+  const sigset_t all = all_signals();
+  // What is pending now was meant for the command.
+  for (const timespec at_once{}; ::sigtimedwait(&all, nullptr, &at_once) > 0;) continue;
+  while (::waitpid(helper, nullptr, WNOHANG) == 0) {
+    const int signal = ::sigwaitinfo(&all, nullptr);
+    if (signal == SIGINT || signal == SIGTERM || signal == SIGHUP) ::kill(helper, SIGKILL);
+  }
+}
+
+void child_process::end_likewise() const {
+  if (WIFEXITED(status_)) std::_Exit(WEXITSTATUS(status_));
+  const int signal = WTERMSIG(status_);
+  // Our core must not take the place of the command's.
+  ::prctl(PR_SET_DUMPABLE, 0);
+  std::signal(signal, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  ::sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  ::raise(signal);
+  // The first process of a container cannot signal itself.
+  std::_Exit(128 + signal);
+}
+
+}  // namespace command

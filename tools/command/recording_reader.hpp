@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include <gpuguard/explain/recording.hpp>
+
+#include "input_error.hpp"
+
+namespace command {
+
+/// The file is neither a recording nor a trace, as opposed to a damaged one.
+struct foreign_file : doctor::input_error {
+  using doctor::input_error::input_error;
+};
+
+/// Reads a saved recording or a PyTorch profiler trace, plain or gzipped, as a stream. "-" is standard input.
+/// Throws `input_error`.
+gpuguard::recording load_recording(const std::string& path);
+
+}  // namespace command

@@ -1,0 +1,171 @@
+#include "run_command.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include <gpuguard/files/file_snapshot.hpp>
+#include <gpuguard/preflight/judge.hpp>
+#include <gpuguard/preflight/report_text.hpp>
+
+#include "child_process.hpp"
+#include "input_error.hpp"
+#include "say.hpp"
+#include "window_reporter.hpp"
+
+namespace command {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Where the shell would find it; empty if nowhere.
+std::string find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) return ::access(name.c_str(), F_OK) == 0 ? name : "";
+  const char* path = std::getenv("PATH");
+  std::istringstream directories(path != nullptr ? path : "/bin:/usr/bin");
+  for (std::string directory; std::getline(directories, directory, ':');) {
+    std::string candidate = (fs::path(directory.empty() ? "." : directory) / name).string();
+    if (std::error_code ignored;
+        fs::is_regular_file(candidate, ignored) && ::access(candidate.c_str(), X_OK) == 0)
+      return candidate;
+  }
+  return {};
+}
+
+bool is_elf(const std::string& path) {
+  std::string magic(4, '\0');
+  return std::ifstream(path).read(magic.data(), 4) && magic == "\177ELF";
+}
+
+/// In a process of its own, so that no part of CUDA stays behind in this one.
+bool host_is_ready(const std::string& program, const gpuguard::requirements& needs) {
+  const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
+  const pid_t checker = ::fork();
+  if (checker == 0) try {
+      gpuguard::file_selection files;
+      if (is_elf(program)) files.paths = {program};
+      const gpuguard::report result = gpuguard::judge(gpuguard::take_snapshot_of(files, needs), needs);
+      if (!result.findings.empty() && result.findings.front().status <= gpuguard::status::warn)
+        print_report(result);
+      std::_Exit(result.ok() ? doctor::nothing_failed : doctor::check_failed);
+    } catch (const std::exception& failure) {
+      say(std::string("the start-up checks could not be made: ") + failure.what());
+      std::_Exit(doctor::nothing_failed);
+    }
+  int status = 0;
+  const bool has_verdict = checker > 0 && ::waitpid(checker, &status, 0) == checker && WIFEXITED(status);
+  std::signal(SIGCHLD, inherited_handler);
+  if (!has_verdict) say("the start-up checks did not finish");
+  return !has_verdict || WEXITSTATUS(status) != doctor::check_failed;
+}
+
+/// Beside this program in a build tree, and under the library directory of an install. Empty if it is
+/// missing.
+std::string find_injected_library() {
+  std::error_code ignored;
+  const fs::path own_directory = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  for (const char* place : {".", INSTALLED_LIBRARIES}) {
+    const fs::path library = (own_directory / place / "libgpuguard-inject.so").lexically_normal();
+    if (fs::exists(library, ignored)) return library;
+  }
+  return {};
+}
+
+[[noreturn]] void step_aside(const std::string& reason, const run_options& options) {
+  say("not recording: " + reason);
+  become(options.command);
+}
+
+/// Makes the directory through which the command's processes hand over their recordings, and returns it.
+std::string arrange_injection(const run_options& options) {
+  if (const char* other = std::getenv("CUDA_INJECTION64_PATH"); other != nullptr && *other != '\0') {
+    step_aside(std::string("another profiler has set CUDA_INJECTION64_PATH=") + other, options);
+  }
+  const std::string library = find_injected_library();
+  if (library.empty()) step_aside("libgpuguard-inject.so is missing; install gpuguard again", options);
+  std::error_code failure;
+  const fs::path temporary = fs::temp_directory_path(failure);
+  std::string directory = fs::absolute((failure ? "/tmp" : temporary) / "gpuguard-XXXXXX", failure);
+  if (::mkdtemp(directory.data()) == nullptr)
+    step_aside("cannot make " + directory + ": " + std::strerror(errno) + "; set TMPDIR", options);
+
+  const inject::schedule& times = options.times;
+  const std::string schedule = std::to_string(times.after.count()) + " " +
+                               std::to_string(times.length.count()) + " " +
+                               std::to_string(times.every.count());
+  ::setenv(inject::directory_variable, directory.c_str(), 1);
+  ::setenv(inject::schedule_variable, schedule.c_str(), 1);
+  ::setenv("CUDA_INJECTION64_PATH", library.c_str(), 1);
+  ::setenv("NVTX_INJECTION64_PATH", library.c_str(), 0);
+  return directory;
+}
+
+/// So that whoever is at the other end of a pipe sees the command close it.
+void let_go_of(int descriptor) {
+  const int nothing = ::open("/dev/null", O_RDWR);
+  if (nothing < 0 || nothing == descriptor) return;
+  ::dup2(nothing, descriptor);
+  ::close(nothing);
+}
+
+/// Reports until `running` is closed, which the end of its parent also does.
+[[noreturn]] void report_while_open(int running, const std::string& directory, const run_options& options) {
+  window_reporter reporter(directory, options);
+  constexpr int pause_ms = 50;
+  for (pollfd end{running, POLLIN, 0}; ::poll(&end, 1, pause_ms) <= 0;) reporter.report_news();
+  reporter.report_end();
+  std::error_code ignored;
+  fs::remove_all(directory, ignored);
+  std::_Exit(EXIT_SUCCESS);
+}
+
+/// The reports come from a third process, so that nothing which goes wrong with one can touch the command.
+[[noreturn]] void supervise(child_process& child, const std::string& directory, const run_options& options) {
+  let_go_of(STDIN_FILENO);
+  if (options.json.rfind("/dev/", 0) != 0 && options.save.rfind("/dev/", 0) != 0) let_go_of(STDOUT_FILENO);
+  std::array<int, 2> running{-1, -1};
+  const pid_t reporter = ::pipe2(running.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
+  if (reporter == 0) {
+    ::close(running[1]);
+    report_while_open(running[0], directory, options);
+  }
+  if (reporter < 0) say(std::string("there will be no report: ") + std::strerror(errno));
+  child.wait();
+  ::close(running[1]);
+  if (reporter > 0) wait_unless_interrupted(reporter);
+  std::error_code ignored;
+  fs::remove_all(directory, ignored);
+  child.end_likewise();
+}
+
+}  // namespace
+
+doctor::exit_status run(const run_options& options) {
+  require_usable_outputs(options);
+  const std::string program = find_program(options.command.front());
+  if (program.empty())
+    throw doctor::input_error("cannot run " + options.command.front() + ": no such command");
+  if (!host_is_ready(program, options.needs)) {
+    say(options.command.front() + " was not started");
+    return doctor::check_failed;
+  }
+  const std::string directory = arrange_injection(options);
+  try {
+    child_process child(options.command);
+    supervise(child, directory, options);
+  } catch (const doctor::input_error&) {
+    ::rmdir(directory.c_str());
+    throw;
+  }
+}
+
+}  // namespace command

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <gpuguard/preflight/requirements.hpp>
+
+#include "doctor_command.hpp"
+#include "protocol.hpp"
+
+namespace command {
+
+struct run_options {
+  std::vector<std::string> command;
+  inject::schedule times;
+  /// File names, which may have %r and %p in them.
+  std::string json;
+  std::string save;
+  gpuguard::requirements needs;
+  bool verbose = false;
+};
+
+/// Returns, or throws `input_error`, only if the command was not started.
+doctor::exit_status run(const run_options& options);
+
+}  // namespace command

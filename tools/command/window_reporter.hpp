@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <gpuguard/explain/recording.hpp>
+
+#include "run_command.hpp"
+
+namespace command {
+
+/// Throws `input_error` if --json or --save names a file that could not be written, or that is not ours to
+/// replace.
+void require_usable_outputs(const run_options& options);
+
+/// Explains the recordings that the command's processes leave in a directory. It throws nothing.
+class window_reporter {
+ public:
+  window_reporter(std::string directory, const run_options& options)
+      : directory_(std::move(directory)), options_(options) {}
+
+  void report_news() noexcept;
+  /// Reports what is left, or why there has been nothing to report.
+  void report_end() noexcept;
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  struct process {
+    bool is_rank = false;
+    bool has_convolutions = false;
+  };
+
+  void collect();
+  void take_recording(int process_id, const std::string& path);
+  [[nodiscard]] bool awaits_other_ranks() const;
+  void report_window();
+  void write_files(const std::string& whole_explanation);
+  void judge_snapshots();
+  void say_once(const std::string& message);
+
+  std::string directory_;
+  const run_options& options_;
+  std::map<int, process> processes_;
+  /// The recordings of one window, by process, and when the first came.
+  std::map<int, gpuguard::recording> window_;
+  clock::time_point first_arrival_;
+  std::map<int, std::string> snapshots_;
+  /// Which process each saved recording is of.
+  std::map<std::string, int> saved_by_;
+  std::set<std::string> said_;
+  bool has_reported_ = false;
+  bool has_seen_empty_window_ = false;
+};
+
+}  // namespace command
