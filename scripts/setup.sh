@@ -121,12 +121,15 @@ need_test_tools() {
   have pkg-config || install_system pkg-config pkgconf-pkg-config
   have python3 || install_system python3 python3
   { have mpicxx && have mpiexec; } || install_system "libopenmpi-dev openmpi-bin" openmpi-devel
+  has_header zlib.h || install_system zlib1g-dev zlib-devel
   need_library doctest/doctest.h doctest-dev https://github.com/doctest/doctest v2.4.12 -DDOCTEST_WITH_TESTS=OFF
   need_library CLI/CLI.hpp libcli11-dev https://github.com/CLIUtils/CLI11 v2.5.0 -DCLI11_BUILD_TESTS=OFF -DCLI11_BUILD_EXAMPLES=OFF
   need_library nlohmann/json.hpp nlohmann-json3-dev https://github.com/nlohmann/json v3.12.0 -DJSON_BuildTests=OFF
   # Apart from the toolkit: they must not make it look installed, or change its version.
   local tools=$deps/tools/nvidia/cu13
   has_header nvml.h -I"$cuda_root/include" -I"$tools/include" || fetch_wheels "$deps/tools" 'nvidia-nvml-dev==13.0.*'
+  has_header cupti_version.h -I"$cuda_root"/{,extras/CUPTI/}include -I"$tools/include" ||
+    fetch_wheels "$deps/tools" 'nvidia-cuda-cupti==13.0.*'
   have cuobjdump || [[ -x $cuda_root/bin/cuobjdump || -x $tools/bin/cuobjdump ]] || fetch_wheels "$deps/tools" nvidia-cuda-cuobjdump==13.2.86
 }
 

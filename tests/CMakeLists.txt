@@ -92,20 +92,22 @@ endfunction()
 
 set(fetched_tools ${PROJECT_SOURCE_DIR}/.deps/tools/nvidia/cu13)
 find_path(NVML_INCLUDE_DIR nvml.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${fetched_tools}/include)
+find_path(CUPTI_INCLUDE_DIR cupti_activity.h
+  HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include ${fetched_tools}/include)
 find_program(CUOBJDUMP cuobjdump HINTS ${CUDAToolkit_BIN_DIR} ${fetched_tools}/bin)
 find_program(COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 file(GLOB nsight_compute_copies
   ${PROJECT_SOURCE_DIR}/.deps/nsight/nsight-compute*/host/target-linux-* /opt/nvidia/nsight-compute/*/host/target-linux-*)
 find_program(NSYS nsys HINTS ${CUDAToolkit_BIN_DIR} PATHS ${nsight_compute_copies})
-if(NOT NVML_INCLUDE_DIR OR NOT CUOBJDUMP)
+if(NOT NVML_INCLUDE_DIR OR NOT CUPTI_INCLUDE_DIR OR NOT CUOBJDUMP)
   if(NOT GPUGUARD_BUILD_TESTS STREQUAL AUTO)
-    message(FATAL_ERROR "The tests need nvml.h and cuobjdump: scripts/test fetches them")
+    message(FATAL_ERROR "The tests need nvml.h, CUPTI's headers and cuobjdump: scripts/test fetches them")
   endif()
-  message(STATUS "gpuguard: TESTS left out: nvml.h or cuobjdump was not found (scripts/test fetches them)")
+  message(STATUS "gpuguard: TESTS left out: nvml.h, CUPTI or cuobjdump was not found (scripts/test fetches them)")
   return()
 endif()
 
-foreach(directory stand_in rules unit binaries doctor device tuning watch cluster integration)
+foreach(directory stand_in rules unit binaries doctor device tuning watch cluster explain integration)
   add_subdirectory(${directory})
 endforeach()
 use_precompiled_headers(rule_tests unit_tests scan_tests doctor_tests device_tests tuning_tests watch_tests

@@ -55,7 +55,7 @@ define_path(integration_tests PLUGIN plugin)
 define_path(integration_tests OPEN_PLUGIN open_plugin)
 define_path(integration_tests OLD_ABI_PLUGIN old_abi_plugin)
 define_path(integration_tests ANNOTATED annotated)
-add_dependencies(integration_tests gpuguard-doctor)
+add_dependencies(integration_tests gpuguard-doctor gpuguard-cli)
 add_suites(integration_tests integration modules)
 if(NOT GPUGUARD_SANITIZE)
   add_suites(integration_tests integration nsight find_package find_package_compiled pkg_config single_file makefile

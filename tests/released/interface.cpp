@@ -3,6 +3,7 @@
 #include "released/interface/cluster.hpp"
 #include "released/interface/core.hpp"
 #include "released/interface/cudnn.hpp"
+#include "released/interface/explain.hpp"
 #include "released/interface/files.hpp"
 #include "released/interface/lookup.hpp"
 #include "released/interface/macros.hpp"

@@ -26,3 +26,8 @@ target_compile_options(stand_in_nvml PUBLIC -Wno-deprecated-declarations)
 
 add_library(stand_in_libtorch SHARED libtorch.cpp)
 set_target_properties(stand_in_libtorch PROPERTIES OUTPUT_NAME torch_cpu)
+
+add_library(stand_in_cupti SHARED cupti.cpp)
+set_target_properties(stand_in_cupti PROPERTIES
+  OUTPUT_NAME cupti SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lib)
+target_include_directories(stand_in_cupti SYSTEM PUBLIC ${CUPTI_INCLUDE_DIR})

@@ -16,6 +16,7 @@ extern __device__ const uint3 threadIdx, blockIdx, blockDim;
 __device__ float atomicAdd(float* address, float value);
 __device__ float expf(float value);
 __device__ float logf(float value);
+__device__ float tanhf(float value);
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* kernel);
 extern "C" cudaError_t cudaConfigureCall(dim3 grid, dim3 block, size_t shared = 0,

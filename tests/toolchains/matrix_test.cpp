@@ -81,11 +81,12 @@ class toolkit {
     }
   }
 
-  /// Our own declarations of the driver's and NVML's functions, against this toolkit's.
+  /// Our own declarations of the driver's, NVML's and CUPTI's functions, against this toolkit's.
   void check_declarations() const {
-    check_compiles(compiler("g++", "17", "9") + words{"-fsyntax-only", "-Wno-deprecated-declarations",
-                                                      "-I" + project + "/tests",
-                                                      project + "/tests/unit/declarations_test.cpp"});
+    check_compiles(compiler("g++", "17", "9") +
+                   words{"-fsyntax-only", "-Wno-deprecated-declarations", "-I" + project + "/tests",
+                         project + "/tests/unit/declarations_test.cpp",
+                         project + "/tests/explain/cupti_declarations_test.cpp"});
   }
 
  private:

@@ -11,30 +11,12 @@
 #include <gpuguard/detail/driver/nvml_api.hpp>
 
 #include "support/constants.hpp"
+#include "support/declarations.hpp"
 
 namespace {
 
 using namespace gpuguard::detail;
 using support::same;
-
-template <class T>
-constexpr std::size_t pointee_size() {
-  using pointee = std::remove_cv_t<std::remove_pointer_t<T>>;
-  if constexpr (std::is_pointer_v<T> && std::is_scalar_v<pointee>)
-    return sizeof(pointee);  // NOLINT(bugprone-sizeof-expression)
-  return 0;
-}
-
-template <int Missing, class... Ours, class Status, class... Theirs>
-constexpr bool agree(const library_function<Missing, Ours...>*, Status (*)(Theirs...)) {
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the size of a pointer is what is passed
-  return ((sizeof(Ours) == sizeof(Theirs) &&
-           (pointee_size<Ours>() == pointee_size<Theirs>() || pointee_size<Theirs>() == 0)) &&
-          ... && true);
-}
-
-#define AGREES(ours, theirs) \
-  static_assert(agree(static_cast<decltype(ours)*>(nullptr), static_cast<decltype(&(theirs))>(nullptr)))
 
 AGREES(driver_api::init, cuInit);
 AGREES(driver_api::version, cuDriverGetVersion);
@@ -88,6 +70,7 @@ AGREES(nvml_session::temperature_threshold, nvmlDeviceGetTemperatureThreshold);
 AGREES(nvml_session::default_clock, nvmlDeviceGetDefaultApplicationsClock);
 AGREES(nvml_session::utilization, nvmlDeviceGetUtilizationRates);
 AGREES(nvml_session::remapped_rows, nvmlDeviceGetRemappedRows);
+
 AGREES(nvml_session::mig_mode, nvmlDeviceGetMigMode);
 
 static_assert(same(cu::stub_library, CUDA_ERROR_STUB_LIBRARY) &&

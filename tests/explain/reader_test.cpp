@@ -1,0 +1,154 @@
+// `gpuguard explain`, on saved recordings and on traces in the PyTorch profiler's form.
+
+#include <zlib.h>
+
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "explain/simulated_loop.hpp"
+#include "recording_reader.hpp"
+#include "support/host.hpp"
+
+using namespace support;
+
+namespace {
+
+/// Four steps of 10 ms, each with a kernel of 4 ms and a read of its result.
+std::string trace_text(int rank = 0, bool with_host = true) {
+  nlohmann::ordered_json events;
+  const auto add = [&](const char* category, const std::string& name, std::int64_t start, std::int64_t length,
+                       const nlohmann::json& arguments = {}) {
+    events.push_back({{"ph", "X"},
+                      {"cat", category},
+                      {"name", name},
+                      {"pid", 5},
+                      {"tid", 5},
+                      {"ts", 1'700'000'000'000'000 + start},
+                      {"dur", length},
+                      {"args", arguments}});
+  };
+  for (int step = 0; step < 4; ++step) {
+    const int at = 10'000 * step;
+    add("kernel", "é<float>", at + 10, 4000,
+        {{"device", 1}, {"stream", 7}, {"correlation", 2 * step + 1}, {"grid", {1, 2, 3}}});
+    add("gpu_memcpy", "Memcpy DtoH (Device -> Pageable)", at + 4010, 2,
+        {{"device", 1}, {"correlation", 2 * step + 2}, {"bytes", 4}});
+    if (!with_host) continue;
+    add("user_annotation", "ProfilerStep#" + std::to_string(step), at, 10'000);
+    add("gpu_user_annotation", "ProfilerStep#" + std::to_string(step), at + 10, 4000);
+    add("cuda_runtime", "cudaLaunchKernel", at + 1, 5, {{"correlation", 2 * step + 1}});
+    add("python_function", "train.py(7): log", at + 20, 4100);
+    add("cpu_op", "aten::item", at + 21, 4050);
+    add("cpu_op", "aten::_local_scalar_dense", at + 22, 4040);
+    add("cuda_runtime", "cudaMemcpyAsync", at + 30, 3990, {{"correlation", 2 * step + 2}});
+  }
+  return nlohmann::ordered_json{
+      {"schemaVersion", 1}, {"distributedInfo", {{"rank", rank}}}, {"traceEvents", events}}
+      .dump(1);
+}
+
+struct explain_command : scratch_directory {
+  outcome of(const std::string& content) {
+    return run({GPUGUARD, "explain", "--json", write("input.json", content)});
+  }
+
+  std::string gzipped(const std::string& content) {
+    gzFile file = gzopen((*this / "packed").c_str(), "wb");
+    gzwrite(file, content.data(), static_cast<unsigned>(content.size()));
+    gzclose(file);
+    return read_file(*this / "packed");
+  }
+
+  std::string refusal_of(const std::string& content) {
+    const outcome result = of(content);
+    CHECK(result.status == 2);
+    CHECK(result.out.empty());
+    return result.err;
+  }
+};
+
+}  // namespace
+
+TEST_SUITE_BEGIN("reader");
+
+TEST_CASE_FIXTURE(explain_command, "a trace is read with or without the host's events") {
+  const auto why = nlohmann::json::parse(of(trace_text()).out);
+  CHECK(why["steps"] == 4);
+  CHECK(why["step_ns"] == 10'000'000);
+  CHECK(why["gpu"] == 1);
+  CHECK(why["kernels"][0] == nlohmann::json{{"name", "é<float>"}, {"calls", 4}, {"ns", 16'000'000}});
+  const gpuguard::recording run = command::load_recording(*this / "input.json");
+  CHECK(run.text(run.calls.back().source) == "train.py(7): log, through aten::item");
+  CHECK(nlohmann::json::parse(of(trace_text(0, false)).out)["step_ns"] == 10'000'000);
+}
+
+TEST_CASE_FIXTURE(explain_command, "a date keeps its nanoseconds") {
+  const gpuguard::recording run = command::load_recording(write(
+      "list.json", R"([{"cat": "Kernel", "ts": 1700000000000000.999, "dur": 1.5e0, "tid": "stream 7"}])"));
+  CHECK(run.work.at(0).time.end.count() == 1'700'000'000'000'002'499);
+  CHECK(run.work.at(0).stream == 7);
+}
+
+TEST_CASE_FIXTURE(explain_command, "a file gives the same result however it was saved") {
+  for (const std::string& clean : {trace_text(), read_file(FIXTURES "/recordings/format-1-every-key.json")}) {
+    const std::string expected = of(clean).out;
+    REQUIRE(expected == mentions("\"findings\""));
+    CHECK(of(gzipped(clean)).out == expected);
+    CHECK(of("\xEF\xBB\xBF" + std::regex_replace(clean, std::regex("\n"), "\r\n")).out == expected);
+    CHECK(of(nlohmann::json::parse(clean).dump(-1, ' ', true)).out == expected);
+    CHECK(run({"sh", "-c", "cat \"$1\" | \"$0\" explain --json -", GPUGUARD, *this / "input.json"}).out ==
+          expected);
+  }
+}
+
+TEST_CASE("a recording of format 1 opens whole") {
+  const std::string path = FIXTURES "/recordings/format-1-every-key.json";
+  CHECK(nlohmann::json::parse(to_json(command::load_recording(path))) ==
+        nlohmann::json::parse(read_file(path)));
+}
+
+TEST_CASE_FIXTURE(explain_command, "a directory gives its ranks in order, and --strict fails on a warning") {
+  write("job/b.json", trace_text(0));
+  write("job/logs/a.json.gz", gzipped(trace_text(1)));
+  write("job/config.json", "{}");
+  write("job/notes.txt", "slow since Tuesday");
+  const outcome result = run({GPUGUARD, "explain", "--strict", "--json", *this / "job"});
+  const auto why = nlohmann::json::parse(result.out);
+  CHECK(result.status == 1);
+  CHECK(why["rank"] == 0);
+  CHECK(why["others"][0]["rank"] == 1);
+  CHECK(why["others"][0]["findings"][0]["status"] == "fail");
+  CHECK(run({GPUGUARD, "explain", *this / "job"}).status == 0);
+}
+
+TEST_CASE_FIXTURE(explain_command, "a file that cannot be judged is refused, with the reason") {
+  const std::string trace = trace_text();
+  const std::string stored = read_file(FIXTURES "/recordings/format-1-every-key.json");
+  const auto changed = [&stored](const char* from, const char* to) {
+    return std::regex_replace(stored, std::regex(from), to);
+  };
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "empty"},
+      {"PK\3\4", "neither"},
+      {"[1, 2]", "neither"},
+      {trace.substr(0, 2000), "cut off after 2000 bytes"},
+      {gzipped(trace).substr(0, 300), "cut off"},
+      {stored.substr(0, stored.size() - 20), "cut off"},
+      {trace.substr(0, 2000) + "\1" + trace.substr(2000), "damaged at byte"},
+      {R"({"traceEvents": []})", "ProfilerActivity.CUDA"},
+      {std::string(100, '['), "64 levels"},
+      {gzipped("[\"" + std::string(17 << 20, 'x')), "more than 16 MiB"},
+      {changed("_recording\": 1", "_recording\": 2"), "another format"},
+      {changed("\"texts\"", "\"words\""), "'texts' is missing"},
+      {changed("\\[1000, 4000, 1,", "[1000, -4000, 1,"), "row of 'work'"},
+      {changed("\\[1000, 4000, 1,", "[1000, 4000, 99,"), "names a text"},
+      {R"([{"cat": "kernel", "ts": 1e11, "dur": 1}, {"cat": "kernel", "ts": 1e15, "dur": 1}])",
+       "more than a year"}};
+  for (const auto& each : cases) CHECK(refusal_of(each.first) == mentions(each.second));
+
+  std::filesystem::resize_file(*this / "input.json", std::uintmax_t{17} << 30U);
+  CHECK(run({GPUGUARD, "explain", *this / "input.json"}).err == mentions("larger than 16 GiB"));
+  CHECK(run({GPUGUARD, "explain", *this / "absent"}).err == mentions("No such file"));
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,155 @@
+// The recorder, on the stand-in CUPTI.
+
+#include <thread>
+
+#include <gpuguard/detail/recorder/cupti_search.hpp>
+#include <gpuguard/detail/recorder/host_sampler.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/timing.hpp>
+
+#include "stand_in/cupti.hpp"
+#include "support/host.hpp"
+
+using namespace std::chrono_literals;
+using namespace support;
+
+namespace {
+
+constexpr int line_of_wait = __LINE__ + 4;
+void check_weights() {
+  for (int layer = 0; layer < 50; ++layer) {
+    stand_in_launch("_Z4normPf", 10'000);
+    stand_in_wait();
+    stand_in_pass(50'000);
+  }
+}
+
+void train(int steps) {
+  for (int step = 0; step < steps; ++step) {
+    GPUGUARD_RANGE("step");
+    {
+      GPUGUARD_HOST_TIMER("forward");
+      stand_in_launch("gemm", 2'000'000);
+    }
+    check_weights();
+  }
+}
+
+std::string problem_of_recorder() {
+  std::string problem;
+  const std::string said = capture_stderr([&] { problem = gpuguard::recorder().stop().problem; });
+  CHECK(said == "gpuguard: not recording: " + problem + "\n");
+  return problem;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("recorder");
+
+TEST_CASE("a recording has the program's steps, scopes, kernels and source lines, and nothing from before") {
+  train(2);
+  gpuguard::recorder recorder;
+  train(10);
+  stand_in_lose_records(3);
+  const gpuguard::explanation why = gpuguard::explain(recorder.stop());
+  INFO(to_text(why));
+  CHECK_FALSE(stand_in_is_in_use());
+  CHECK(why.steps == 10);
+  CHECK(why.gpu_name == "Stand-in H100");
+  CHECK(why.lost_records == 3);
+  CHECK(why.kernels.at(1).name == "norm(float*)");
+  CHECK(why.scopes.at(1).name == "forward");
+  CHECK(why.scopes.at(1).kernel_time == 20ms);
+  CHECK(why.findings.at(0).evidence == "cudaStreamSynchronize, 50 times a step, from recorder_test.cpp:" +
+                                           std::to_string(line_of_wait) + " in check_weights");
+  CHECK(recorder.stop().work.empty());
+}
+
+TEST_CASE("a copy has its size, its kind of memory and its call") {
+  gpuguard::recorder recorder;
+  stand_in_upload(1 << 20);
+  const gpuguard::recording run = recorder.stop();
+  REQUIRE(run.work.size() == 1);
+  CHECK(std::tuple(run.work[0].kind, run.work[0].bytes, run.work[0].pageable) ==
+        std::tuple(gpuguard::work_kind::upload, 1U << 20U, true));
+  const auto count = std::count_if(run.calls.begin(), run.calls.end(), [&](const gpuguard::host_call& call) {
+    return call.id == run.work[0].call;
+  });
+  CHECK(count == 1);
+}
+
+TEST_CASE("a long recording keeps its latest work, each piece with its call") {
+  gpuguard::recorder recorder;
+  for (int i = 0; i < 110'000; ++i) stand_in_launch(i < 109'999 ? "early" : "last", 1000);
+  const gpuguard::recording run = recorder.stop();
+  CHECK(run.work.size() <= 100'000);
+  CHECK(run.dropped_records > 0);
+  CHECK(run.text(run.work.back().name) == "last");
+  CHECK(run.work.front().call >= run.calls.front().id);
+}
+
+TEST_CASE("threads may launch while recorders come and go, and a forked child leaves its parent's alone") {
+  std::atomic<bool> done{false};
+  std::thread worker([&] {
+    while (!done) {
+      GPUGUARD_RANGE("beside");
+      stand_in_launch("beside", 1000);
+      std::this_thread::sleep_for(50us);
+    }
+  });
+  for (int i = 0; i < 5; ++i) CHECK(gpuguard::recorder().stop().problem.empty());
+  done = true;
+  worker.join();
+
+  gpuguard::recorder recorder;
+  stand_in_launch("own", 1000);
+  CHECK(run_in_child([&]() -> int { std::_Exit(recorder.stop().work.empty() ? 0 : 1); }).status == 0);
+  CHECK(recorder.stop().work.size() == 1);
+}
+
+TEST_CASE("where it cannot record, it says why and the program goes on") {
+  {
+    const gpuguard::recorder first;
+    CHECK(problem_of_recorder() == "another gpuguard::recorder is running");
+  }
+  stand_in_refuse(39);
+  CHECK(problem_of_recorder() == mentions("another profiler"));
+  stand_in_refuse(15);
+  CHECK(problem_of_recorder() == mentions("older than this CUPTI"));
+  stand_in_refuse(0);
+
+  stand_in_go_blind(true);
+  gpuguard::recorder recorder;
+  train(3);
+  CHECK(recorder.stop().problem == mentions("older than the GPU"));
+  stand_in_go_blind(false);
+  const scoped_variable nsight("NSYS_PROFILING_SESSION_ID", "1");
+  CHECK(problem_of_recorder() == mentions("Nsight"));
+}
+
+TEST_CASE("a loaded CUPTI is the only one tried, and wheels come before the toolkit") {
+  using gpuguard::detail::cupti_candidates;
+  scratch_directory scratch;
+  const std::string wheel = scratch.write("site-packages/nvidia/cuda_cupti/lib/libcupti.so.12", "");
+  const std::string toolkit = scratch.write("cuda/extras/CUPTI/lib64/libcupti.so.13", "");
+  const scoped_variable home("CUDA_HOME", (scratch / "cuda").c_str());
+  const std::vector<std::string> paths =
+      cupti_candidates({{scratch / "site-packages/cupy/core.so", false, 0, {}}});
+  CHECK(std::find(paths.begin(), paths.end(), wheel) < std::find(paths.begin(), paths.end(), toolkit));
+  CHECK(std::count(paths.begin(), paths.end(), toolkit) == 1);
+  CHECK(cupti_candidates({{"/opt/libcupti-1a2b3c4d.so.12", false, 0, {}}}) ==
+        std::vector<std::string>{"/opt/libcupti-1a2b3c4d.so.12"});
+}
+
+TEST_CASE("the host's pressure is read from the kernel's files") {
+  namespace detail = gpuguard::detail;
+  scratch_directory root;
+  root.write("proc/self/task/7/schedstat", "900 250 3\n");
+  root.write("proc/self/cgroup", "0::/job/step\n");
+  root.write("sys/fs/cgroup/job/cpu.stat", "nr_throttled 2\nthrottled_usec 40\n");
+  CHECK(detail::time_waiting_for_core(7, root.path()) == 250ns);
+  CHECK_FALSE(detail::time_waiting_for_core(8, root.path()));
+  CHECK(detail::time_over_quota(4, root.path()) == 10us);
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,75 @@
+#include <nlohmann/json.hpp>
+
+#include "explain/simulated_loop.hpp"
+#include "support/host.hpp"
+
+using namespace support;
+
+namespace {
+
+gpuguard::recording stalling_loop(const std::string& name = "gemm") {
+  return simulated_loop()
+      .repeat(10,
+              [&](simulated_loop& loop, int) {
+                loop.range(name, [&] { loop.think(9ms), loop.model(300us, name), loop.wait(); });
+              })
+      .run;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("report");
+
+// Released keys: add to these, and change none.
+TEST_CASE("the JSON has its keys") {
+  const auto keys_of = [](const nlohmann::json& object) {
+    std::string keys;
+    for (const auto& item : object.items()) keys += item.key() + " ";
+    return keys;
+  };
+  const auto json = nlohmann::json::parse(to_json(gpuguard::explain(stalling_loop())));
+  CHECK(keys_of(json) ==
+        "budget findings format gpu gpu_busy gpu_name host kernels lost_records not_measured notes ok others "
+        "own_cost_ns rank scopes start_up step_ns steps ");
+  CHECK(keys_of(json["budget"]) == "communication_ns compute_ns copy_ns idle_ns ");
+  CHECK(keys_of(json["findings"][0]) == "check evidence fix saving_ns status subject summary ");
+  CHECK(keys_of(json["kernels"][0]) == "calls name ns ");
+  CHECK(keys_of(json["scopes"][0]) == "calls depth gpu_ns idle_ns kernel_ns name ");
+  CHECK(json["ok"] == true);
+  CHECK(json["gpu_busy"] == doctest::Approx(0.5).epsilon(0.01));
+  CHECK(json["not_measured"] == nlohmann::json{"throttled", "cpu_starved"});
+}
+
+TEST_CASE("a fix is in the words of the framework") {
+  using gpuguard::framework;
+  gpuguard::recording run = stalling_loop();
+  for (const auto& [used, word] :
+       {std::pair(framework::cuda, "prefetch_ring"), std::pair(framework::pytorch, "num_workers"),
+        std::pair(framework::jax, "jax.device_put")}) {
+    run.framework = used;
+    CHECK(gpuguard::explain(run).findings.at(0).fix.find(word) != std::string::npos);
+  }
+}
+
+TEST_CASE("names stay text") {
+  const std::string name = "\x1b[2J\"\\\nWARN %s\xff";
+  const auto why = gpuguard::explain(stalling_loop(name));
+  CHECK(to_text(why) != mentions("\x1b"));
+  CHECK(occurrences(to_text(why), "\nWARN") == 1);
+  CHECK(nlohmann::json::parse(to_json(why))["kernels"][0]["name"] == "\x1b[2J\"\\\nWARN %s\xEF\xBF\xBD");
+}
+
+TEST_CASE("assert_efficient throws on a warning that is not allowed, and when nothing was recorded") {
+  const auto why = gpuguard::explain(stalling_loop());
+  const auto thrown = thrown_by<gpuguard::preflight_error>([&] { gpuguard::assert_efficient(why); });
+  CHECK(thrown.what() == mentions("input_stall: the GPU starves"));
+  CHECK(thrown.report().status_of("input_stall") == gpuguard::status::fail);
+  CHECK_NOTHROW(gpuguard::assert_efficient(why, {"input_stall"}));
+
+  const auto nothing = gpuguard::explain(gpuguard::recording());
+  CHECK(thrown_by<gpuguard::preflight_error>([&] { gpuguard::assert_efficient(nothing); }).what() ==
+        mentions("no GPU work was recorded"));
+  CHECK(nlohmann::json::parse(to_json(nothing))["gpu_busy"].is_null());
+}
+
+TEST_SUITE_END();

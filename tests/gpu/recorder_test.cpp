@@ -1,0 +1,74 @@
+#include <nlohmann/json.hpp>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/timing.hpp>
+
+#include "support/gpu.hpp"
+#include "support/host.hpp"
+
+using namespace std::chrono_literals;
+using namespace support;
+
+TEST_SUITE_BEGIN("recorder");
+
+TEST_CASE("each scope gets its kernels' time, a graph's too, and the graph still runs afterwards") {
+  const stream work;
+  const graph replay(work, [&] {
+    keep_busy(work, 1ms);
+    keep_busy(work, 2ms);
+  });
+  for (int round = 0; round < 2; ++round) {
+    gpuguard::recorder recorder;
+    for (int step = 0; step < 20; ++step) {
+      GPUGUARD_RANGE("step");
+      {
+        GPUGUARD_ASYNC_TIMER("plain", work);
+        keep_busy(work, 1ms);
+      }
+      GPUGUARD_RANGE("graph");
+      replay.launch();
+    }
+    const gpuguard::explanation why = gpuguard::explain(recorder.stop());
+    INFO(to_text(why));
+    CHECK_NOTHROW(gpuguard::assert_efficient(why));
+    REQUIRE(why.scopes.size() == 3);
+    const auto each_call = [](const gpuguard::scope_total& scope) {
+      return static_cast<double>(scope.kernel_time.count()) / static_cast<double>(scope.calls);
+    };
+    CHECK(each_call(why.scopes[1]) == doctest::Approx(1e6).epsilon(0.01));
+    CHECK(each_call(why.scopes[2]) == doctest::Approx(3e6).epsilon(0.01));
+    replay.launch();
+    work.finish();
+  }
+}
+
+TEST_CASE("copies have their direction and their kind of memory") {
+  const device_array<char> on_gpu(1 << 20);
+  const raw_pinned<char> pinned(1 << 20);
+  std::vector<char> ordinary(1 << 20);
+  gpuguard::recorder recorder;
+  GPUGUARD_CHECK(cudaMemcpy(on_gpu.get(), ordinary.data(), ordinary.size(), cudaMemcpyHostToDevice));
+  GPUGUARD_CHECK(cudaMemcpy(pinned.get(), on_gpu.get(), ordinary.size(), cudaMemcpyDeviceToHost));
+  const gpuguard::recording run = recorder.stop();
+  REQUIRE_MESSAGE(run.work.size() == 2, run.problem);
+  for (const gpuguard::gpu_work& copy : run.work) {
+    CHECK(copy.bytes == ordinary.size());
+    CHECK(copy.pageable == (copy.kind == gpuguard::work_kind::upload));
+  }
+}
+
+TEST_CASE("gpuguard run explains the example by its own scopes, and leaves its results alone") {
+  const scratch_directory scratch;
+  const outcome plain = run({TRAIN_CONVNET, "--steps", "50"});
+  const outcome recorded =
+      run({GPUGUARD, "run", "--json", scratch / "why.json", TRAIN_CONVNET, "--steps", "50"});
+  INFO(recorded.err);
+  CHECK(recorded.status == 0);
+  CHECK(recorded.out.substr(0, recorded.out.find("step   50")) ==
+        plain.out.substr(0, plain.out.find("step   50")));
+  const auto why = nlohmann::json::parse(read_file(scratch / "why.json"));
+  CHECK(why["steps"] >= 45);
+  CHECK(why["scopes"].dump() == mentions("\"backward\""));
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <gpuguard/explain.hpp>
+
+#include "released/interface/checks.hpp"
+
+namespace released {
+
+static_assert(has_fields(field<nanoseconds>(&time_span::start), field<nanoseconds>(&time_span::end)));
+static_assert(has_fields(field<time_span>(&gpu_work::time), field<std::uint64_t>(&gpu_work::bytes),
+                         field<text_id>(&gpu_work::name), field<std::uint32_t>(&gpu_work::call),
+                         field<std::uint32_t>(&gpu_work::gpu), field<std::uint32_t>(&gpu_work::stream),
+                         field<work_kind>(&gpu_work::kind), field<bool>(&gpu_work::pageable)));
+static_assert(has_fields(field<time_span>(&host_call::time), field<text_id>(&host_call::name),
+                         field<std::uint32_t>(&host_call::id), field<std::uint32_t>(&host_call::thread),
+                         field<text_id>(&host_call::source)));
+static_assert(has_fields(field<time_span>(&host_range::time), field<text_id>(&host_range::name),
+                         field<std::uint32_t>(&host_range::thread)));
+static_assert(has_fields(field<nanoseconds>(&cpu_sample::at),
+                         field<nanoseconds>(&cpu_sample::waited_for_core),
+                         field<nanoseconds>(&cpu_sample::over_quota)));
+static_assert(has_fields(
+    field<string>(&recording::host), field<std::optional<int>>(&recording::rank),
+    field<framework>(&recording::framework), field<vector<string>>(&recording::texts),
+    field<vector<gpu_work>>(&recording::work), field<vector<host_call>>(&recording::calls),
+    field<vector<host_range>>(&recording::ranges), field<vector<device_snapshot>>(&recording::gpus),
+    field<vector<cpu_sample>>(&recording::cpu), field<nanoseconds>(&recording::cost_per_launch),
+    field<std::uint64_t>(&recording::lost_records), field<std::uint64_t>(&recording::dropped_records),
+    field<string>(&recording::problem)));
+
+static_assert(has_fields(field<nanoseconds>(&step_budget::compute),
+                         field<nanoseconds>(&step_budget::communication),
+                         field<nanoseconds>(&step_budget::copy), field<nanoseconds>(&step_budget::idle)));
+static_assert(has_fields(field<string>(&kernel_total::name), field<std::uint64_t>(&kernel_total::calls),
+                         field<nanoseconds>(&kernel_total::time)));
+static_assert(has_fields(field<string>(&scope_total::name), field<int>(&scope_total::depth),
+                         field<std::uint64_t>(&scope_total::calls),
+                         field<nanoseconds>(&scope_total::kernel_time),
+                         field<nanoseconds>(&scope_total::gpu_time), field<nanoseconds>(&scope_total::idle)));
+static_assert(has_fields(field<string>(&start_up_cost::what), field<nanoseconds>(&start_up_cost::time)));
+static_assert(has_fields(
+    field<string>(&explanation::host), field<std::optional<int>>(&explanation::rank),
+    field<std::optional<int>>(&explanation::gpu), field<string>(&explanation::gpu_name),
+    field<std::uint64_t>(&explanation::steps), field<nanoseconds>(&explanation::step),
+    field<step_budget>(&explanation::budget), field<vector<step_finding>>(&explanation::findings),
+    field<vector<kernel_total>>(&explanation::kernels), field<vector<scope_total>>(&explanation::scopes),
+    field<vector<start_up_cost>>(&explanation::start_up), field<nanoseconds>(&explanation::own_cost),
+    field<std::uint64_t>(&explanation::lost_records), field<vector<string>>(&explanation::not_measured),
+    field<vector<string>>(&explanation::notes), field<vector<explanation>>(&explanation::others)));
+static_assert(std::is_base_of_v<finding, step_finding> &&
+              std::is_same_v<decltype(step_finding::saving), nanoseconds>);
+
+YIELDS(recording, recorder().stop());
+YIELDS(explanation, explain(recording()));
+YIELDS(explanation, explain(vector<recording>()));
+YIELDS(void, assert_efficient(explanation(), {"precision"}));
+YIELDS(void, print_explanation(explanation(), stdout, true));
+YIELDS(void, save_recording(recording(), "run.json"));
+YIELDS(string, to_text(explanation(), text_style()));
+YIELDS(string, to_json(explanation()));
+YIELDS(string, to_json(recording()));
+YIELDS(bool, explanation().ok());
+YIELDS(double, explanation().gpu_busy());
+YIELDS(const step_finding*, explanation().find("jit"));
+YIELDS(nanoseconds, step_budget().total());
+YIELDS(nanoseconds, time_span().length());
+YIELDS(const string&, recording().text(text_id::none));
+
+}  // namespace released

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+// What a test does in the place of a program's CUDA calls. Time passes only when it says so.
+
+extern "C" {
+
+void stand_in_pass(std::int64_t nanoseconds);
+/// Takes the host 5 µs.
+void stand_in_launch(const char* kernel, std::int64_t nanoseconds);
+/// `cudaStreamSynchronize`, with the driver's call inside it.
+void stand_in_wait();
+/// `cudaMemcpy` from ordinary memory, at a byte a nanosecond.
+void stand_in_upload(std::int64_t bytes);
+
+/// What `cuptiSubscribe` returns from now on.
+void stand_in_refuse(int status);
+/// Kernels leave no records, as on a GPU that is newer than CUPTI.
+void stand_in_go_blind(bool blind);
+void stand_in_lose_records(int count);
+bool stand_in_is_in_use();
+}
