@@ -22,3 +22,8 @@ target_link_libraries(without_gpuguard_for_lint PRIVATE headers)
 foreach(target gpu_bench host_bench convolution_bench)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 endforeach()
+
+add_executable(loops_in_cuda loops/in_cuda.cu)
+# So that a finding can name its line.
+target_compile_options(loops_in_cuda PRIVATE -g)
+add_dependencies(benchmarks loops_in_cuda)

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import build_times
+import recording_costs
 
 Json = dict[str, Any]
 
@@ -282,6 +283,64 @@ def watch(session: Session) -> None:
     session.row("a minute of training under the watch", f"{cost:+.2%}, no alarm", "0.2%", cost < 0.002)
 
 
+def recording(session: Session) -> None:
+    launch = recording_costs.launch_seconds(session.arguments.build)
+    added = launch["recording"] - launch["bare"]
+    session.row("a launch from C++", time_text(launch["bare"]))
+    session.row("before `--after`", f"{(launch['waiting'] - launch['bare']) * 1e6:+.1f} µs")
+    session.row("while recording", f"{added * 1e6:+.1f} µs", "4 µs", added <= 4e-6)
+    if not HAS_TORCH:
+        return
+    windows = recording_costs.pytorch_windows(session.arguments.build)
+
+    def slowdown(loop: str, rounds: list[Json], baseline: list[Json] = windows.before) -> float:
+        return float(
+            statistics.median(each[loop] for each in rounds) / statistics.median(each[loop] for each in baseline) - 1
+        )
+
+    gpu_bound, ours = (slowdown(loop, windows.during) for loop in ("gpu_bound", "launch_bound"))
+    theirs = slowdown("launch_bound", windows.profiled)
+    session.row("a GPU-bound PyTorch step, while recording", f"{gpu_bound:+.2%}", "1%", gpu_bound <= 0.01)
+    session.row(
+        "a launch-bound one",
+        f"{ours:+.0%}, against {theirs:+.0%} under `torch.profiler`",
+        "two thirds of that",
+        ours <= theirs * 2 / 3,
+    )
+    session.row("the same between windows", f"{slowdown('launch_bound', windows.between):+.0%}")
+    session.row("from a window's end to its verdict", time_text(max(windows.delays)), "1 s", max(windows.delays) <= 1)
+    added_mib = [peak - windows.before[-1]["mib"] for peak in windows.peaks_mib]
+    session.row(
+        "memory added, window by window",
+        ", ".join(f"{each:.0f}" for each in added_mib) + " MiB",
+        "64 MiB",
+        max(added_mib) <= 64,
+    )
+
+
+def reading(session: Session) -> None:
+    if session.arguments.trace is None:
+        return print("reading: give --trace a PyTorch profiler trace", file=sys.stderr)
+    has_hta = importlib.util.find_spec("hta") is not None
+    costs = recording_costs.reading_costs(session.arguments.build, session.arguments.trace, has_hta)
+    (seconds, mib), (longer, more) = costs["gpuguard"], costs["ten times"]
+    session.row("a trace of 250 MB", f"{seconds:.2f} s of CPU, {mib:.0f} MiB")
+    if has_hta:
+        slower, larger = costs["hta"][0] / seconds, costs["hta"][1] / mib
+        session.row(
+            "Holistic Trace Analysis",
+            f"{slower:.1f}x the time, {larger:.1f}x the memory",
+            "10x, 5x",
+            slower >= 10 and larger >= 5,
+        )
+    session.row(
+        "ten times the size",
+        f"{longer / seconds:.1f}x the time, {more / mib:.1f}x the memory",
+        "linear",
+        longer < 12 * seconds,
+    )
+
+
 def merge(session: Session) -> None:
     times = session.measure("merge_ranks", program="host_bench")
     few, many = times["merge_ranks/1000"], times["merge_ranks/10000"]
@@ -338,11 +397,12 @@ def gpu_name() -> str:
 
 
 def main() -> bool:
-    on_gpu = (preflight, timers, accuracy, training, allocation, copies, ring, convolutions, watch)
-    groups = {group.__name__: group for group in (*on_gpu, scan, merge, compile_time, test_time)}
+    on_gpu = (preflight, timers, accuracy, training, allocation, copies, ring, convolutions, watch, recording)
+    groups = {group.__name__: group for group in (*on_gpu, scan, merge, reading, compile_time, test_time)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(groups)} (default: all)")
     parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
+    parser.add_argument("--trace", type=pathlib.Path, help="a PyTorch profiler trace, which `reading` repeats")
     parser.add_argument("--plot", help="write the copy curves to this picture (needs matplotlib)")
     session = Session(parser.parse_args())
     chosen = session.arguments.groups or list(groups)
