@@ -27,9 +27,11 @@ install_system() {
   fi || die "install these with your package manager, then run this again: $1"
 }
 
+need_pip() { python3 -m pip --version >/dev/null 2>&1 || install_system "python3-pip ca-certificates" python3-pip; }
+
 # usage: fetch_wheels DIRECTORY REQUIREMENT...
 fetch_wheels() {
-  python3 -m pip --version >/dev/null 2>&1 || install_system "python3-pip ca-certificates" python3-pip
+  need_pip
   say "fetching ${*:2}"
   # pip will not merge into a directory, and NVIDIA's wheels share one. Staging also makes an interrupted fetch harmless.
   local staging=$deps/staging-$BASHPID

@@ -48,6 +48,10 @@ pid_t fork_dependent() {
   return id;
 }
 
+void dismiss(pid_t child) {
+  if (child > 0 && ::kill(child, SIGKILL) == 0) ::waitpid(child, nullptr, 0);
+}
+
 /// One bit for each signal.
 std::uint64_t pending_in(pid_t process) {
   std::ifstream status("/proc/" + std::to_string(process) + "/status");
@@ -92,7 +96,7 @@ child_process::child_process(const std::vector<std::string>& command) {
 /// scheduler's are. So an idle process stands beside us with all signals blocked: what is pending there went
 /// to everyone. It is another program, so that `pkill gpuguard` does not reach it.
 void child_process::replace_witness() {
-  if (witness_ > 0 && ::kill(witness_, SIGKILL) == 0) ::waitpid(witness_, nullptr, 0);
+  dismiss(witness_);
   witness_ = fork_dependent();
   if (witness_ != 0) return;
   ::close(STDERR_FILENO);
@@ -127,7 +131,7 @@ void child_process::wait() {
     if (signal > 0 && signal != SIGCHLD) pass_on(signal);
     was_told_to_stop = was_told_to_stop || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
   }
-  if (witness_ > 0 && ::kill(witness_, SIGKILL) == 0) ::waitpid(witness_, nullptr, 0);
+  dismiss(witness_);
 }
 
 void wait_unless_interrupted(pid_t helper) {

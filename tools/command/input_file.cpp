@@ -1,6 +1,5 @@
 #include "input_file.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -8,7 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "input_error.hpp"
+#include "open_input.hpp"
 
 namespace command {
 namespace {
@@ -21,11 +20,7 @@ constexpr const char* too_large = "it is larger than 16 GiB: record fewer steps"
 }  // namespace
 
 input_file::input_file(const std::string& path) : block_(block_bytes) {
-  // Non-blocking, so that a named pipe without a writer cannot hang us.
-  const int descriptor =
-      path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) throw doctor::input_error(std::strerror(errno));
-  if (path != "-") ::fcntl(descriptor, F_SETFL, 0);
+  const int descriptor = doctor::open_input(path);
   struct stat facts {};
   const bool is_too_large =
       ::fstat(descriptor, &facts) == 0 && static_cast<std::uint64_t>(facts.st_size) > largest_file;

@@ -10,12 +10,12 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
 
+#include <gpuguard/detail/elf/elf_file.hpp>
+#include <gpuguard/detail/preflight/enforce.hpp>
 #include <gpuguard/files/file_snapshot.hpp>
 #include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/report_text.hpp>
 
 #include "child_process.hpp"
 #include "input_error.hpp"
@@ -42,8 +42,9 @@ std::string find_program(const std::string& name) {
 }
 
 bool is_elf(const std::string& path) {
-  std::string magic(4, '\0');
-  return std::ifstream(path).read(magic.data(), 4) && magic == "\177ELF";
+  const gpuguard::detail::file_descriptor file = gpuguard::detail::open_for_reading(path);
+  const auto bytes = gpuguard::detail::byte_range::of(file);
+  return bytes && has_elf_magic(*bytes);
 }
 
 /// In a process of its own, so that no part of CUDA stays behind in this one.
@@ -54,8 +55,7 @@ bool host_is_ready(const std::string& program, const gpuguard::requirements& nee
       gpuguard::file_selection files;
       if (is_elf(program)) files.paths = {program};
       const gpuguard::report result = gpuguard::judge(gpuguard::take_snapshot_of(files, needs), needs);
-      if (!result.findings.empty() && result.findings.front().status <= gpuguard::status::warn)
-        print_report(result);
+      gpuguard::detail::print_if_any(result, gpuguard::status::warn);
       std::_Exit(result.ok() ? doctor::nothing_failed : doctor::check_failed);
     } catch (const std::exception& failure) {
       say(std::string("the start-up checks could not be made: ") + failure.what());

@@ -18,7 +18,7 @@ using gpuguard::detail::is_any_of;
 using gpuguard::detail::kind_of_call;
 using gpuguard::detail::starts_with;
 
-/// What the PyTorch profiler adds to the host's time, as bench/ measures it.
+/// Rough estimates of what the PyTorch profiler adds to the host's time.
 constexpr std::chrono::nanoseconds profiler_cost_per_launch = 3us;
 constexpr std::chrono::nanoseconds profiler_cost_per_host_event = 1us;
 

@@ -1,8 +1,6 @@
 #include "snapshot_reader.hpp"
 
-#include <fcntl.h>
 #include <iconv.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -15,6 +13,8 @@
 #include <nlohmann/json.hpp>
 
 #include <gpuguard/detail/host/snapshot_keys.hpp>
+
+#include "open_input.hpp"
 
 namespace doctor {
 namespace {
@@ -201,11 +201,7 @@ void require_snapshot(const json& document) {
 }
 
 std::string read_input(const std::string& path) {
-  // Opened without waiting for a writer; after that, a slow one is waited for.
-  const int descriptor =
-      path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) throw input_error(std::strerror(errno));
-  if (path != "-") ::fcntl(descriptor, F_SETFL, 0);
+  const int descriptor = open_input(path);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
       ::fdopen(descriptor, "r"), [](std::FILE* open) { return std::fclose(open); });
   if (!file) throw input_error(std::strerror(errno));

@@ -30,7 +30,6 @@ enum record_kind : int { copy = 1, fill = 2, kernel = 10, overhead = 17, peer_co
 
 enum overhead_kind : int {
   compiler = 1,
-  buffer_flush = 1 << 16,
   instrumentation = 2 << 16,
   resource = 3 << 16,
   module_loading = 4 << 16,

@@ -37,7 +37,7 @@ inline nanoseconds time_over_quota(unsigned cores, const std::string& root = "")
   return nanoseconds(static_cast<std::int64_t>(longest / std::max(cores, 1U)));
 }
 
-/// Reads the clocks of the GPUs that have had work,  and how the CPU is holding up.
+/// Reads the clocks of the GPUs that have had work, and how the CPU is holding up.
 class host_sampler {
  public:
   explicit host_sampler(record_log& log) : log_(log) { nvml_.stay_started(); }

@@ -100,10 +100,11 @@ class session : public session_handle {
     if (generation_ != process().generation || std::exchange(taken_, true)) return {};
     end();
     recording run = finished(log_.take());
+    if (!run.work.empty() || !run.problem.empty()) return run;
     const auto launches = std::count_if(run.calls.begin(), run.calls.end(), [&run](const host_call& call) {
       return kind_of_call(run.text(call.name)) == call_kind::launch;
     });
-    if (run.work.empty() && launches > 100 && run.problem.empty()) {
+    if (launches > 100) {
       run.problem =
           cat(api_->library.path(),
               " saw launches but no kernels, so it may be older than the GPU; install a newer CUPTI");
