@@ -92,6 +92,30 @@ TEST_CASE("what cannot be compared is refused, and no foreign file is overwritte
   CHECK(run({GPUGUARD, "compare", no_steps, no_steps}).out == mentions("the noise is not known"));
 }
 
+TEST_CASE("a file is not overwritten for lying under /dev or /proc") {
+  scratch_directory scratch("/dev/shm");
+  const std::string notes = scratch.write("notes", "precious");
+  for (const std::string& path : {notes, "/proc/self/root" + notes}) {
+    for (const std::vector<std::string>& words :
+         {std::vector<std::string>{GPUGUARD, "explain", fast_loop, "--html", path},
+          {GPUGUARD, "run", "--save", path, "true"},
+          {GPUGUARD, "doctor", "--save", path},
+          {GPUGUARD, "doctor", "--prometheus", path}}) {
+      CHECK(run(words).err == mentions("will not overwrite"));
+      CHECK(read_file(notes) == "precious");
+    }
+  }
+}
+
+TEST_CASE("standard output, by any name, holds the file alone") {
+  const std::string page = run({GPUGUARD, "explain", fast_loop, "--html", "-"}).out;
+  REQUIRE(page == mentions("</html>"));
+  for (const char* name : {"/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"}) {
+    CHECK(run({GPUGUARD, "explain", fast_loop, "--html", name}).out == page);
+    CHECK(nlohmann::json::accept(run({GPUGUARD, "doctor", "--save", name}).out));
+  }
+}
+
 TEST_CASE("the trace for Perfetto has all of the work, an arrow from each launch, and the blamed gaps") {
   const scratch_directory scratch;
   for (int times = 0; times < 2; ++times)

@@ -25,8 +25,10 @@ void redirect(int descriptor, const std::string& path) {
 
 }  // namespace
 
-scratch_directory::scratch_directory()
-    : path_(std::filesystem::canonical(std::filesystem::temp_directory_path()) / "gpuguard-test-XXXXXX") {
+scratch_directory::scratch_directory() : scratch_directory(std::filesystem::temp_directory_path()) {}
+
+scratch_directory::scratch_directory(const std::string& parent)
+    : path_(std::filesystem::canonical(parent) / "gpuguard-test-XXXXXX") {
   if (::mkdtemp(path_.data()) == nullptr) throw std::system_error(errno, std::generic_category(), "mkdtemp");
 }
 

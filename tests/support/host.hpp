@@ -18,6 +18,7 @@ namespace support {
 class scratch_directory {
  public:
   scratch_directory();
+  explicit scratch_directory(const std::string& parent);
   scratch_directory(const scratch_directory&) = delete;
   scratch_directory& operator=(const scratch_directory&) = delete;
   ~scratch_directory();

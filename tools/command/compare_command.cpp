@@ -8,6 +8,7 @@
 #include <gpuguard/explain/explain.hpp>
 
 #include "comparison_formats.hpp"
+#include "options.hpp"
 #include "output_file.hpp"
 #include "page.hpp"
 #include "recording_reader.hpp"
@@ -68,7 +69,7 @@ doctor::exit_status compare_files(const compare_options& options) {
   study::comparison result = compare(before, after, limit);
   judge_each_rank(earlier, later, limit, result.verdict);
   if (!options.html.empty()) save(options.html, to_html(result));
-  if (options.html != "/dev/stdout")
+  if (!doctor::is_standard_output(options.html))
     print(options.json ? to_json(result)
                        : to_text(result, {gpuguard::detail::wants_colour(stdout), options.verbose}));
   return result.ok() ? doctor::nothing_failed : doctor::check_failed;

@@ -4,6 +4,7 @@
 #include <gpuguard/explain/explain.hpp>
 #include <gpuguard/explain/explanation_formats.hpp>
 
+#include "options.hpp"
 #include "output_file.hpp"
 #include "page.hpp"
 #include "perfetto_trace.hpp"
@@ -29,7 +30,7 @@ doctor::exit_status explain_files(const explain_options& options) {
   if (options.strict) make_strict(why);
   if (!options.html.empty()) save(options.html, to_html(study::look_behind(runs, why)));
   if (!options.perfetto.empty()) save(options.perfetto, study::to_perfetto(runs));
-  if (options.html != "/dev/stdout" && options.perfetto != "/dev/stdout")
+  if (!doctor::is_standard_output(options.html) && !doctor::is_standard_output(options.perfetto))
     print(options.json ? to_json(why)
                        : to_text(why, {gpuguard::detail::wants_colour(stdout), options.verbose}));
   return why.ok() ? doctor::nothing_failed : doctor::check_failed;

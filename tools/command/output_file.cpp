@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/detail/system/save_text.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
@@ -19,17 +20,17 @@ using gpuguard::detail::cat;
 using gpuguard::detail::contains;
 
 void require_ours(const output_file& file) {
-  namespace fs = std::filesystem;
   const std::string& path = file.path;
-  if (path.empty() || doctor::is_device(path)) return;
+  if (path.empty()) return;
   const std::string directory = gpuguard::detail::directory_of(path);
   std::error_code ignored;
-  if (fs::is_directory(path, ignored) ||
-      (!is_one_for_each(directory) && ::access(directory.c_str(), W_OK) != 0)) {
+  const bool needs_directory = !gpuguard::detail::is_written_in_place(path) && !is_one_for_each(directory);
+  if (std::filesystem::is_directory(path, ignored) ||
+      (needs_directory && ::access(directory.c_str(), W_OK) != 0)) {
     throw doctor::input_error(cat("cannot write ", path, ": give ", file.flag,
                                   " a file in a directory that exists and can be written to"));
   }
-  if (!fs::is_regular_file(path, ignored) || fs::is_empty(path, ignored)) return;
+  if (!doctor::would_overwrite(path)) return;
   std::string start(1024, '\0');
   std::ifstream(path).read(start.data(), static_cast<std::streamsize>(start.size()));
   if (!contains(start, file.mark))

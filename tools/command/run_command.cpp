@@ -179,8 +179,9 @@ std::string interpreter_of(const std::string& program) {
 /// The reports come from a third process, so that nothing which goes wrong with one can touch the command.
 [[noreturn]] void supervise(child_process& child, const std::string& directory, const run_options& options) {
   let_go_of(STDIN_FILENO);
-  using doctor::is_device;
-  if (!is_device(options.json) && !is_device(options.save) && !is_device(options.html))
+  using doctor::is_standard_output;
+  if (!is_standard_output(options.json) && !is_standard_output(options.save) &&
+      !is_standard_output(options.html))
     let_go_of(STDOUT_FILENO);
   std::array<int, 2> running{-1, -1};
   const pid_t reporter = ::pipe2(running.data(), O_CLOEXEC) == 0 ? ::fork() : -1;

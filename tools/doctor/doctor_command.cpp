@@ -117,6 +117,10 @@ gpuguard::snapshot examine(const arguments& given) {
   return doctor::take_snapshot_with_python({given.paths, targets_of(given), show_file}, needs);
 }
 
+bool takes_standard_output(const std::optional<std::string>& path) {
+  return path && doctor::is_standard_output(doctor::output_option(*path));
+}
+
 /// One that fails costs the user none of the others.
 void write_outputs(const arguments& given, const gpuguard::snapshot& host, const gpuguard::report& result) {
   std::string failures;
@@ -128,7 +132,8 @@ void write_outputs(const arguments& given, const gpuguard::snapshot& host, const
     }
   };
   attempt([&] {
-    std::FILE* stream = given.save == "-" || given.prometheus == "-" ? stderr : stdout;
+    std::FILE* stream =
+        takes_standard_output(given.save) || takes_standard_output(given.prometheus) ? stderr : stdout;
     if (given.json) {
       std::fputs(to_json(result).c_str(), stream);
     } else {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 // Values as people type and paste them. Each function throws `input_error`.
 
 #include <chrono>
@@ -7,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/host/compute_capability.hpp>
 
 namespace doctor {
@@ -22,7 +24,13 @@ std::vector<gpuguard::compute_capability> target_option(const std::vector<std::s
 /// "-" is standard output.
 inline std::string output_option(const std::string& path) { return path == "-" ? "/dev/stdout" : path; }
 
-/// Such as /dev/stdout, which is written to and never replaced.
-inline bool is_device(const std::string& path) { return gpuguard::detail::starts_with(path, "/dev/"); }
+/// Whether saving to `path` would destroy what a file holds.
+inline bool would_overwrite(const std::string& path) {
+  struct stat file {};
+  return ::stat(path.c_str(), &file) == 0 && file.st_size > 0 && !gpuguard::detail::is_written_in_place(path);
+}
+
+/// By any of its names.
+bool is_standard_output(const std::string& path);
 
 }  // namespace doctor

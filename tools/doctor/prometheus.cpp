@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cmath>
-#include <filesystem>
 #include <fstream>
 #include <iomanip>
 #include <map>
@@ -100,12 +99,11 @@ void save_metrics(const gpuguard::snapshot& host, const gpuguard::report& result
 }
 
 void require_own_metrics(const std::string& path) {
-  std::error_code ignored;
-  if (is_device(path) || !std::filesystem::is_regular_file(path, ignored)) return;
+  if (!would_overwrite(path)) return;
   std::ifstream file(path, std::ios::binary);
   std::string start(first_words.size(), '\0');
   file.read(start.data(), static_cast<std::streamsize>(start.size()));
-  if (start == first_words || (file.eof() && file.gcount() == 0)) return;
+  if (start == first_words) return;
   throw input_error("will not overwrite " + path +
                     ", which does not hold gpuguard's metrics: give --prometheus another name");
 }

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
-#include <filesystem>
 #include <limits>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -259,11 +258,7 @@ void require_replayable(const gpuguard::snapshot& host) {
 }
 
 void require_replaceable(const std::string& path) {
-  std::error_code ignored;
-  if (is_device(path) || !std::filesystem::is_regular_file(path, ignored) ||
-      std::filesystem::is_empty(path, ignored)) {
-    return;
-  }
+  if (!would_overwrite(path)) return;
   try {
     parse_snapshot(read_input(path));
   } catch (const input_error&) {

@@ -95,21 +95,23 @@ inline int write_whole(const std::string& path, int flags, std::string_view cont
   return ::close(file) != 0 && failure == 0 ? errno : failure;
 }
 
-/// Replaces a file in one step, so that a failure leaves the old one whole. Devices and pipes are written to
-/// as they are. Returns 0 or an errno value.
-inline int replace_file(const std::string& path, std::string_view content) {
+/// A device, a pipe, or a name for an open descriptor: replacing what /dev/stdout points at would destroy the
+/// log that it is redirected to.
+inline bool is_written_in_place(const std::string& path) {
   struct stat existing {};
-  const bool exists = ::stat(path.c_str(), &existing) == 0;
-  // Replacing what /dev/stdout points at would destroy the log that it is redirected to.
-  const bool names_a_descriptor =
-      starts_with(path, "/dev/std") || starts_with(path, "/dev/fd/") || starts_with(path, "/proc/");
-  if (exists && (!S_ISREG(existing.st_mode) || names_a_descriptor)) {
-    return write_whole(path, O_APPEND, content);
-  }
+  if (::stat(path.c_str(), &existing) != 0) return false;
+  const std::string directory = real_path(directory_of(path));
+  return !S_ISREG(existing.st_mode) || starts_with(path, "/dev/std") ||
+         (starts_with(directory, "/proc/") && ends_with(directory, "/fd"));
+}
+
+/// Replaces a file in one step, so that a failure leaves the old one whole. Returns 0 or an errno value.
+inline int replace_file(const std::string& path, std::string_view content) {
+  if (is_written_in_place(path)) return write_whole(path, O_APPEND, content);
 
   const std::string target = real_path(path);
   std::optional<mode_t> mode;
-  if (exists) mode = existing.st_mode & 0777U;
+  if (struct stat existing{}; ::stat(path.c_str(), &existing) == 0) mode = existing.st_mode & 0777U;
   for (unsigned attempt = 0;; ++attempt) {
     const std::string draft = cat(directory_of(target), "/.gpuguard-", ::getpid(), "-", attempt);
     int failure = write_whole(draft, O_CREAT | O_EXCL, content, mode);
