@@ -77,6 +77,23 @@ TEST_CASE_FIXTURE(hang_watch,
   CHECK(change(1).status == gpuguard::status::pass);
 }
 
+TEST_CASE_FIXTURE(hang_watch, "a stuck phase is named, whether or not the GPU had finished the one before") {
+  std::optional<gate> stuck;
+  {
+    GPUGUARD_ASYNC_TIMER("phased", work);
+    gpuguard::async_timer phase("forward", work);
+    SUBCASE("it had") { work.finish(); }
+    SUBCASE("it had not") { keep_busy(work, 50ms); }
+    phase.next("backward");
+    stuck.emplace(work);
+    phase.next("update");
+  }
+  CHECK(change(0).summary == mentions("in scope 'phased/backward', call "));
+  CHECK(change(0).evidence == mentions("the last to finish was scope 'phased/forward'"));
+  stuck.reset();
+  CHECK(change(1).status == gpuguard::status::pass);
+}
+
 TEST_CASE_FIXTURE(hang_watch, "within an open scope, a stuck GPU is told from a host that launches nothing") {
   GPUGUARD_SYNC_TIMER("open", work);
   SUBCASE("stuck") {

@@ -111,6 +111,7 @@ CUresult cuStreamWriteValue32(CUstream handle, CUdeviceptr to, cuuint32_t value,
   if (const CUresult failure = injected_failure()) return failure;
   const api_call gpu;
   if (gpu.allocation_at(pointer(to)) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  ++stand_in::state().words_written;
   return gpu.submit(handle, [=](CUstream_st& stream) {
     enqueue(stream, [=](moment start) {
       __atomic_store_n(reinterpret_cast<cuuint32_t*>(pointer(to)), value, __ATOMIC_RELEASE);

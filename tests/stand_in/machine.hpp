@@ -86,6 +86,7 @@ struct machine {
   long events_alive = 0;
   long events_recorded = 0;
   long events_read = 0;
+  long words_written = 0;
   std::vector<std::string> profiler_calls;
 };
 

@@ -4,6 +4,7 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 #include <gpuguard/detail/timing/scope_tree.hpp>
+#include <gpuguard/watch.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/timings.hpp"
@@ -59,6 +60,19 @@ TEST_CASE_FIXTURE(fresh_timings, "phases share their boundary event, and events 
   const long alive = state().events_alive;
   for (int i = 0; i < 5000; ++i) three_phases();
   CHECK(state().events_alive < alive + 100);
+}
+
+TEST_CASE_FIXTURE(fresh_timings, "phases share their boundary marker") {
+  gpuguard::watch_options options;
+  options.hang_after = 1h;
+  const gpuguard::watch watching(options);
+  const long written = state().words_written;
+  {
+    gpuguard::async_timer phase("a", work);
+    phase.next("b");
+    phase.next("c");
+  }
+  CHECK(state().words_written - written == 4);
 }
 
 TEST_CASE_FIXTURE(fresh_timings,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -32,7 +33,8 @@ class marker_board final : public marker_writer {
   std::uint64_t moves = 0;
   int followers = 0;
 
-  marker_lane* enter(scope_site& site, cudaStream_t stream, std::uint64_t& number) noexcept override {
+  marker_lane* enter(scope_site& site, cudaStream_t stream, std::uint64_t after,
+                     std::uint64_t& number) noexcept override {
     marker_lane wanted;
     if (find_context(stream, wanted.owner).failed()) return nullptr;
     const context_scope current(wanted.owner);
@@ -50,12 +52,17 @@ class marker_board final : public marker_writer {
     lane->stream = stream;
     const scope_pass pass{name_of(site), site.calls};
     lane->open.push_back({number = next_number(), pass, false, pass});
-    write(*lane, lane->open.back(), lock);
+    // Each marker holds the stream up, so two phases share the one between them.
+    if (after != 0 && lane->newest().number == after) {
+      lane->newest().then_inside = pass;
+    } else {
+      write(*lane, lane->open.back(), lock);
+    }
     return lane;
   }
 
-  void leave(marker_lane& lane, std::uint64_t number) noexcept override {
-    if (!may_call_cuda()) return;
+  std::uint64_t leave(marker_lane& lane, std::uint64_t number) noexcept override {
+    if (!may_call_cuda()) return 0;
     const context_scope current(lane.owner);
     int status = 0;
     const int code =
@@ -76,12 +83,13 @@ class marker_board final : public marker_writer {
       lock.lock();
     }
     if (!can_mark) {
-      (lane.ahead.empty() ? lane.passed : lane.ahead.back()).then_inside = end.then_inside;
-      return;
+      lane.newest().then_inside = end.then_inside;
+      return 0;
     }
-    if (lane.capture == 0) return write(lane, end, lock);
-    const side_branch branch(lane.stream);
+    std::optional<side_branch> branch;
+    if (lane.capture != 0) branch.emplace(lane.stream);
     write(lane, end, lock);
+    return end.number;
   }
 
  private:

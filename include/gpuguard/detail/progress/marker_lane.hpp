@@ -77,6 +77,8 @@ struct marker_lane {
     return true;
   }
 
+  marker& newest() { return ahead.empty() ? passed : ahead.back(); }
+
   /// Its context has ended.
   void forget_work() {
     ahead.clear();

@@ -41,16 +41,16 @@ void async_engine<Tag>::end(scope_room& room) noexcept {
 
 template <class Tag>
 void async_engine<Tag>::end_phase(scope_room* room, scope_room& boundary) noexcept {
-  gpu_interval& last_event = boundary.make<gpu_interval>();
-  if (room != nullptr) room->as<async_pass>().end(&last_event);
+  auto& left = boundary.make<phase_boundary>();
+  if (room != nullptr) room->as<async_pass>().end(&left);
 }
 
 template <class Tag>
 bool async_engine<Tag>::begin_phase(scope_room& room, scope_room& boundary, std::string_view name,
                                     cudaStream_t stream, const scope_settings& settings) noexcept {
   const bool on = timers_are_on();
-  if (on) room.make<async_pass>().begin(own_log(), name, stream, settings, &boundary.as<gpu_interval>());
-  boundary.as<gpu_interval>().~gpu_interval();
+  if (on) room.make<async_pass>().begin(own_log(), name, stream, settings, &boundary.as<phase_boundary>());
+  boundary.as<phase_boundary>().~phase_boundary();
   return on;
 }
 

@@ -13,16 +13,22 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
+/// What one phase leaves for the next to begin with.
+struct phase_boundary {
+  gpu_interval events;
+  std::uint64_t marker = 0;
+};
+
 /// One pass through an async timer. A pass that is sampled out touches only `place_`.
 class async_pass {
  public:
   __attribute__((noinline)) void begin(thread_log& log, std::string_view name, cudaStream_t stream,
                                        const scope_settings& settings,
-                                       gpu_interval* boundary = nullptr) noexcept {
+                                       phase_boundary* boundary = nullptr) noexcept {
     scope_site* site = place_.find_site(log, name, timer_kind::async);
     if (site == nullptr) return;
     const timing_switches& switches = shared<timing_switches>();
-    marks_.enter(switches, *site, stream);
+    marks_.enter(switches, *site, stream, boundary != nullptr ? boundary->marker : 0);
     const unsigned every = settings.sample_every != 0 ? settings.sample_every
                                                       : switches.sample_every.load(std::memory_order_relaxed);
     // A capture happens once and must not be the pass that is left out.
@@ -35,10 +41,10 @@ class async_pass {
     node->sampled_out.increment();
   }
 
-  /// With `boundary`, it leaves its last event there for the next phase to begin with.
-  __attribute__((noinline)) void end(gpu_interval* boundary = nullptr) noexcept {
+  __attribute__((noinline)) void end(phase_boundary* boundary = nullptr) noexcept {
     if (gpu_) stop_measuring(boundary);
-    marks_.leave();
+    const std::uint64_t marker = marks_.leave();
+    if (boundary != nullptr) boundary->marker = marker;
     place_.leave();
   }
 
@@ -60,19 +66,19 @@ class async_pass {
   }
 
   __attribute__((noinline)) void start_measuring(scope_site& site, cudaStream_t stream,
-                                                 const scope_settings& settings, gpu_interval* boundary) {
+                                                 const scope_settings& settings, phase_boundary* boundary) {
     gpu_.emplace(place_, settings);
-    if (boundary != nullptr) gpu_->events = std::move(*boundary);
+    if (boundary != nullptr) gpu_->events = std::move(boundary->events);
     if (!gpu_->prepare(site, stream, settings.measure_replays) || !gpu_->record_start()) gpu_.reset();
     if (place_.node().passes_owed.load(std::memory_order_relaxed) > 0) --place_.node().passes_owed;
   }
 
-  __attribute__((noinline)) void stop_measuring(gpu_interval* boundary) {
+  __attribute__((noinline)) void stop_measuring(phase_boundary* boundary) {
     if (place_.is_open() && gpu_->can_finish() && gpu_->record_stop()) {
       if (boundary != nullptr && !gpu_->in_graph()) {
-        boundary->pool = gpu_->events.pool;
-        boundary->start = gpu_->events.stop;
-        boundary->issued = gpu_->events.issued;
+        boundary->events.pool = gpu_->events.pool;
+        boundary->events.start = gpu_->events.stop;
+        boundary->events.issued = gpu_->events.issued;
       }
       gpu_->hand_over();
     }

@@ -16,9 +16,11 @@ struct marker_lane;
 /// it.
 class marker_writer {
  public:
-  /// Null if the scope could not be marked.
-  virtual marker_lane* enter(scope_site& site, cudaStream_t stream, std::uint64_t& number) noexcept = 0;
-  virtual void leave(marker_lane& lane, std::uint64_t number) noexcept = 0;
+  /// Null if the scope could not be marked. A phase begins at the marker that ended the one before, `after`.
+  virtual marker_lane* enter(scope_site& site, cudaStream_t stream, std::uint64_t after,
+                             std::uint64_t& number) noexcept = 0;
+  /// Returns the number of the marker that ends the scope.
+  virtual std::uint64_t leave(marker_lane& lane, std::uint64_t number) noexcept = 0;
 
  protected:
   ~marker_writer() = default;
@@ -27,13 +29,15 @@ class marker_writer {
 /// A timer's two markers. Without such a watch, it only tests a pointer.
 class marked_scope {
  public:
-  void enter(const timing_switches& switches, scope_site& site, cudaStream_t stream) {
+  void enter(const timing_switches& switches, scope_site& site, cudaStream_t stream,
+             std::uint64_t after = 0) {
     if (marker_writer* writer = switches.markers.load(std::memory_order_acquire))
-      lane_ = (writer_ = writer)->enter(site, stream, number_);
+      lane_ = (writer_ = writer)->enter(site, stream, after, number_);
   }
 
-  void leave() {
-    if (lane_ != nullptr) writer_->leave(*std::exchange(lane_, nullptr), number_);
+  /// Returns the number of its last marker, or 0.
+  std::uint64_t leave() {
+    return lane_ != nullptr ? writer_->leave(*std::exchange(lane_, nullptr), number_) : 0;
   }
 
  private:
