@@ -55,6 +55,16 @@ class patient_wait {
   std::chrono::steady_clock::time_point since_;
 };
 
+/// Moves what this core has written on to the cache that all cores share. The device reads a core's own cache
+/// at under half speed, and slower still once that core sleeps.
+inline void share_cache_lines([[maybe_unused]] const std::byte* data, [[maybe_unused]] std::size_t bytes) {
+#ifdef __x86_64__
+  // CLDEMOTE, in bytes for old assemblers. A processor without it does nothing.
+  for (std::size_t at = 0; at < bytes; at += 64)
+    asm volatile(".byte 0x0f, 0x1c, 0x07" : : "D"(data + at) : "memory");
+#endif
+}
+
 /// The host's half of a staged copy: chunks that any thread may claim, and move between ordinary memory and a
 /// ring of pinned slots. A worker may hold on to it after the copy, and then finds nothing to claim.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): against false sharing
@@ -95,8 +105,10 @@ class chunk_board {
       if (chunk >= std::min(plan_.chunks, movable_.load(std::memory_order_acquire))) return false;
     } while (!claimed_.compare_exchange_weak(chunk, chunk + 1, std::memory_order_relaxed));
     const std::size_t at = offset_of(chunk);
-    std::memcpy(to_device_ ? slot_of(chunk) : to_ + at, to_device_ ? from_ + at : slot_of(chunk),
-                offset_of(chunk + 1) - at);
+    const std::size_t bytes = offset_of(chunk + 1) - at;
+    std::memcpy(to_device_ ? slot_of(chunk) : to_ + at, to_device_ ? from_ + at : slot_of(chunk), bytes);
+    // Until the last round of the ring, later chunks push this one out at no cost.
+    if (to_device_ && chunk + plan_.slots >= plan_.chunks) share_cache_lines(slot_of(chunk), bytes);
     moved_[chunk % plan_.slots].store(chunk + 1, std::memory_order_release);
     return true;
   }
