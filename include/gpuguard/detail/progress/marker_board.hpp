@@ -111,9 +111,9 @@ class marker_board final : public marker_writer {
     lane.ahead.push_back(next);
     lock.unlock();
     const auto value = static_cast<std::uint32_t>(next.number);
-    // A conditional node's body, or a graph that the GPU launches, may hold a fill but no plain write.
-    const int code = lane.capture != 0 ? driver().fill_words_async(lane.word_on_gpu, value, 1, lane.stream)
-                                       : driver().stream_write_word(lane.stream, lane.word_on_gpu, value, 0);
+    // A plain write would first flush all that the kernels wrote, and not every graph may hold one. A fill
+    // needs no multiprocessor either.
+    const int code = driver().fill_words_async(lane.word_on_gpu, value, 1, lane.stream);
     if (code == cu::success || cu::is_lasting(code)) return;
     warn_once("markers", "hang_after cannot mark a scope: " + driver_error_text(code));
     lock.lock();
