@@ -51,6 +51,16 @@ TEST_CASE("a fix is in the words of the framework") {
   }
 }
 
+TEST_CASE("a kernel of CUTLASS is shown without its wrapper") {
+  for (const auto& [name, shown] :
+       {std::pair("void cutlass::Kernel2<cutlass_80_sgemm>(cutlass_80_sgemm::Params)",
+                  "  cutlass_80_sgemm\n"),
+        std::pair("void cutlass::device_kernel<Gemm<4, (Op)1> >(Gemm<4, (Op)1>::Params)",
+                  "  Gemm<4, (Op)1>\n"),
+        std::pair("void cutlass_wrapper<float>(float*)", "  cutlass_wrapper<float>(float*)\n")})
+    CHECK(to_text(gpuguard::explain(stalling_loop(name))) == mentions(shown));
+}
+
 TEST_CASE("names stay text") {
   const std::string name = "\x1b[2J\"\\\nWARN %s\xff";
   const auto why = gpuguard::explain(stalling_loop(name));

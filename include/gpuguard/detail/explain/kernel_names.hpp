@@ -30,8 +30,13 @@ inline std::string plain_kernel_name(std::string_view name) {
   std::string text =
       replace_all(replace_all(std::string(name), "(anonymous namespace)::", ""), "at::native::", "");
   if (starts_with(text, "void ")) text.erase(0, 5);
-  if (starts_with(text, "cutlass") && contains(text, "<")) text.erase(0, text.find('<') + 1);
-  return text;
+  // CUTLASS runs each of its kernels through one of a few templates.
+  const std::size_t open = text.find('<');
+  const std::string_view outer = std::string_view(text).substr(0, open);
+  if (open == std::string::npos || !starts_with(outer, "cutlass") ||
+      !(contains(outer, "::Kernel") || ends_with(outer, "::device_kernel")))
+    return text;
+  return std::string(trim(std::string_view(text).substr(0, text.find(">(")).substr(open + 1)));
 }
 
 inline std::string short_kernel_name(std::string_view name) { return shortened(plain_kernel_name(name), 80); }
