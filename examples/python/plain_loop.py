@@ -4,7 +4,7 @@ import torch
 
 import gpuguard
 
-gpuguard.assert_ready()
+gpuguard.assert_ready(benchmark_mode="unused")  # this model has no convolutions
 model = torch.nn.Sequential(torch.nn.Linear(4096, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 10)).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 batch, labels = torch.randn(2048, 4096), torch.randint(10, (2048,))

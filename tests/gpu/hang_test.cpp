@@ -23,6 +23,15 @@ TEST_CASE("from outside, a kernel that spins is named, with the line that waits 
   CHECK(said == mentions("is making progress again"));
 }
 
+TEST_CASE("--kill ends a job whose kernel spins") {
+  const scratch_directory scratch;
+  const auto job = run(
+      {GPUGUARD, "run", "--hang-after", "2s", "--kill", "--state", scratch.path(), PLANTED_HANGS, "spin"});
+  CHECK(job.status == 124);
+  CHECK(job.err == mentions("in support::wait_kernel("));
+  CHECK(job.err != mentions("is making progress again"));
+}
+
 TEST_CASE("from outside, the kernel at fault is among the suspects") {
   CHECK(said_of("fault") == mentions("| scatter("));
 }
