@@ -32,6 +32,7 @@ define_path(gpu_tests SLOW_TO_COMPILE slow_to_compile)
 define_path(gpu_tests QUICK_START quick_start)
 define_path(gpu_tests TRAIN_CONVNET train_convnet)
 define_path(gpu_tests FORK_AFTER_PREFLIGHT fork_after_preflight)
+add_dependencies(gpu_tests train_convnet_sm75 train_convnet_sm80 train_convnet_ptx)
 add_suites(gpu_tests gpu example probes nsight forked_capture tuned_convolutions under_load green_context recorder xid
   hang_after)
 
