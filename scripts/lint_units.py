@@ -30,9 +30,9 @@ for entry in json.loads(database.read_text()):
         joined.write_text("".join(f'#include "{part}"  // NOLINT(bugprone-suspicious-include)\n' for part in parts))
         units = {joined: parts}
     for unit, sources in units.items():
-        # clang cannot read g++'s precompiled headers.
-        command = re.sub(r" -include \S+cmake_pch\S+", "", entry["command"]).replace(str(whole), str(unit))
-        commands.append(dict(entry, file=str(unit), command=command))
+        # These are for g++ alone.
+        command = re.sub(r" -include \S+cmake_pch\S+| --param=\S+", "", entry["command"])
+        commands.append(dict(entry, file=str(unit), command=command.replace(str(whole), str(unit))))
         sizes[unit] = sum(source.stat().st_size for source in sources)
 
 (work / "compile_commands.json").write_text(json.dumps(commands))

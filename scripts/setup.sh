@@ -167,9 +167,8 @@ prepare_tests() {
   configure -DGPUGUARD_BUILD_TESTS=ON
 }
 
+# For a command that runs compilers, which it spares many page faults.
+with_huge_pages() { GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1} "$@"; }
+
 # Arguments go to `cmake --build`.
-compile() {
-  # Huge pages spare the compiler many page faults.
-  GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1} \
-    cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"
-}
+compile() { with_huge_pages cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"; }
