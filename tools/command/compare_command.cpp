@@ -8,8 +8,8 @@
 #include <gpuguard/explain/explain.hpp>
 
 #include "comparison_formats.hpp"
-#include "options.hpp"
 #include "output_file.hpp"
+#include "output_path.hpp"
 #include "page.hpp"
 #include "recording_reader.hpp"
 

@@ -4,8 +4,8 @@
 #include <gpuguard/explain/explain.hpp>
 #include <gpuguard/explain/explanation_formats.hpp>
 
-#include "options.hpp"
 #include "output_file.hpp"
+#include "output_path.hpp"
 #include "page.hpp"
 #include "perfetto_trace.hpp"
 #include "recording_reader.hpp"

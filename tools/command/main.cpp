@@ -8,6 +8,7 @@
 #include "explain_command.hpp"
 #include "input_error.hpp"
 #include "options.hpp"
+#include "output_path.hpp"
 #include "run_command.hpp"
 #include "say.hpp"
 #include "state_folder.hpp"

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/text/text.hpp>
 
 #include "input_error.hpp"
-#include "options.hpp"
+#include "output_path.hpp"
 
 namespace command {
 namespace {

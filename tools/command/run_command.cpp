@@ -22,7 +22,7 @@
 #include "child_process.hpp"
 #include "hang_reporter.hpp"
 #include "input_error.hpp"
-#include "options.hpp"
+#include "output_path.hpp"
 #include "python_inputs.hpp"
 #include "say.hpp"
 #include "window_reporter.hpp"

@@ -11,6 +11,7 @@
 #include <gpuguard/files.hpp>
 
 #include "options.hpp"
+#include "output_path.hpp"
 #include "progress.hpp"
 #include "prometheus.hpp"
 #include "python_inputs.hpp"

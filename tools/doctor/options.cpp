@@ -1,8 +1,5 @@
 #include "options.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <array>
 #include <cmath>
 #include <cstdlib>
@@ -106,13 +103,6 @@ std::vector<compute_capability> target_option(const std::vector<std::string>& te
     }
   }
   return targets;
-}
-
-bool is_standard_output(const std::string& path) {
-  struct stat named {};
-  struct stat output {};
-  return ::stat(path.c_str(), &named) == 0 && ::fstat(STDOUT_FILENO, &output) == 0 &&
-         named.st_dev == output.st_dev && named.st_ino == output.st_ino;
 }
 
 }  // namespace doctor

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/system/save_text.hpp>
 
 #include "input_error.hpp"
-#include "options.hpp"
+#include "output_path.hpp"
 #include "printable.hpp"
 
 namespace doctor {

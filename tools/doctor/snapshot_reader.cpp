@@ -15,7 +15,7 @@
 #include <gpuguard/host/snapshot_json.hpp>
 
 #include "open_input.hpp"
-#include "options.hpp"
+#include "output_path.hpp"
 
 namespace doctor {
 namespace {
