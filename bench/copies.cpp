@@ -70,6 +70,8 @@ void take_turns(benchmark::State& state, double (*summary)(std::vector<double>))
   }
   state.counters["cuda_s"] = summary(seconds[0]);
   state.counters["gpuguard_s"] = summary(seconds[1]);
+  std::sort(seconds[1].begin(), seconds[1].end());
+  state.counters["gpuguard_slow_tenth_s"] = seconds[1][seconds[1].size() * 9 / 10];
 }
 
 void copy_paired(benchmark::State& state) { take_turns(state, median); }
@@ -126,6 +128,8 @@ std::vector<std::int64_t> sizes(std::int64_t most) {
 
 BENCHMARK(copy_pinned)->ArgsProduct({{typical}, {1, 0}})->UseRealTime()->Iterations(5);
 BENCHMARK(copy_paired)->ArgsProduct({sizes(largest), {1, 0}})->UseRealTime()->MinTime(0.04);
+// A copy's time has a long tail, and the line above takes only two turns at the size that has a goal.
+BENCHMARK(copy_paired)->Name("copy_typical")->ArgsProduct({{typical}, {1, 0}})->UseRealTime()->Iterations(21);
 BENCHMARK(busy_paired)->ArgsProduct({sizes(largest / 4), {1, 0}})->UseRealTime()->MinTime(0.3);
 BENCHMARK(copy_on_host)->Arg(largest)->UseRealTime()->Iterations(1);
 BENCHMARK(copy_threads)

@@ -236,16 +236,18 @@ def copies(session: Session) -> None:
         by_size[direction] = {"gpuguard": ours, "cudaMemcpy": cuda}
         by_threads[direction] = {count: rates[f"copy_threads/{typical}/{flag}/{count}"] for count in thread_counts}
         pinned[direction] = rates[f"copy_pinned/{typical}/{flag}"]
-        others = f"pinned {pinned[direction]:.1f}, `cudaMemcpy` {cuda[typical]:.1f}"
+        turns = session.counters[f"copy_typical/{typical}/{flag}"]
+        rate, slow, plain = (typical / turns[way] / 1e9 for way in ("gpuguard_s", "gpuguard_slow_tenth_s", "cuda_s"))
+        others = f"pinned {pinned[direction]:.1f}, `cudaMemcpy` {plain:.1f}"
         if HAS_TORCH:
             others += f", PyTorch {typical / pytorch.copy(typical, bool(flag)) / 1e9:.1f}"
-        share = ours[typical] / pinned[direction]
         session.row(
             f"256 MiB {direction}",
-            f"{ours[typical]:.1f} GB/s, {share:.0%} of pinned ({others})",
+            f"{rate:.1f} GB/s, {rate / pinned[direction]:.0%} of pinned ({others})",
             "85%, or 90% of `memcpy`",
-            share >= 0.85 or ours[typical] >= 0.9 * on_host,
+            rate >= 0.85 * pinned[direction] or rate >= 0.9 * on_host,
         )
+        session.row("the slowest tenth of those copies", f"under {slow / pinned[direction]:.0%} of pinned")
         worst = min(sizes, key=lambda size: ours[size] / cuda[size])
         session.row(
             "worst size against `cudaMemcpy`",
