@@ -90,7 +90,7 @@ inline void read_cudnn_symbols(const elf_file& elf, cudnn_file& file) {
 
 /// The first of the file's constants that begins with `start`, as cuDNN has one for each library that it may
 /// load. Empty if there is none.
-inline std::string constant_in(const std::string& path, std::string_view start) {
+__attribute__((cold)) inline std::string constant_in(const std::string& path, std::string_view start) {
   const file_descriptor descriptor = open_for_reading(path);
   const elf_file elf(descriptor);
   const elf_section* section = elf.section_named(".rodata");
@@ -99,7 +99,7 @@ inline std::string constant_in(const std::string& path, std::string_view start) 
   return at ? std::string(text_at(constants->read_up_to(*at, 256), 0)) : "";
 }
 
-inline cudnn_file read_cudnn_file(const std::string& path) {
+__attribute__((cold)) inline cudnn_file read_cudnn_file(const std::string& path) {
   cudnn_file file;
   const file_descriptor descriptor = open_for_reading(path);
   const elf_file elf(descriptor);

@@ -26,7 +26,7 @@ inline std::vector<std::string> targets_starting(const container_group& code, st
 
 /// Where the device linker's containers lie in .nv_fatbin, in order. Empty if the linker left the pointers
 /// for the loader.
-inline std::vector<std::uint64_t> device_link_offsets(const elf_file& elf) {
+__attribute__((cold)) inline std::vector<std::uint64_t> device_link_offsets(const elf_file& elf) {
   struct wrapper {
     std::uint32_t magic, version;
     std::uint64_t container, inputs;
@@ -43,8 +43,8 @@ inline std::vector<std::uint64_t> device_link_offsets(const elf_file& elf) {
 }
 
 /// What the inputs add up to. Its targets are the PTX that all of them have.
-inline container_group sum_of_link_inputs(const std::vector<fatbin_container>& inputs,
-                                          const container_group& linked) {
+__attribute__((cold)) inline container_group sum_of_link_inputs(const std::vector<fatbin_container>& inputs,
+                                                                const container_group& linked) {
   // libcudadevrt is built for every architecture, and is never the limit.
   constexpr std::size_t fewest_in_device_runtime = 8;
   container_group sum;
@@ -64,8 +64,9 @@ inline container_group sum_of_link_inputs(const std::vector<fatbin_container>& i
   return sum;
 }
 
-inline void inherit_from_link_inputs(const elf_file& elf, std::vector<fatbin_container>& loadable,
-                                     const std::vector<fatbin_container>& inputs) {
+__attribute__((cold)) inline void inherit_from_link_inputs(const elf_file& elf,
+                                                           std::vector<fatbin_container>& loadable,
+                                                           const std::vector<fatbin_container>& inputs) {
   if (inputs.empty()) return;
   const std::vector<std::uint64_t> offsets = device_link_offsets(elf);
   std::optional<container_group> sum;

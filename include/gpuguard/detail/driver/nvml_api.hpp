@@ -115,7 +115,7 @@ class nvml_session {
   bool stays_started_ = false;
 
  public:
-  nvml_session() = default;
+  __attribute__((cold)) nvml_session() = default;
   nvml_session(const nvml_session&) = delete;
   nvml_session& operator=(const nvml_session&) = delete;
   ~nvml_session() {

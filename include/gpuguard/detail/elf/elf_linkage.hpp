@@ -21,7 +21,7 @@ struct elf_linkage {
   bool binds_now = false;
 };
 
-inline elf_linkage read_linkage(const elf_file& elf) {
+__attribute__((cold)) inline elf_linkage read_linkage(const elf_file& elf) {
   elf_linkage linkage;
   linkage.machine = elf.header().e_machine;
   const elf_section* dynamic = elf.section_of_type(section_type::dynamic);
@@ -61,7 +61,7 @@ inline bool is_executable(const elf_file& elf, const elf_linkage& linkage) {
 
 /// Calls `visit(name, symbol)` for each import and export.
 template <class Visit>
-void for_each_dynamic_symbol(const elf_file& elf, Visit&& visit) {
+__attribute__((cold)) void for_each_dynamic_symbol(const elf_file& elf, Visit&& visit) {
   const elf_section* table = elf.section_of_type(section_type::dynamic_symbols);
   const auto strings = table != nullptr ? elf.strings_of(*table) : std::nullopt;
   if (!strings) return;

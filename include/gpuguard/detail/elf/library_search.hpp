@@ -30,7 +30,8 @@ inline bool loader_would_take(const std::string& path, elf_machine machine) {
 
 /// Takes the loader's built-in directories off the end of its search path. Each distribution has one row of
 /// them, so a directory that only looks built-in stays with LD_LIBRARY_PATH.
-inline std::vector<std::string> take_built_in_directories(std::vector<std::string>& path) {
+__attribute__((cold)) inline std::vector<std::string> take_built_in_directories(
+    std::vector<std::string>& path) {
   const std::string multiarch =
       host_machine == elf_machine::aarch64 ? "aarch64-linux-gnu" : "x86_64-linux-gnu";
   const std::vector<std::string> row =
@@ -55,8 +56,9 @@ class library_search {
       : inherited_(search_path_of(reference)), built_in_(take_built_in_directories(inherited_)) {}
 
   /// Empty if there is none. `requester` is the file that asks for it, and `linkage` that file's.
-  [[nodiscard]] std::string find(const std::string& name, const std::string& requester = {},
-                                 const elf_linkage& linkage = {}) {
+  [[nodiscard]] __attribute__((cold)) std::string find(const std::string& name,
+                                                       const std::string& requester = {},
+                                                       const elf_linkage& linkage = {}) {
     if (contains(name, "/")) return loader_would_take(name, linkage.machine) ? name : "";
     std::string path = first_in(directories(requester, linkage), name, linkage.machine);
     if (path.empty()) path = in_cache(name, linkage.machine);
@@ -81,8 +83,8 @@ class library_search {
   }
 
   /// The places that `find` tries, for a message.
-  [[nodiscard]] std::vector<std::string> places(const std::string& requester = {},
-                                                const elf_linkage& linkage = {}) const {
+  [[nodiscard]] __attribute__((cold)) std::vector<std::string> places(const std::string& requester = {},
+                                                                      const elf_linkage& linkage = {}) const {
     std::vector<std::string> all;
     for (const std::string& directory : directories(requester, linkage)) {
       if (!holds(all, directory)) all.push_back(directory);
@@ -107,7 +109,7 @@ class library_search {
     return run_path;
   }
 
-  static std::vector<std::string> search_path_of(const char* reference) {
+  __attribute__((cold)) static std::vector<std::string> search_path_of(const char* reference) {
     const shared_library library = shared_library::if_loaded(reference);
     Dl_serinfo size{};
     if (!library || dlinfo(library.handle(), RTLD_DI_SERINFOSIZE, &size) != 0) return {};
@@ -146,7 +148,7 @@ class library_search {
            contains(read_system_file("/proc/self/cmdline"), "--inhibit-cache");
   }
 
-  std::string in_cache(const std::string& name, elf_machine machine) {
+  __attribute__((cold)) std::string in_cache(const std::string& name, elf_machine machine) {
     struct cache_entry {
       std::uint32_t flags, name, path, os_version;
       std::uint64_t capabilities;

@@ -24,7 +24,7 @@ inline std::vector<std::string> cuda_variable_names() {
 }
 
 /// The variable that `name` is, or is a misspelling of; empty if neither.
-inline std::string intended_cuda_variable(std::string_view name) {
+__attribute__((cold)) inline std::string intended_cuda_variable(std::string_view name) {
   static const auto* const known = new std::vector<std::string>(cuda_variable_names());
   if (holds(*known, name)) return std::string(name);
   // Scripts keep copies under names like _CUDA_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES_0.

@@ -38,7 +38,7 @@ inline bool are_alternative_builds(std::string_view path, std::string_view other
 }
 
 /// NVIDIA's libraries pick their kernels at run time, so their fat binaries say nothing of what will run.
-inline bool is_nvidia_library(std::string_view path) {
+__attribute__((cold)) inline bool is_nvidia_library(std::string_view path) {
   std::string_view stem = library_stem(path);
   if (!contains(file_name(path), ".so") && !contains(file_name(path), ".a")) return false;
   stem = stem.substr(0, stem.find("_static"));

@@ -6,7 +6,7 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-inline benchmark_mode_snapshot probe_benchmark_mode() {
+__attribute__((cold)) inline benchmark_mode_snapshot probe_benchmark_mode() {
   benchmark_mode_snapshot mode;
   const libtorch_switches libtorch{};
   const tuner_switch& tuners = shared<tuner_switch>();

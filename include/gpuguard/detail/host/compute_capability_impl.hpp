@@ -13,7 +13,8 @@ GPUGUARD_DETAIL_INLINE std::string to_string(compute_capability capability) {
   return detail::cat(capability.major, ".", capability.minor);
 }
 
-GPUGUARD_DETAIL_INLINE std::optional<compute_capability> parse_compute_capability(std::string_view text) {
+__attribute__((cold)) GPUGUARD_DETAIL_INLINE std::optional<compute_capability> parse_compute_capability(
+    std::string_view text) {
   const std::string lowered = detail::lower_case(detail::trim(text));
   std::string_view rest = lowered;
   for (const std::string_view prefix : {"sm_", "sm", "compute_"}) {

@@ -18,7 +18,7 @@ inline bool is_any_set(std::initializer_list<const char*> variables) {
 }
 
 /// `root` stands for "/".
-inline cpu_snapshot probe_cpu(const std::string& root = "") {
+__attribute__((cold)) inline cpu_snapshot probe_cpu(const std::string& root = "") {
   cpu_snapshot cpu;
   cpu.allowed = word_after(read_system_file(root + "/proc/self/status"), "Cpus_allowed_list");
   for (const std::string& group : cgroup_directories("cpuset", root)) {

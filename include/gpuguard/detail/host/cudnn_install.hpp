@@ -12,7 +12,7 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The libraries that libcudnn.so.`major` loads on demand, each after those that it needs.
-inline std::vector<std::string> cudnn_part_names(int major) {
+__attribute__((cold)) inline std::vector<std::string> cudnn_part_names(int major) {
   if (major == 8) return {"ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"};
   if (major == 9) {
     return {"graph",
@@ -128,7 +128,7 @@ class cudnn_install_reader {
   }
 
   /// Slim container images often lack zlib.
-  std::string missing_dependency(const std::string& path, const elf_linkage& linkage) {
+  __attribute__((cold)) std::string missing_dependency(const std::string& path, const elf_linkage& linkage) {
     for (const std::string& needed : linkage.needed) {
       if (starts_with(needed, "libz.") && find(needed, path, linkage).empty()) {
         return cat("it needs ", needed, ", which is not installed");

@@ -17,7 +17,7 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Starts the driver if asked to, but creates no context. `session` may be null.
-inline driver_snapshot probe_driver(const nvml_session* session, bool start_cuda) {
+__attribute__((cold)) inline driver_snapshot probe_driver(const nvml_session* session, bool start_cuda) {
   driver_snapshot state;
   const driver_api& api = driver();
   state.cuda_started = start_cuda;
@@ -101,7 +101,7 @@ inline std::string uuid_text(const cudaUUID_t& uuid) {
   return text;
 }
 
-inline device_snapshot probe_cuda_device(int ordinal) {
+__attribute__((cold)) inline device_snapshot probe_cuda_device(int ordinal) {
   const driver_api& api = driver();
   device_snapshot gpu;
   gpu.ordinal = ordinal;

@@ -35,8 +35,9 @@ inline bool is_selected(const gpu_selection& wanted, int ordinal, int current) {
 }
 
 /// CUDA must have started, and see `count` GPUs.
-inline std::vector<device_snapshot> probe_cuda_devices(const gpu_selection& wanted, int count,
-                                                       const context& callers) {
+__attribute__((cold)) inline std::vector<device_snapshot> probe_cuda_devices(const gpu_selection& wanted,
+                                                                             int count,
+                                                                             const context& callers) {
   std::vector<device_snapshot> gpus;
   const int current = device_of(callers);
   for (int ordinal = 0; ordinal < count; ++ordinal) {

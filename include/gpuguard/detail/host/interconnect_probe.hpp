@@ -14,7 +14,7 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The environment outranks the user's file, and that the host's.
-inline std::vector<std::string> probe_nccl_switches(const std::string& root) {
+__attribute__((cold)) inline std::vector<std::string> probe_nccl_switches(const std::string& root) {
   const std::string named = setting("NCCL_CONF_FILE");
   const std::array<std::string, 2> files{named.empty() ? setting("HOME") + "/.nccl.conf" : named,
                                          root + "/etc/nccl.conf"};
@@ -36,7 +36,7 @@ inline std::vector<std::string> probe_nccl_switches(const std::string& root) {
 }
 
 /// `root` stands for "/".
-inline interconnect_snapshot probe_interconnect(const std::string& root = "") {
+__attribute__((cold)) inline interconnect_snapshot probe_interconnect(const std::string& root = "") {
   interconnect_snapshot state;
   state.ranks = job_size();
   if (struct statvfs shared{}; ::statvfs((root + "/dev/shm").c_str(), &shared) == 0 && shared.f_blocks > 0) {

@@ -42,7 +42,7 @@ inline std::vector<loaded_module> list_loaded_modules() {
 }
 
 /// The kernel's name for the file mapped at `address`. Unlike the loader's, it survives chdir.
-inline std::string mapped_path(std::uintptr_t address) {
+__attribute__((cold)) inline std::string mapped_path(std::uintptr_t address) {
   for (const std::string& line : split(read_system_file("/proc/self/maps"), "\n")) {
     const std::vector<std::string> range = split(line.substr(0, line.find(' ')), "-");
     if (range.size() != 2 || !contains(line, "/")) continue;
@@ -60,8 +60,8 @@ inline std::string absolute_path(const loaded_module& module) {
 }
 
 /// Scans `path`, provided that it is still the file that was loaded. Returns whether it is.
-inline bool scan_if_unchanged(const std::string& path, const loaded_module& module,
-                              module_snapshot& scanned) {
+__attribute__((cold)) inline bool scan_if_unchanged(const std::string& path, const loaded_module& module,
+                                                    module_snapshot& scanned) {
   const file_descriptor file = open_for_reading(path);
   const auto bytes = byte_range::of(file);
   if (!bytes) return false;
@@ -81,7 +81,8 @@ inline bool scan_if_unchanged(const std::string& path, const loaded_module& modu
 }
 
 /// The device code of this process. Asks nothing of the driver, so it cannot set off a JIT.
-inline std::vector<module_snapshot> probe_loaded_modules(const std::vector<loaded_module>& loaded) {
+__attribute__((cold)) inline std::vector<module_snapshot> probe_loaded_modules(
+    const std::vector<loaded_module>& loaded) {
   std::vector<module_snapshot> modules;
   for (const loaded_module& module : loaded) {
     if (is_nvidia_library(module.path)) continue;

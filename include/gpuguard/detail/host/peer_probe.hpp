@@ -26,8 +26,8 @@ inline nvlink_count count_nvlinks(const nvml_session& session, nvml::device card
   return count;
 }
 
-inline peer_snapshot probe_peers(const nvml_session& session, nvml::device card,
-                                 const std::string& pci_bus_id) {
+__attribute__((cold)) inline peer_snapshot probe_peers(const nvml_session& session, nvml::device card,
+                                                       const std::string& pci_bus_id) {
   peer_snapshot peers;
 
   // MIG takes a card's links down.

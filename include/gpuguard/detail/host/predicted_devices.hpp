@@ -21,7 +21,8 @@ struct predicted_devices {
   std::optional<int> count;
 };
 
-inline device_snapshot identify_by_nvml(const nvml_session& session, nvml::device handle) {
+__attribute__((cold)) inline device_snapshot identify_by_nvml(const nvml_session& session,
+                                                              nvml::device handle) {
   device_snapshot gpu;
   std::array<char, 96> text{};
   constexpr unsigned room = 95;
@@ -52,9 +53,8 @@ inline std::optional<std::size_t> position_in_mask_entry(const std::string& entr
 }
 
 /// The GPU that one entry of CUDA_VISIBLE_DEVICES names: a position, or the start of a UUID.
-inline std::optional<device_snapshot> device_for_mask_entry(const nvml_session& session,
-                                                            const std::vector<device_snapshot>& cards,
-                                                            const std::string& entry) {
+__attribute__((cold)) inline std::optional<device_snapshot> device_for_mask_entry(
+    const nvml_session& session, const std::vector<device_snapshot>& cards, const std::string& entry) {
   if (const auto position = position_in_mask_entry(entry)) {
     if (*position < cards.size()) return cards[*position];
     return std::nullopt;

@@ -32,7 +32,8 @@ inline bool is_mps_running() {
 }
 
 /// Finds who else is on the GPU, whose memory and compute mode must have been read.
-inline void probe_other_processes(const nvml_session& session, nvml::device handle, device_snapshot& gpu) {
+__attribute__((cold)) inline void probe_other_processes(const nvml_session& session, nvml::device handle,
+                                                        device_snapshot& gpu) {
   if (!gpu.total_memory_bytes || !gpu.free_memory_bytes) return;
   // Under WSL2 the memory of each process is not known, and Windows pages out what others hold.
   const bool is_wsl = ::access("/dev/dxg", F_OK) == 0;

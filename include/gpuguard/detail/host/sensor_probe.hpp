@@ -94,7 +94,7 @@ class gpu_sensors {
     }
   }
 
-  void sample(std::chrono::milliseconds at) {
+  __attribute__((cold)) void sample(std::chrono::milliseconds at) {
     if (card_ == nullptr) return;
     device_sample now;
     now.at = at;
@@ -165,7 +165,7 @@ class gpu_sensors {
     }
   }
 
-  void read_memory_faults() {
+  __attribute__((cold)) void read_memory_faults() {
     unsigned correctable = 0;
     unsigned uncorrectable = 0;
     unsigned pending = 0;
@@ -190,7 +190,7 @@ class gpu_sensors {
     if (fields[3].known() && fields[4].known()) gpu_.retired_pages = fields[3].value + fields[4].value;
   }
 
-  void read_link() {
+  __attribute__((cold)) void read_link() {
     pcie_snapshot& link = gpu_.pcie;
     link.generation = positive(nvml_.link_generation);
     link.max_generation = positive(nvml_.max_link_generation);

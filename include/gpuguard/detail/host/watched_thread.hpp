@@ -50,6 +50,7 @@ inline void end_process_if_stuck(int status, void*) {
 class watched_thread {
  public:
   /// `limit` holds for each call, and 0 lifts it. GPUGUARD_TIMEOUT outranks it.
+  __attribute__((cold))
   watched_thread(const char* name, std::chrono::milliseconds limit, std::function<void()> work)
       : limit_(duration_setting("GPUGUARD_TIMEOUT").value_or(limit)) {
     state_->name = name;
@@ -151,8 +152,10 @@ class watched_thread {
 };
 
 /// Returns false, having named the call in `driver`, if it was given up.
-inline bool probe_with_deadline(std::chrono::milliseconds limit, const std::function<void()>& work,
-                                driver_snapshot& driver, const std::function<void()>& meanwhile = {}) {
+__attribute__((cold)) inline bool probe_with_deadline(std::chrono::milliseconds limit,
+                                                      const std::function<void()>& work,
+                                                      driver_snapshot& driver,
+                                                      const std::function<void()>& meanwhile = {}) {
   watched_thread probe("gpuguard-probe", limit, work);
   const bool has_begun = probe.has_begun();
   if (meanwhile) meanwhile();

@@ -53,7 +53,7 @@ class block_store {
   }
 
   /// Takes in a new region, and hands out its first block. A large block is its whole region.
-  pinned_block* add_region(const bin_key& key, std::shared_ptr<pinned_region> region) {
+  __attribute__((cold)) pinned_block* add_region(const bin_key& key, std::shared_ptr<pinned_region> region) {
     const std::lock_guard lock(mutex_);
     pinned_region& added = *region;
     insert(std::move(region));
@@ -182,7 +182,7 @@ class block_store {
   }
 
   template <class Wanted>
-  regions take_unused_if(Wanted wanted) {
+  __attribute__((cold)) regions take_unused_if(Wanted wanted) {
     regions taken;
     for (auto entry = regions_.begin(); entry != regions_.end() && may_call_cuda();) {
       if (entry->second->blocks_not_free != 0 || !wanted(*entry->second)) {

@@ -19,7 +19,7 @@ struct memory_room {
 
 /// How much more this process can touch before the OOM killer comes. Cache that can be reclaimed counts as
 /// free.
-inline memory_room host_memory_room(const std::string& root = "") {
+__attribute__((cold)) inline memory_room host_memory_room(const std::string& root = "") {
   memory_room room;
   const std::string meminfo = read_system_file(root + "/proc/meminfo");
   if (const auto available_kib = number_after(meminfo, "MemAvailable")) room.bytes = *available_kib * 1024;

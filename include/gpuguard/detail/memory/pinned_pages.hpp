@@ -111,7 +111,8 @@ class pinned_pages {
 
   /// `bytes` must be whole pages. Our own mapping is faster to get than the driver's, and survives a device
   /// reset.
-  call_status allocate(const context& owner, std::size_t bytes, pinned_flags flags, int numa_node) {
+  __attribute__((cold)) call_status allocate(const context& owner, std::size_t bytes, pinned_flags flags,
+                                             int numa_node) {
     if (std::byte* memory =
             has_flag(flags, pinned_flags::write_combined) ? nullptr : map_pages(bytes, numa_node)) {
       if (!adopt(owner, memory, bytes, flags).failed()) {

@@ -38,7 +38,7 @@ class pinned_pool : public block_store {
   }
 
   /// Unpins unused regions until at most `keep_bytes` are cached. Returns the bytes given back.
-  std::size_t trim(std::size_t keep_bytes) {
+  __attribute__((cold)) std::size_t trim(std::size_t keep_bytes) {
     std::size_t bytes = 0;
     for (const auto& region : take_cached(keep_bytes)) bytes += region->pages.size();
     return bytes;
@@ -93,8 +93,8 @@ class pinned_pool : public block_store {
     return waited < patience;
   }
 
-  __attribute__((noinline)) pinned_block* grow(const bin_key& key, std::size_t bytes, bool may_wait,
-                                               std::optional<error>& failure) {
+  __attribute__((noinline, cold)) pinned_block* grow(const bin_key& key, std::size_t bytes, bool may_wait,
+                                                     std::optional<error>& failure) {
     const std::size_t size = key.size;
     const std::size_t least = round_up(size, page_size());
     const auto began = std::chrono::steady_clock::now();
@@ -120,8 +120,8 @@ class pinned_pool : public block_store {
     }
   }
 
-  pinned_block* pin(const bin_key& key, std::size_t region_bytes, std::size_t bytes,
-                    std::optional<error>& failure) {
+  __attribute__((cold)) pinned_block* pin(const bin_key& key, std::size_t region_bytes, std::size_t bytes,
+                                          std::optional<error>& failure) {
     const auto [flags, numa_node, size] = key;
     auto region = std::make_shared<pinned_region>();
     context owner;

@@ -16,7 +16,7 @@ inline finding thrown_verdict(const char* thrower, const std::string& reason) {
                  "fix the cause that the exception names");
 }
 
-inline finding run_custom(const custom_check& check, const snapshot& host) {
+__attribute__((cold)) inline finding run_custom(const custom_check& check, const snapshot& host) {
   finding result;
   std::string reason;
   if (run_contained([&] { result = check.judge(host); }, reason)) return result;
@@ -26,7 +26,8 @@ inline finding run_custom(const custom_check& check, const snapshot& host) {
 /// Collects findings under their check ids, with the operator's switches applied.
 class report_builder {
  public:
-  report_builder(const snapshot& host, bool strict) : strict_(strict), result_(report_on(host)) {}
+  __attribute__((cold)) report_builder(const snapshot& host, bool strict)
+      : strict_(strict), result_(report_on(host)) {}
 
   [[nodiscard]] const operator_switches& switches() const { return switches_; }
 
@@ -36,7 +37,7 @@ class report_builder {
     return !switches_.skips(check);
   }
 
-  void add(const std::string& check, std::vector<finding> findings) {
+  __attribute__((cold)) void add(const std::string& check, std::vector<finding> findings) {
     for (finding& each : findings) {
       each.check = check;
       switches_.weigh(each, strict_);

@@ -48,12 +48,12 @@ struct operator_switches {
   }
 
   /// A misspelt id would leave on the very check that the operator meant to switch off.
-  [[nodiscard]] std::vector<finding> misspelt_ids(const std::vector<std::string>& known,
-                                                  bool only_near_misses) const {
+  [[nodiscard]] __attribute__((cold)) std::vector<finding> misspelt_ids(const std::vector<std::string>& known,
+                                                                        bool only_near_misses) const {
     std::vector<finding> findings;
     for (const auto& [name, ids] : {std::pair("GPUGUARD_SKIP", &skip), std::pair("GPUGUARD_WARN", &warn)}) {
       for (const std::string& id : *ids) {
-        const std::string& closest = closest_to(id, known);
+        const std::string closest = closest_to(id, known);
         const int distance = typing_distance(id, lower_case(closest));
         const bool near = distance <= 2;
         if (distance == 0 || (only_near_misses && !near)) continue;
@@ -66,7 +66,7 @@ struct operator_switches {
   }
 
   /// Those of this process, whichever snapshot is being judged.
-  [[nodiscard]] static std::vector<finding> misspelt_variables() {
+  [[nodiscard]] __attribute__((cold)) static std::vector<finding> misspelt_variables() {
     const std::vector<std::string> known = split(
         "GPUGUARD_SKIP GPUGUARD_WARN GPUGUARD_STRICT GPUGUARD_TIMEOUT GPUGUARD_TIMING GPUGUARD_SAMPLE "
         "GPUGUARD_REPORT "
@@ -76,7 +76,7 @@ struct operator_switches {
     for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
       const std::string name(*entry, std::strcspn(*entry, "="));
       if (!starts_with(lower_case(name), "gpu") || holds(known, name)) continue;
-      const std::string& meant = closest_to(lower_case(name), known);
+      const std::string meant = closest_to(lower_case(name), known);
       if (typing_distance(lower_case(name), lower_case(meant)) > 2) continue;
       findings.push_back(verdict(status::warn,
                                  cat(name, " looks like a misspelt ", meant, ", and gpuguard ignores it"), {},
@@ -86,7 +86,7 @@ struct operator_switches {
   }
 
  private:
-  static const std::string& closest_to(const std::string& lowered, const std::vector<std::string>& known) {
+  static std::string closest_to(const std::string& lowered, const std::vector<std::string>& known) {
     return *std::min_element(known.begin(), known.end(), [&](const std::string& a, const std::string& b) {
       return typing_distance(lowered, lower_case(a)) < typing_distance(lowered, lower_case(b));
     });

@@ -11,7 +11,8 @@
 
 namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
-GPUGUARD_DETAIL_INLINE std::string to_text(const report& result, const text_style& style) {
+__attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_text(const report& result,
+                                                                 const text_style& style) {
   std::string text = detail::heading(result) + detail::findings_text(result, style);
   if (style.verbose) return text;
   std::set<std::string> mentioned;

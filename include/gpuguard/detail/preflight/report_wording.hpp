@@ -27,7 +27,7 @@ inline std::string status_label(status value, bool colour) {
   return colour ? cat("\x1b[", code, "m", label, "\x1b[0m", padding) : label + padding;
 }
 
-inline std::string place_text(const report& result) {
+__attribute__((cold)) inline std::string place_text(const report& result) {
   if (result.job) {
     return cat(" among ", counted(static_cast<std::uint64_t>(result.job->ranks), "rank"), " on ",
                counted(static_cast<std::uint64_t>(result.job->hosts), "host"));
@@ -36,7 +36,7 @@ inline std::string place_text(const report& result) {
              result.rank ? cat(", rank ", *result.rank) : "");
 }
 
-inline std::string heading(const report& result) {
+__attribute__((cold)) inline std::string heading(const report& result) {
   std::vector<std::string> failed;
   std::uint64_t warnings = 0;
   for (const finding& each : result.findings) {
@@ -53,7 +53,7 @@ inline std::string heading(const report& result) {
   return text;
 }
 
-inline std::string finding_text(const finding& each, const text_style& style) {
+__attribute__((cold)) inline std::string finding_text(const finding& each, const text_style& style) {
   std::string text = cat(status_label(each.status, style.colour), printable(each.check), ": ");
   if (!each.subject.empty()) text += printable(each.subject) + ": ";
   text += printable(each.summary) + "\n";
@@ -71,7 +71,7 @@ inline std::string finding_text(const finding& each, const text_style& style) {
 }
 
 /// A job can have thousands. Its first few are spelt out, and a few more get a line each.
-inline std::string findings_text(const report& result, const text_style& style) {
+__attribute__((cold)) inline std::string findings_text(const report& result, const text_style& style) {
   constexpr std::size_t few = 3;
   const bool abridged = result.job && !style.verbose;
   std::string text;

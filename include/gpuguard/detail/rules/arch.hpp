@@ -44,7 +44,7 @@ class module_fit {
     bool surely_has_kernels = false;
   };
 
-  module_fit(const module_snapshot& module, const code_loader& loader) {
+  __attribute__((cold)) module_fit(const module_snapshot& module, const code_loader& loader) {
     const bool general_code_runs =
         std::any_of(module.containers.begin(), module.containers.end(), [&](const container_group& code) {
           return !is_specialised(code) && fit_of(code, loader) <= code_fit::jit;
@@ -79,7 +79,7 @@ class module_fit {
   bool anything_runs_ = false;
 };
 
-inline std::string holdings_text(const module_snapshot& module) {
+__attribute__((cold)) inline std::string holdings_text(const module_snapshot& module) {
   constexpr std::size_t most_shown = 6;
   std::string text;
   for (std::size_t i = 0; i < std::min(module.containers.size(), most_shown); ++i) {
@@ -123,8 +123,9 @@ inline finding judge_unloadable(code_fit fit, const module_fit::share& part, con
 }
 
 /// The worst that one module has in store for one GPU.
-[[nodiscard]] inline finding judge_module(const module_snapshot& module, const code_loader& loader,
-                                          const std::string& gpu_name, bool allow_jit) {
+[[nodiscard]] __attribute__((cold)) inline finding judge_module(const module_snapshot& module,
+                                                                const code_loader& loader,
+                                                                const std::string& gpu_name, bool allow_jit) {
   const std::string gpu = cat(gpu_name.empty() ? "this GPU" : gpu_name, " (sm_", loader.gpu.number(), ")");
   const std::string package = package_of(module);
   const std::string rebuild =

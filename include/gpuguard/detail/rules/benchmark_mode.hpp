@@ -17,7 +17,8 @@ inline const char* how_to_switch_on(const std::string& source) {
 }
 
 /// Timing the algorithms pays when shapes repeat, and costs when they keep changing.
-[[nodiscard]] inline finding judge_mode(const benchmark_mode_snapshot& mode, const requirements& needs) {
+[[nodiscard]] __attribute__((cold)) inline finding judge_mode(const benchmark_mode_snapshot& mode,
+                                                              const requirements& needs) {
   const bool required = needs.benchmark_mode == usage::required;
   if (needs.benchmark_mode == usage::unused) {
     return verdict(status::skipped, "the application does not use benchmark mode");

@@ -8,7 +8,8 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// `-G` switches off the optimiser for device code.
-[[nodiscard]] inline std::vector<finding> judge_build(const snapshot& host, const requirements& needs) {
+[[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_build(const snapshot& host,
+                                                                            const requirements& needs) {
   if (!host.modules) return {verdict(status::unknown, "no binaries were read")};
   std::vector<finding> findings;
   bool any_code = false;

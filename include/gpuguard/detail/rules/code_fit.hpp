@@ -81,7 +81,7 @@ struct code_loader {
 
 inline constexpr int first_driver_with_zstd = 12040;
 
-inline code_fit fit_of(const container_group& code, const code_loader& loader) {
+__attribute__((cold)) inline code_fit fit_of(const container_group& code, const code_loader& loader) {
   const auto older_than = [&](int version) {
     return loader.driver_version > 0 && *loader.driver_version < version;
   };
@@ -112,7 +112,7 @@ inline code_fit fit_of(const container_group& code, const code_loader& loader) {
 
 /// Built for `a` or `f` targets alone: a fast path that its library takes only on those GPUs.
 /// `-arch=sm_90a` adds plain PTX as well, so PTX decides only where there is no cubin.
-inline bool is_specialised(const container_group& code) {
+__attribute__((cold)) inline bool is_specialised(const container_group& code) {
   const auto is_cubin = [](const std::string& target) { return starts_with(target, "sm_"); };
   const bool has_cubin = std::any_of(code.targets.begin(), code.targets.end(), is_cubin);
   return !code.targets.empty() &&

@@ -17,7 +17,8 @@ inline bool is_far_from_its_gpus(const snapshot& host, const requirements& needs
 }
 
 /// A starved host slows a job, and never stops it: all of these only warn.
-[[nodiscard]] inline std::vector<finding> judge_cpu(const snapshot& host, const requirements& needs) {
+[[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_cpu(const snapshot& host,
+                                                                          const requirements& needs) {
   const cpu_snapshot& cpu = host.cpu;
   const int allowed = count_cpus(cpu.allowed);
   if (allowed == 0) return {verdict(status::skipped, "the process's CPUs were not read")};

@@ -32,8 +32,9 @@ inline std::string files_text(const cudnn_snapshot& cudnn) {
   return text;
 }
 
-inline std::optional<finding> judge_completeness(const snapshot& host, const cudnn_snapshot& cudnn,
-                                                 cudnn_edition edition) {
+__attribute__((cold)) inline std::optional<finding> judge_completeness(const snapshot& host,
+                                                                       const cudnn_snapshot& cudnn,
+                                                                       cudnn_edition edition) {
   std::vector<std::string> lacking;
   status result = status::warn;
   std::string evidence;
@@ -55,8 +56,9 @@ inline std::optional<finding> judge_completeness(const snapshot& host, const cud
                  evidence, reinstall_cudnn(host, cudnn));
 }
 
-inline std::optional<finding> judge_mixture(const snapshot& host, const cudnn_snapshot& cudnn,
-                                            cudnn_edition edition) {
+__attribute__((cold)) inline std::optional<finding> judge_mixture(const snapshot& host,
+                                                                  const cudnn_snapshot& cudnn,
+                                                                  cudnn_edition edition) {
   if (!cudnn.loaded_version) return std::nullopt;
   const int version = *cudnn.loaded_version;
   std::string evidence;
@@ -90,7 +92,8 @@ inline std::optional<finding> judge_mixture(const snapshot& host, const cudnn_sn
 }
 
 /// cuDNN promises the same major version, and a minor no older than the headers'.
-inline std::optional<finding> judge_against_headers(const snapshot& host, const cudnn_snapshot& cudnn) {
+__attribute__((cold)) inline std::optional<finding> judge_against_headers(const snapshot& host,
+                                                                          const cudnn_snapshot& cudnn) {
   if (!cudnn.compiled_version || !cudnn.loaded_version) return std::nullopt;
   const int built = *cudnn.compiled_version;
   const int loaded = *cudnn.loaded_version;
@@ -110,7 +113,8 @@ inline std::optional<finding> judge_against_headers(const snapshot& host, const 
 }
 
 /// The builds for each CUDA version have the same file names.
-inline std::optional<finding> judge_cuda_version(const snapshot& host, const cudnn_snapshot& cudnn) {
+__attribute__((cold)) inline std::optional<finding> judge_cuda_version(const snapshot& host,
+                                                                       const cudnn_snapshot& cudnn) {
   const int major = cudnn.cuda_version.value_or(0) / 1000;
   const int supported = host.driver.cuda_version.value_or(0) / 1000;
   const library_snapshot* library = library_behind(host, cudnn);
@@ -137,8 +141,8 @@ inline std::optional<finding> judge_cuda_version(const snapshot& host, const cud
               major < 13 ? cat("-cu", major) : "", "), or the cuDNN for the CUDA version in use")));
 }
 
-inline std::optional<finding> judge_gpu_support(int version, cudnn_edition edition,
-                                                const device_snapshot& gpu) {
+__attribute__((cold)) inline std::optional<finding> judge_gpu_support(int version, cudnn_edition edition,
+                                                                      const device_snapshot& gpu) {
   if (!gpu.capability) return std::nullopt;
   const int number = gpu.capability->number();
   const std::string name = "cuDNN " + cudnn_version_text(version);
@@ -165,7 +169,8 @@ inline std::optional<finding> judge_gpu_support(int version, cudnn_edition editi
   return std::nullopt;
 }
 
-inline finding judge_install(const snapshot& host, const cudnn_snapshot& cudnn, const requirements& needs) {
+__attribute__((cold)) inline finding judge_install(const snapshot& host, const cudnn_snapshot& cudnn,
+                                                   const requirements& needs) {
   const cudnn_edition edition = edition_of(host, cudnn, needs);
   const char* extent =
       edition == cudnn_edition::full
@@ -195,7 +200,8 @@ inline finding judge_install(const snapshot& host, const cudnn_snapshot& cudnn, 
   return about(cudnn.path, worst);
 }
 
-inline finding judge_missing_link(const snapshot& host, const cudnn_snapshot& cudnn, bool required) {
+__attribute__((cold)) inline finding judge_missing_link(const snapshot& host, const cudnn_snapshot& cudnn,
+                                                        bool required) {
   const library_snapshot* library = library_behind(host, cudnn);
   const bool is_in_wheel = contains(cudnn.needed_by, "-packages/");
   // Other files may be loaded by a program that knows where cuDNN is.
@@ -208,7 +214,8 @@ inline finding judge_missing_link(const snapshot& host, const cudnn_snapshot& cu
               is_in_wheel ? reinstall_cudnn(host, cudnn) : cudnn_remedy(host, cudnn, install_cudnn)));
 }
 
-inline finding judge_absence(const snapshot& host, const cudnn_snapshot& cudnn, bool required) {
+__attribute__((cold)) inline finding judge_absence(const snapshot& host, const cudnn_snapshot& cudnn,
+                                                   bool required) {
   if (!cudnn.needed_by.empty() && cudnn.framework.empty()) return judge_missing_link(host, cudnn, required);
   const bool on_disk = cudnn.installed == true;
   const char* unused = host.files_read ? "no file would load it" : "the application has not loaded it";
@@ -236,7 +243,8 @@ inline finding judge_absence(const snapshot& host, const cudnn_snapshot& cudnn, 
 }
 
 /// "Loaded" means by the application: a build that never used the cuDNN on disk is the usual fault.
-[[nodiscard]] inline std::vector<finding> judge_installs(const snapshot& host, const requirements& needs) {
+[[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_installs(const snapshot& host,
+                                                                               const requirements& needs) {
   if (needs.cudnn == usage::unused) return {verdict(status::skipped, "the application does not use cuDNN")};
   const bool required = needs.cudnn == usage::required;
   const auto judge_one = [&](const cudnn_snapshot& cudnn) {

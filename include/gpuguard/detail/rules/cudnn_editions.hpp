@@ -32,8 +32,8 @@ inline bool is_used_by_pytorch(const cudnn_snapshot& cudnn) {
   return !cudnn.framework.empty() || is_pytorch(cudnn.needed_by);
 }
 
-inline cudnn_edition edition_of(const snapshot& host, const cudnn_snapshot& cudnn,
-                                const requirements& needs) {
+__attribute__((cold)) inline cudnn_edition edition_of(const snapshot& host, const cudnn_snapshot& cudnn,
+                                                      const requirements& needs) {
   constexpr int first_to_follow_its_files = 91400;
   if (cudnn.libraries.empty() || !contains(cudnn.libraries.front().name, "_graph")) {
     // Benchmark mode is required by programs that train.

@@ -37,8 +37,8 @@ inline bool is_bundled_front(const cudnn_snapshot& cudnn) {
 
 /// How to get one whole cuDNN loaded: `otherwise`, unless the library path or a wheel is known to be at
 /// fault.
-inline std::string cudnn_remedy(const snapshot& host, const cudnn_snapshot& cudnn,
-                                const std::string& otherwise) {
+__attribute__((cold)) inline std::string cudnn_remedy(const snapshot& host, const cudnn_snapshot& cudnn,
+                                                      const std::string& otherwise) {
   const library_snapshot* library = library_behind(host, cudnn);
   if (library != nullptr && !library->own_copy.empty()) return remedy_for(*library);
   if (const auto version = cudnn.front_version ? cudnn.front_version : cudnn.loaded_version;

@@ -29,7 +29,8 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
   return verdict(status::unknown, "whether CUDA starts is not known", evidence);
 }
 
-inline std::vector<finding> judge_driver_and_gpus(const snapshot& host, const requirements& needs) {
+__attribute__((cold)) inline std::vector<finding> judge_driver_and_gpus(const snapshot& host,
+                                                                        const requirements& needs) {
   std::vector<finding> findings{judge_driver(host, needs)};
   // Where NVML itself could not start for a lost GPU, nothing says which one it is.
   const bool is_one_lost = host.driver.nvml_error == nvml::gpu_is_lost;

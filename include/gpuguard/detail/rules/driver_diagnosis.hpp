@@ -10,7 +10,7 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-inline std::string driver_evidence(const snapshot& host) {
+__attribute__((cold)) inline std::string driver_evidence(const snapshot& host) {
   const driver_snapshot& state = host.driver;
   std::string text;
   const auto add = [&text](const std::string& fact) { append_item(text, fact, "; "); };
@@ -46,7 +46,7 @@ inline diagnosis diagnose_old_driver(std::optional<int> runtime_version, const s
               ", or use a build for the CUDA version that this driver supports")};
 }
 
-inline diagnosis diagnose_no_device(const snapshot& host) {
+__attribute__((cold)) inline diagnosis diagnose_no_device(const snapshot& host) {
   const driver_snapshot& state = host.driver;
   const auto mask = variable(host, "CUDA_VISIBLE_DEVICES");
   // NVML gives this error where the device files are there, and a cgroup forbids them.
@@ -92,7 +92,7 @@ inline diagnosis diagnose_mismatch(const driver_snapshot& state) {
           "reboot to finish the driver upgrade; in a container, remove any libcuda.so that the image brings"};
 }
 
-inline diagnosis diagnose_start_failure(const snapshot& host, int code) {
+__attribute__((cold)) inline diagnosis diagnose_start_failure(const snapshot& host, int code) {
   const driver_snapshot& state = host.driver;
   constexpr const char* fork_first =
       "fork before any CUDA call (set requirements::start_cuda = false for the parent's preflight), or "
@@ -191,7 +191,7 @@ inline diagnosis diagnose_spoilt_context(int code) {
 }
 
 /// Why CUDA cannot start or go on, if it cannot.
-inline std::optional<diagnosis> diagnose_driver(const snapshot& host) {
+__attribute__((cold)) inline std::optional<diagnosis> diagnose_driver(const snapshot& host) {
   const driver_snapshot& state = host.driver;
   if (!state.stuck_call.empty()) return diagnose_stuck_call(state);
   if (state.context_error) return diagnose_spoilt_context(*state.context_error);

@@ -10,7 +10,8 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Debugging switches that were left on, and variables that CUDA will silently ignore.
-[[nodiscard]] inline std::vector<finding> judge_environment(const snapshot& host, const requirements&) {
+[[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_environment(const snapshot& host,
+                                                                                  const requirements&) {
   if (!host.environment) return {verdict(status::unknown, "the environment was not read")};
   std::vector<finding> findings;
   for (const auto& [name, value] : *host.environment) {

@@ -16,7 +16,7 @@ inline bool lacks_nvlinks(const device_snapshot& gpu) {
          (peers.nvlinks > 0 || needs_no_bridge);
 }
 
-inline finding judge_peers(const snapshot& host, const device_snapshot& gpu) {
+__attribute__((cold)) inline finding judge_peers(const snapshot& host, const device_snapshot& gpu) {
   const peer_snapshot& peers = gpu.peers;
   constexpr const char* open_the_path =
       "switch off ACS in the firmware, and boot with `iommu=pt`; until then, set NCCL_P2P_DISABLE=1";
@@ -75,7 +75,7 @@ inline void judge_nccl_switches(const snapshot& host, std::vector<finding>& find
   warn_if(true, "NCCL_CHECK_POINTERS", " slows every collective");
 }
 
-inline void judge_host_limits(const snapshot& host, std::vector<finding>& findings) {
+__attribute__((cold)) inline void judge_host_limits(const snapshot& host, std::vector<finding>& findings) {
   // Docker's default is 64 MiB, and NCCL takes about 10 MiB for each connection.
   constexpr std::uint64_t least_shared = std::uint64_t{128} << 20U;
   constexpr std::uint64_t least_lockable = std::uint64_t{1} << 30U;

@@ -10,7 +10,7 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-inline std::string origin_text(const library_snapshot& library) {
+__attribute__((cold)) inline std::string origin_text(const library_snapshot& library) {
   return cat("the loader takes ", library.path,
              library.found_through.empty() ? "" : " through " + library.found_through,
              library.own_copy.empty() ? "" : ", ahead of " + library.own_copy,
@@ -34,7 +34,7 @@ inline finding judge_foreign_extension(const library_snapshot& library) {
                                           package, "'")));
 }
 
-inline std::optional<finding> judge_library(const library_snapshot& library) {
+__attribute__((cold)) inline std::optional<finding> judge_library(const library_snapshot& library) {
   if (library.name == "libtorch.so" && !library.requirements.empty()) return judge_foreign_extension(library);
   const std::string remedy = remedy_for(library);
   const auto told = [&](status weight, const std::string& summary, const std::string& evidence,
@@ -100,7 +100,8 @@ inline finding judge_framework_without_cuda(const snapshot& host) {
 }
 
 /// Whether NVIDIA's libraries, as the loader takes them, fit together.
-[[nodiscard]] inline std::vector<finding> judge_libraries(const snapshot& host, const requirements& needs) {
+[[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_libraries(const snapshot& host,
+                                                                                const requirements& needs) {
   std::vector<finding> findings;
   if (!host.framework_without_cuda.empty()) findings.push_back(judge_framework_without_cuda(host));
   for (const library_snapshot& library : host.libraries) {

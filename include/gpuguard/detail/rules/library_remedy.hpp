@@ -20,7 +20,7 @@ inline std::string path_remedy(const std::string& stranger, const std::string& o
 
 /// Plain `pip install` skips a wheel that is listed, whatever has become of its files. Empty if no wheel is
 /// known.
-inline std::string pip_remedy(const library_snapshot& library) {
+__attribute__((cold)) inline std::string pip_remedy(const library_snapshot& library) {
   if (library.requirements.empty()) return "";
   std::string rivals;
   for (const std::string& owner : library.listed_by) {

@@ -9,7 +9,7 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// A GPU swaps bad memory rows for spares at its next reset, until it has none left. Before Ampere it retires
 /// whole pages instead.
-[[nodiscard]] inline finding judge_memory_health(const device_snapshot& gpu) {
+[[nodiscard]] __attribute__((cold)) inline finding judge_memory_health(const device_snapshot& gpu) {
   // A card can retire 64.
   constexpr int nearly_all_pages = 60;
   constexpr const char* replace_it = "take the GPU out of service, and ask the vendor to replace it";

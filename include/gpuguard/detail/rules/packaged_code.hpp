@@ -49,8 +49,9 @@ inline bool is_all_for_newer_gpus(const module_snapshot& module, compute_capabil
 
 /// A package that was built for this GPU, and keeps a library for newer ones alone, calls it only on those.
 /// The reverse does not hold: its test is "at least", and so also passes on a GPU that it has never heard of.
-inline bool is_fast_path_for_newer_gpus(const module_snapshot& module,
-                                        const std::vector<module_snapshot>& all, const code_loader& loader) {
+__attribute__((cold)) inline bool is_fast_path_for_newer_gpus(const module_snapshot& module,
+                                                              const std::vector<module_snapshot>& all,
+                                                              const code_loader& loader) {
   if (module.executable || !is_all_for_newer_gpus(module, loader.gpu)) return false;
   const std::string package = package_of(module);
   bool is_special = true;
@@ -72,8 +73,9 @@ inline const module_snapshot* libtorch_cuda_among(const std::vector<module_snaps
 
 /// Of several builds, a package loads the one for PyTorch's CUDA. One that fits will do, as the rest is
 /// unknown.
-inline bool is_unused_build(const module_snapshot& module, const std::vector<module_snapshot>& all,
-                            const code_loader& loader) {
+__attribute__((cold)) inline bool is_unused_build(const module_snapshot& module,
+                                                  const std::vector<module_snapshot>& all,
+                                                  const code_loader& loader) {
   if (family_of_builds(module.path).empty()) return false;
   const module_snapshot* torch = libtorch_cuda_among(all);
   for (const module_snapshot& other : all) {
@@ -86,8 +88,9 @@ inline bool is_unused_build(const module_snapshot& module, const std::vector<mod
 }
 
 /// Why a module that does not fit will not be run; null if it may be.
-inline const char* why_unused(const module_snapshot& module, const std::vector<module_snapshot>& all,
-                              const code_loader& loader) {
+__attribute__((cold)) inline const char* why_unused(const module_snapshot& module,
+                                                    const std::vector<module_snapshot>& all,
+                                                    const code_loader& loader) {
   // PyTorch bundles MAGMA and NVSHMEM, built for fewer GPUs than itself, in libraries that training does not
   // use.
   const std::string_view stem = library_stem(module.path);

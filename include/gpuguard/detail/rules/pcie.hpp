@@ -28,7 +28,7 @@ inline bool may_have_eight_lanes(const device_snapshot& gpu) {
 }
 
 /// An idle card drops its link to save power, so the current link counts only under load.
-[[nodiscard]] inline finding judge_pcie(const device_snapshot& gpu) {
+[[nodiscard]] __attribute__((cold)) inline finding judge_pcie(const device_snapshot& gpu) {
   const pcie_snapshot& link = gpu.pcie;
   if (link.bypassed) return verdict(status::skipped, "the GPU reaches its CPU over NVLink-C2C");
   if (!link.max_generation || !link.max_width) {

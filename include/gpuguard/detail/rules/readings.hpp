@@ -37,7 +37,8 @@ inline constexpr const char* revive_lost_gpu =
 }
 
 /// What the driver says that the GPU needs, after a fault.
-[[nodiscard]] inline std::optional<finding> diagnose_recovery(const device_snapshot& gpu) {
+[[nodiscard]] __attribute__((cold)) inline std::optional<finding> diagnose_recovery(
+    const device_snapshot& gpu) {
   const int action = gpu.recovery_action.value_or(0);
   if (action == 0) return std::nullopt;
   const std::string evidence =

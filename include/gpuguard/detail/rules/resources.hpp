@@ -10,7 +10,7 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-inline finding judge_gpu_count(const snapshot& host, const requirements& needs) {
+__attribute__((cold)) inline finding judge_gpu_count(const snapshot& host, const requirements& needs) {
   const int listed = static_cast<int>(host.devices.size());
   if (!host.driver.visible_gpus && !host.driver.cuda_started) {
     return verdict(status::unknown, "the GPUs cannot be counted without starting CUDA");
@@ -33,7 +33,8 @@ inline finding judge_gpu_count(const snapshot& host, const requirements& needs) 
   return verdict(status::pass, "there are enough GPUs", evidence);
 }
 
-[[nodiscard]] inline finding judge_free_memory(const device_snapshot& gpu, std::uint64_t needed) {
+[[nodiscard]] __attribute__((cold)) inline finding judge_free_memory(const device_snapshot& gpu,
+                                                                     std::uint64_t needed) {
   if (!gpu.free_memory_bytes) {
     return verdict(status::unknown, "free memory was not measured: " + nvml_error_text(gpu.nvml_error));
   }
@@ -53,7 +54,8 @@ inline finding judge_gpu_count(const snapshot& host, const requirements& needs) 
                            : "stop the processes that `nvidia-smi` lists on it, or use another GPU");
 }
 
-inline std::vector<finding> judge_resources(const snapshot& host, const requirements& needs) {
+__attribute__((cold)) inline std::vector<finding> judge_resources(const snapshot& host,
+                                                                  const requirements& needs) {
   std::vector<finding> findings;
   if (needs.min_free_memory_bytes > 0) {
     findings = for_each_gpu(host, [&](const device_snapshot& gpu) {

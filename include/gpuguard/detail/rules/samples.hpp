@@ -28,7 +28,7 @@ inline bool has_reasons(const device_snapshot& gpu) {
 
 /// Whether an unbroken run of samples meets the condition for long enough to be more than a blip.
 template <class Condition>
-bool lasts(const device_snapshot& gpu, Condition holds_for) {
+__attribute__((cold)) bool lasts(const device_snapshot& gpu, Condition holds_for) {
   int run = 0;
   std::chrono::milliseconds since{0};
   for (const device_sample& sample : gpu.samples) {
@@ -68,7 +68,7 @@ inline bool clock_is_below(const device_sample& sample, std::optional<int> refer
 }
 
 /// The last sample that shows any of `reasons`, or else the last of all, in words.
-inline std::string sample_evidence(const device_snapshot& gpu, std::uint64_t reasons) {
+__attribute__((cold)) inline std::string sample_evidence(const device_snapshot& gpu, std::uint64_t reasons) {
   if (gpu.samples.empty()) return "";
   const auto matches = [reasons](const device_sample& each) { return shows(each, reasons); };
   const auto flagged = std::find_if(gpu.samples.rbegin(), gpu.samples.rend(), matches);

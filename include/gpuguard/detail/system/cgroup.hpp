@@ -10,7 +10,8 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// The control-group directories that limit this process, innermost first: version 2's, and version 1's for
 /// `controller`. `root` stands for "/".
-inline std::vector<std::string> cgroup_directories(const std::string& controller, const std::string& root) {
+__attribute__((cold)) inline std::vector<std::string> cgroup_directories(const std::string& controller,
+                                                                         const std::string& root) {
   std::vector<std::string> directories;
   for (const std::string& line : split(read_system_file(root + "/proc/self/cgroup"), "\n")) {
     const std::size_t first = line.find(':');
@@ -49,7 +50,7 @@ inline std::optional<std::uint64_t> number_after(const std::string& table, std::
 }
 
 /// The smallest quota of this process's cgroups, in CPUs.
-inline std::optional<double> cpu_quota(const std::string& root) {
+__attribute__((cold)) inline std::optional<double> cpu_quota(const std::string& root) {
   std::optional<double> least;
   for (const std::string& group : cgroup_directories("cpu", root)) {
     const std::vector<std::string> words = split(read_system_file(group + "/cpu.max"), " \n");

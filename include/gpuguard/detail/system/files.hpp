@@ -106,7 +106,7 @@ inline bool is_written_in_place(const std::string& path) {
 }
 
 /// Replaces a file in one step, so that a failure leaves the old one whole. Returns 0 or an errno value.
-inline int replace_file(const std::string& path, std::string_view content) {
+__attribute__((cold)) inline int replace_file(const std::string& path, std::string_view content) {
   if (is_written_in_place(path)) return write_whole(path, O_APPEND, content);
 
   const std::string target = real_path(path);

@@ -23,7 +23,8 @@ using table_row = std::vector<std::string>;
 
 /// Rows of one length. The first `text_columns` go to the left and the others to the right, but for the last,
 /// which is a remark.
-inline std::string aligned(const std::vector<table_row>& rows, std::size_t text_columns) {
+__attribute__((cold)) inline std::string aligned(const std::vector<table_row>& rows,
+                                                 std::size_t text_columns) {
   const std::size_t remark = rows.front().size() - 1;
   std::vector<std::size_t> widths(remark);
   for (const table_row& row : rows) {

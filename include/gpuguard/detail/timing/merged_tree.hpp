@@ -15,7 +15,7 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 class merged_tree {
  public:
   /// Hold the log's mutex.
-  void add(const thread_log& log) {
+  __attribute__((cold)) void add(const thread_log& log) {
     std::vector<std::size_t> place;
     for (const scope_node& node : log.nodes) {
       const std::size_t parent = node.parent != nullptr ? place[node.parent->position] : root;
@@ -87,7 +87,7 @@ class merged_tree {
     return sum;
   }
 
-  static void add_statistics(const tally& statistics, scope_timing& scope) {
+  __attribute__((cold)) static void add_statistics(const tally& statistics, scope_timing& scope) {
     const measurement& first = *statistics.first;
     const std::uint64_t later = statistics.spread.count();
     scope.first = first.time;
@@ -107,7 +107,7 @@ class merged_tree {
     scope.p99 = std::clamp(statistics.spread.quantile(0.99), statistics.min, statistics.max);
   }
 
-  [[nodiscard]] scope_timing summarise(const entry& merged) const {
+  [[nodiscard]] __attribute__((cold)) scope_timing summarise(const entry& merged) const {
     const tally& statistics = merged.statistics;
     scope_timing scope;
     scope.name = merged.node->site->name;
@@ -128,7 +128,7 @@ class merged_tree {
     return scope;
   }
 
-  [[nodiscard]] std::vector<scope_timing> children_of(const entry& parent) const {
+  [[nodiscard]] __attribute__((cold)) std::vector<scope_timing> children_of(const entry& parent) const {
     std::vector<scope_timing> scopes;
     for (const std::size_t index : parent.children) {
       scope_timing scope = summarise(entries_[index]);
@@ -144,7 +144,7 @@ class merged_tree {
 };
 
 /// It makes no CUDA call.
-inline timing_report timings_read_so_far() {
+__attribute__((cold)) inline timing_report timings_read_so_far() {
   merged_tree tree;
   for (thread_log* log : registry().logs()) {
     const std::lock_guard lock(log->mutex);

@@ -32,18 +32,19 @@ inline std::optional<timing_format> format_named(std::string_view name) {
 }
 
 /// "FORMAT", "FORMAT:PATH", or a path whose ending tells the format.
-inline std::optional<report_request> parse_report_request(std::string_view item) {
+__attribute__((cold)) inline std::optional<report_request> parse_report_request(std::string_view item) {
   const std::size_t colon = item.find(':');
   if (const auto format = format_named(trim(item.substr(0, colon)))) {
     return report_request{*format,
                           colon == std::string_view::npos ? "" : std::string(trim(item.substr(colon + 1)))};
   }
   const std::string name = lower_case(file_name(item));
-  const auto format = contains(name, ".") ? format_named(name.substr(name.rfind('.') + 1)) : std::nullopt;
+  if (!contains(name, ".")) return std::nullopt;
+  const auto format = format_named(name.substr(name.rfind('.') + 1));
   // "jsno:out.json" is a slip, not a file name.
   if (!format || (colon != std::string_view::npos && colon < item.find('/'))) return std::nullopt;
   return report_request{
-      format == timing_format::json && contains(name, "trace.json") ? timing_format::trace : *format,
+      *format == timing_format::json && contains(name, "trace.json") ? timing_format::trace : *format,
       std::string(item)};
 }
 
@@ -60,7 +61,7 @@ inline std::vector<std::string> report_items(std::string list) {
 inline bool are_reports_requested() { return !setting("GPUGUARD_REPORT").empty(); }
 
 /// What GPUGUARD_REPORT asks for. An item that cannot be read becomes the table.
-inline std::vector<report_request> requested_reports() {
+__attribute__((cold)) inline std::vector<report_request> requested_reports() {
   std::vector<report_request> requests;
   for (const std::string& item : report_items(setting("GPUGUARD_REPORT"))) {
     if (trim(item).empty() || lower_case(trim(item)) == "none") continue;
@@ -76,7 +77,7 @@ inline std::vector<report_request> requested_reports() {
 }
 
 /// Lets the ranks of a job share one setting without sharing a file.
-inline std::string expand_placeholders(const std::string& path) {
+__attribute__((cold)) inline std::string expand_placeholders(const std::string& path) {
   const std::string with_rank = replace_all(path, "{rank}", cat(job_rank().value_or(0)));
   return replace_all(replace_all(with_rank, "{pid}", cat(::getpid())), "{host}", host_name());
 }

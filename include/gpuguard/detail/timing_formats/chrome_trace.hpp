@@ -17,7 +17,7 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 /// and in it a track for each thread or stream, and a graph for each sensor.
 class chrome_trace_writer {
  public:
-  std::string write(trace recorded, const std::vector<sensor_reading>& readings = {}) {
+  __attribute__((cold)) std::string write(trace recorded, const std::vector<sensor_reading>& readings = {}) {
     auto& spans = recorded.spans;
     const auto order = [](const trace_span& span) {
       return sort_key{span.device, static_cast<std::int64_t>(span.track), span.start.count(),
@@ -95,7 +95,7 @@ class chrome_trace_writer {
   }
 
   /// From the one that was in force when the first span began.
-  void write_readings(const std::vector<sensor_reading>& readings) {
+  __attribute__((cold)) void write_readings(const std::vector<sensor_reading>& readings) {
     if (origin_ == std::chrono::nanoseconds::max() && !readings.empty()) origin_ = readings.front().at;
     for (const sensor_reading& reading : readings) {
       if (reading.at + reading.covers < origin_) continue;

@@ -11,7 +11,7 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Calls `visit(name, value)` for each number of a scope. Times are in nanoseconds.
 template <class Visit>
-void for_each_column(const scope_timing& scope, Visit&& visit) {
+__attribute__((cold)) void for_each_column(const scope_timing& scope, Visit&& visit) {
   const auto time = [&](const char* name, const scope_timing::duration& value) {
     visit(name, value ? std::optional<std::int64_t>(value->count()) : std::nullopt);
   };
@@ -59,8 +59,8 @@ inline std::array<gap_row, 6> gap_rows(const timing_gaps& gaps) {
 
 /// Calls `visit(scope, ancestors)` for each scope, parents first.
 template <class Visit>
-void for_each_scope(const std::vector<scope_timing>& level, std::vector<const scope_timing*>& ancestors,
-                    Visit& visit) {
+__attribute__((cold)) void for_each_scope(const std::vector<scope_timing>& level,
+                                          std::vector<const scope_timing*>& ancestors, Visit& visit) {
   for (const scope_timing& scope : level) {
     visit(scope, ancestors);
     ancestors.push_back(&scope);

@@ -12,7 +12,7 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Quoted, and behind an apostrophe where a spreadsheet would take it for a formula.
-inline std::string csv_text(std::string_view text) {
+__attribute__((cold)) inline std::string csv_text(std::string_view text) {
   const std::string_view start = trim(text).substr(0, 1);
   const bool formula = !start.empty() && contains("=+-@", start);
   std::string cell = formula || starts_with(text, "\t") || starts_with(text, "\r") ? "\"'" : "\"";
@@ -44,7 +44,7 @@ inline std::string csv_row(const std::string& path, std::size_t depth, const sco
 
 namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
-GPUGUARD_DETAIL_INLINE std::string to_csv(const timing_report& report) {
+__attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_csv(const timing_report& report) {
   std::string text = "path,name,depth,kind";
   detail::for_each_column(scope_timing{},
                           [&text](const char* name, const auto&) { text += detail::cat(",", name); });

@@ -62,8 +62,8 @@ class report_desk {
   }
 
   /// Writes the files, and returns the text of the requests that name none.
-  [[nodiscard]] std::string deliver(const timing_report& report,
-                                    const std::vector<report_request>& requests) {
+  [[nodiscard]] __attribute__((cold)) std::string deliver(const timing_report& report,
+                                                          const std::vector<report_request>& requests) {
     const std::lock_guard lock(mutex_);
     std::string for_stream;
     for (const report_request& request : requests) {

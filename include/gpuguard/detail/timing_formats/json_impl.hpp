@@ -26,7 +26,7 @@ inline void write_scopes(json_writer& json, const std::vector<scope_timing>& sco
 
 namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
-GPUGUARD_DETAIL_INLINE std::string to_json(const timing_report& report) {
+__attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_json(const timing_report& report) {
   detail::json_writer json;
   json.begin_object();
   json.key("format").value(1);

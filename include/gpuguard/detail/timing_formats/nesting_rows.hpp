@@ -14,8 +14,8 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 class nesting_rows {
  public:
   /// Spans must come by start, the longer first. Returns the row, having trimmed overlaps up to `rounding`.
-  std::size_t place(std::chrono::nanoseconds& start, std::chrono::nanoseconds& length,
-                    std::chrono::nanoseconds rounding = {}) {
+  __attribute__((cold)) std::size_t place(std::chrono::nanoseconds& start, std::chrono::nanoseconds& length,
+                                          std::chrono::nanoseconds rounding = {}) {
     for (std::size_t row = 0;; ++row) {
       if (row == rows_.size()) rows_.push_back({start, {}});
       auto& [last_start, ends] = rows_[row];

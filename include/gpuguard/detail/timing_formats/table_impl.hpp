@@ -10,7 +10,7 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-inline std::string remarks_on(const scope_timing& scope) {
+__attribute__((cold)) inline std::string remarks_on(const scope_timing& scope) {
   std::string text;
   if (scope.bytes_per_second) append_item(text, rate_text(*scope.bytes_per_second));
   if (scope.items_per_second) {
@@ -26,7 +26,7 @@ inline std::string remarks_on(const scope_timing& scope) {
   return text;
 }
 
-inline table_row row_for(const scope_timing& scope, std::size_t depth) {
+__attribute__((cold)) inline table_row row_for(const scope_timing& scope, std::size_t depth) {
   const char* estimate = scope.sampled_out > 0 && scope.total ? "~" : "";
   return {std::string(2 * depth, ' ') + printable(scope.name),
           scope.kind == timer_kind::host ? "host" : (scope.device ? cat("GPU ", *scope.device) : "-"),
@@ -46,7 +46,7 @@ inline table_row row_for(const scope_timing& scope, std::size_t depth) {
 
 namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
-GPUGUARD_DETAIL_INLINE std::string to_text(const timing_report& report) {
+__attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_text(const timing_report& report) {
   std::vector<detail::table_row> rows{
       {"scope", "on", "calls", "total", "self", "first", "mean", "min", "p50", "p99", "max", ""}};
   detail::for_each_scope(report, [&](const scope_timing& scope, const auto& ancestors) {

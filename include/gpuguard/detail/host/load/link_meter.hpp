@@ -46,7 +46,8 @@ class link_meter {
  private:
   static constexpr std::size_t bytes = std::size_t{32} << 20U;
 
-  void time_copy(gpu_stopwatch& stopwatch, void* to, const void* from, std::optional<double>& best) {
+  __attribute__((cold)) void time_copy(gpu_stopwatch& stopwatch, void* to, const void* from,
+                                       std::optional<double>& best) {
     std::chrono::nanoseconds elapsed{0};
     if (!status_.failed()) status_ = stopwatch.start();
     if (!status_.failed()) status_ = {driver().copy_async(to, from, bytes, lane_.stream()), "cuMemcpyAsync"};

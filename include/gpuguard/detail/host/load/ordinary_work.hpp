@@ -45,7 +45,7 @@ round:
 /// The load for an application that brings none.
 class ordinary_work {
  public:
-  explicit ordinary_work(int ordinal) : lane_(ordinal), status_(lane_.status()) {
+  __attribute__((cold)) explicit ordinary_work(int ordinal) : lane_(ordinal), status_(lane_.status()) {
     if (status_.failed()) return;
     const context_scope current(lane_.owner());
     const capture_safe_scope capture_safe;
@@ -73,7 +73,7 @@ class ordinary_work {
   [[nodiscard]] bool broke_down() const { return status_.failed() && launched_; }
 
   /// Queues more work once half of the last has run, so that the GPU never runs dry. It never waits.
-  void top_up() {
+  __attribute__((cold)) void top_up() {
     if (status_.failed()) return;
     const context_scope current(lane_.owner());
     const capture_safe_scope capture_safe;

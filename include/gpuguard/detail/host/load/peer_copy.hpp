@@ -31,7 +31,7 @@ class peer_copy {
   }
 
   /// What went wrong. Empty also where the two have no direct path, or no room for the test.
-  std::string fault() {
+  __attribute__((cold)) std::string fault() {
     int has_path = 1;
     if (from_.device() != to_.device() &&
         driver().can_access_peer(&has_path, from_.device(), to_.device()) != cu::success)
@@ -74,7 +74,7 @@ class peer_copy {
 
 /// Has each of the snapshot's GPUs copy to the next. ACS can make such a copy vanish or hang, while the
 /// driver says that the path is open.
-inline void probe_peer_copies(std::chrono::milliseconds timeout, snapshot& host) {
+__attribute__((cold)) inline void probe_peer_copies(std::chrono::milliseconds timeout, snapshot& host) {
   const std::size_t count = host.devices.size();
   for (std::size_t i = 0; count > 1 && i < count && host.driver.stuck_call.empty(); ++i) {
     const int from = host.devices[i].ordinal.value_or(0);
