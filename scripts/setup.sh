@@ -126,21 +126,32 @@ need_command_libraries() {
   need_library nlohmann/json.hpp nlohmann-json3-dev https://github.com/nlohmann/json v3.12.0 -DJSON_BuildTests=OFF
 }
 
+need_python_test_tools() { [[ -d $deps/python-tests ]] || fetch_packages "$deps/python-tests" 'pytest==8.*' 'playwright==1.*'; }
+
+# Apart from the toolkit: they must not make it look installed, or change its version.
+need_cuda_test_tools() {
+  local tools=$deps/tools/nvidia/cu13 wheels=()
+  has_header nvml.h -I"$cuda_root/include" -I"$tools/include" || wheels+=('nvidia-nvml-dev==13.0.*')
+  has_header cupti_version.h -I"$cuda_root"/{,extras/CUPTI/}include -I"$tools/include" || wheels+=('nvidia-cuda-cupti==13.0.*')
+  have cuobjdump || [[ -x $cuda_root/bin/cuobjdump || -x $tools/bin/cuobjdump ]] || wheels+=(nvidia-cuda-cuobjdump==13.2.86)
+  ((${#wheels[@]} == 0)) || fetch_wheels "$deps/tools" "${wheels[@]}"
+}
+
 need_test_tools() {
   have git || install_system git git
   have make || install_system make make
   have pkg-config || install_system pkg-config pkgconf-pkg-config
   have python3 || install_system python3 python3
   { have mpicxx && have mpiexec; } || install_system "libopenmpi-dev openmpi-bin" openmpi-devel
+  need_pip
+  need_python_test_tools &
+  local python=$!
+  need_cuda_test_tools &
+  local cuda=$!
   need_command_libraries
   need_library doctest/doctest.h doctest-dev https://github.com/doctest/doctest v2.4.12 -DDOCTEST_WITH_TESTS=OFF
-  [[ -d $deps/python-tests ]] || fetch_packages "$deps/python-tests" 'pytest==8.*' 'playwright==1.*'
-  # Apart from the toolkit: they must not make it look installed, or change its version.
-  local tools=$deps/tools/nvidia/cu13
-  has_header nvml.h -I"$cuda_root/include" -I"$tools/include" || fetch_wheels "$deps/tools" 'nvidia-nvml-dev==13.0.*'
-  has_header cupti_version.h -I"$cuda_root"/{,extras/CUPTI/}include -I"$tools/include" ||
-    fetch_wheels "$deps/tools" 'nvidia-cuda-cupti==13.0.*'
-  have cuobjdump || [[ -x $cuda_root/bin/cuobjdump || -x $tools/bin/cuobjdump ]] || fetch_wheels "$deps/tools" nvidia-cuda-cuobjdump==13.2.86
+  wait "$python"
+  wait "$cuda"
 }
 
 # One version for everyone: each formats and warns a little differently.
@@ -172,3 +183,6 @@ with_huge_pages() { GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1} "$@
 
 # Arguments go to `cmake --build`.
 compile() { with_huge_pages cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"; }
+
+# Arguments go to CTest. Many tests only wait for a deadline, so two more run than there are cores.
+run_tests() { ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $(($(nproc) + 2)) "$@"; }
