@@ -4,8 +4,10 @@ if(NOT GPUGUARD_SANITIZE)
 endif()
 include_directories(.)
 link_libraries(doctest::doctest library)
+# An exception inside a CHECK then fails the whole case.
+add_compile_definitions(DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 
-add_library(test_support STATIC support/host.cpp)
+add_library(test_support STATIC support/doctest.cpp support/host.cpp support/text.cpp)
 add_library(test_main STATIC support/main.cpp)
 add_library(gpu_test_main STATIC support/gpu_main.cpp)
 add_library(gpu_work STATIC support/gpu_work.cu)
@@ -35,8 +37,12 @@ function(build_as_one_file)
   set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
-# They start first, so that no core is left with one at the end.
-set(slow_suites "^(binaries|integration|toolchains|tsan)\\.|^unit\\.flat_memory")
+# Huge pages spare their compilers many page faults.
+set(compiling_suites "^(integration|toolchains)\\.|^binaries\\.scan$|^released\\.interface$")
+
+# They start first, so that no core is left with one at the end. Most of those named here only wait, and so run beside
+# the compilers at no cost.
+set(slow_suites "${compiling_suites}|\\.(deadlines|flat_memory|hangs|threads?|load|run|stalls|no_alarm|endings)$")
 
 # Each compiles the whole library again, in a way that an everyday change seldom breaks. They join the matrix.
 set(matrix_suites "^integration\\.(makefile|.*_compiled)$|^released\\.(headers|torch|beside)$")
@@ -58,6 +64,9 @@ function(add_suites target prefix)
       SKIP_RETURN_CODE 77 TIMEOUT 600 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
     if(${prefix}.${suite} MATCHES "${slow_suites}")
       set_tests_properties(${prefix}.${suite} PROPERTIES COST 30)
+    endif()
+    if(${prefix}.${suite} MATCHES "${compiling_suites}")
+      set_tests_properties(${prefix}.${suite} PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.hugetlb=1)
     endif()
     if(prefix STREQUAL gpu)
       set_tests_properties(${prefix}.${suite} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
@@ -116,9 +125,9 @@ foreach(directory stand_in rules unit binaries doctor device tuning watch cluste
   add_subdirectory(${directory})
 endforeach()
 use_precompiled_headers(rule_tests unit_tests scan_tests doctor_tests device_tests tuning_tests watch_tests
-  cluster_tests progress_tests integration_tests)
+  cluster_tests explain_tests progress_tests integration_tests)
 build_as_one_file(rule_tests unit_tests doctor_tests device_tests watch_tests cluster_tests integration_tests
-  progress_tests stand_in_driver stand_in_driver_tsan)
+  tuning_tests progress_tests stand_in_driver stand_in_driver_tsan)
 # The rest needs a GPU, or runs nothing of ours.
 if(GPUGUARD_SANITIZE)
   return()
@@ -128,7 +137,7 @@ add_subdirectory(toolchains)
 add_subdirectory(released)
 add_subdirectory(python)
 use_precompiled_headers(gpu_tests toolchain_tests released_tests)
-build_as_one_file(gpu_tests toolchain_tests)
+build_as_one_file(gpu_tests toolchain_tests released_tests)
 
 if(libtorch_FOUND)
   add_subdirectory(libtorch)

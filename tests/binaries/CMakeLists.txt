@@ -22,5 +22,5 @@ make_header_only(bad_binary_tests)
 define_path(bad_binary_tests SEED_LIBRARY seed_library)
 add_sanitized_suites(bad_binary_tests binaries bad_binaries)
 
-# Not linked here: it is in the build so that it keeps compiling, and so that clang-tidy sees it.
-add_library(fuzz_target OBJECT fuzz.cpp)
+# Not linked here: it is in the build so that clang-tidy sees it.
+add_library(fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz.cpp)

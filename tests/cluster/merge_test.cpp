@@ -7,6 +7,7 @@
 
 #include "support/host.hpp"
 #include "support/simulated_job.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 using namespace gpuguard::detail;
@@ -35,7 +36,7 @@ TEST_CASE("one bad rank is named with its host and GPU") {
   CHECK_FALSE(result.ok());
   CHECK(to_text(result) == mentions("FAIL    thermal: rank 11 on node1: GPU 3 (H200): too hot"));
   CHECK(result.gpus.at(0).uuid == "GPU-11");
-  const auto json = nlohmann::json::parse(to_json(result));
+  const auto json = parse_json(to_json(result));
   CHECK(json["job"]["hosts"] == 2);
   CHECK(json["findings"][0]["ranks"] == nlohmann::json{11});
 }

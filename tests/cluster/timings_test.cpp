@@ -1,9 +1,8 @@
-#include <nlohmann/json.hpp>
-
 #include <gpuguard/cluster/rank_timing_formats.hpp>
 #include <gpuguard/detail/cluster/timings_merger.hpp>
 
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -47,8 +46,7 @@ TEST_CASE("each scope gets its min, median and max, and a straggler is named") {
   CHECK(timed.scopes[1].max == 8ms);
   CHECK(to_text(timed) == mentions("\n  a\"b\\n"));
   CHECK(to_text(timed) == mentions("straggler: rank 3 on node3, 1.99x the median, throttled"));
-  CHECK(nlohmann::json::parse(to_json(timed))["scopes"][1]["path"] ==
-        std::vector<std::string>{"step", "a\"b\n"});
+  CHECK(parse_json(to_json(timed))["scopes"][1]["path"] == std::vector<std::string>{"step", "a\"b\n"});
 }
 
 TEST_CASE("ranks need not have the same scopes, and what was not measured is not counted") {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 namespace support {
 
@@ -18,7 +19,7 @@ inline outcome run_doctor(std::vector<std::string> arguments,
 /// The worst finding of one check, from `--json`.
 inline nlohmann::json finding_of(const std::string& check, const outcome& result) {
   INFO(result.err);
-  const auto report = nlohmann::json::parse(result.out);
+  const auto report = parse_json(result.out);
   CHECK(report["format"] == 1);
   CHECK(result.status == (report["ok"] == true ? 0 : 1));
   for (const auto& finding : report["findings"]) {

@@ -3,6 +3,7 @@
 #include "doctor/doctor.hpp"
 #include "input_error.hpp"
 #include "options.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -53,7 +54,7 @@ TEST_CASE("a misspelt variable of gpuguard's own is pointed out") {
 TEST_CASE("--save - writes to standard output, and one failed output costs no other") {
   const scratch_directory scratch;
   const outcome piped = run_doctor({"--target", "H100", "--save", "-", LIBRARY_FOR_SM80});
-  CHECK(nlohmann::json::parse(piped.out)["devices"][0]["compute_capability"] == "9.0");
+  CHECK(parse_json(piped.out)["devices"][0]["compute_capability"] == "9.0");
   CHECK(piped.err == mentions("FAIL    arch"));
 
   const outcome failed =

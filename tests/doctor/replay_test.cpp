@@ -5,6 +5,7 @@
 
 #include "doctor/doctor.hpp"
 #include "snapshot_reader.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 using nlohmann::json;
@@ -27,7 +28,7 @@ TEST_SUITE_BEGIN("replay");
 TEST_CASE("every case gives its expected status") {
   int cases = 0;
   for (const auto& file : std::filesystem::directory_iterator(FIXTURES "/cases")) {
-    const json wanted = json::parse(read_file(file.path()));
+    const json wanted = parse_json(read_file(file.path()));
     auto arguments = wanted.value("args", std::vector<std::string>{});
     arguments.insert(arguments.end(), {"--json", "--replay", file.path()});
     const outcome result = run_doctor(arguments);
@@ -55,8 +56,8 @@ TEST_CASE("a real healthy host passes even strictly, in a few lines") {
 }
 
 TEST_CASE("a stored snapshot opens whole") {
-  const json stored = json::parse(read_file(healthy));
-  for (const json& change : json::diff(stored, json::parse(to_json(doctor::load_snapshot(healthy))))) {
+  const json stored = parse_json(read_file(healthy));
+  for (const json& change : json::diff(stored, parse_json(to_json(doctor::load_snapshot(healthy))))) {
     CHECK_MESSAGE(change["op"] == "add", change.dump());
   }
 }

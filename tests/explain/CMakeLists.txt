@@ -7,7 +7,7 @@ target_compile_definitions(explain_tests PRIVATE
 build_as_one_file(explain_tests)
 # The first brings in foreign headers; the second is asked for its own line numbers.
 set_source_files_properties(cupti_declarations_test.cpp recorder_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(recorder_test.cpp PROPERTIES COMPILE_OPTIONS -g1)
+set_source_files_properties(recorder_test.cpp PROPERTIES COMPILE_OPTIONS -g1 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(pretend_training pretend_training.cpp)
 target_link_libraries(pretend_training PRIVATE stand_in_cupti stand_in_nvml)

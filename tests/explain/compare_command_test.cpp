@@ -9,6 +9,7 @@
 
 #include "recording_reader.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -48,10 +49,10 @@ TEST_CASE("a rank that has slowed down by itself is named") {
 TEST_CASE("its JSON has both explanations, their ratio, and what moved") {
   using nlohmann::json;
   const json result =
-      json::parse(run({GPUGUARD, "compare", "--json", "--max-regression", "5%", fast_loop, slow_loop}).out);
+      parse_json(run({GPUGUARD, "compare", "--json", "--max-regression", "5%", fast_loop, slow_loop}).out);
   CHECK(result.at("format") == 1);
   CHECK(result.at("ok") == false);
-  CHECK(result.at("after") == json::parse(run({GPUGUARD, "explain", "--json", slow_loop}).out));
+  CHECK(result.at("after") == parse_json(run({GPUGUARD, "explain", "--json", slow_loop}).out));
   CHECK(result.at("ratio").get<double>() == doctest::Approx(result["after"]["step_ns"].get<double>() /
                                                             result.at("before").at("step_ns").get<double>()));
   CHECK(result.at("noise") < 0.1);
@@ -112,7 +113,7 @@ TEST_CASE("standard output, by any name, holds the file alone") {
   REQUIRE(page == mentions("</html>"));
   for (const char* name : {"/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"}) {
     CHECK(run({GPUGUARD, "explain", fast_loop, "--html", name}).out == page);
-    CHECK(nlohmann::json::accept(run({GPUGUARD, "doctor", "--save", name}).out));
+    CHECK(is_json(run({GPUGUARD, "doctor", "--save", name}).out));
   }
 }
 
@@ -122,7 +123,7 @@ TEST_CASE("the trace for Perfetto has all of the work, an arrow from each launch
     CHECK(run({GPUGUARD, "explain", slow_loop, "--perfetto", scratch / "trace.json"}).status == 0);
   std::map<std::string, std::size_t> counts;
   double on_gpu_us = 0;
-  const auto trace = nlohmann::json::parse(read_file(scratch / "trace.json"));
+  const auto trace = parse_json(read_file(scratch / "trace.json"));
   for (const auto& event : trace.at("traceEvents")) {
     const std::string category = event.value("cat", "");
     ++counts[event.at("ph").get<std::string>() + " " +
@@ -164,7 +165,7 @@ TEST_CASE("no two slices of a track cross, as Perfetto would drop one, and every
   std::multiset<nanoseconds> lengths;
   std::set<std::pair<int, nanoseconds>> starts;
   std::set<std::pair<int, nanoseconds>> arrow_ends;
-  const auto trace = nlohmann::json::parse(read_file(scratch / "trace.json"));
+  const auto trace = parse_json(read_file(scratch / "trace.json"));
   for (const auto& event : trace.at("traceEvents")) {
     const int track = event.at("tid").get<int>();
     const nanoseconds start = time(event, "ts");

@@ -3,11 +3,11 @@
 #include <zlib.h>
 
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "explain/simulated_loop.hpp"
 #include "recording_reader.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -72,14 +72,14 @@ struct explain_command : scratch_directory {
 TEST_SUITE_BEGIN("reader");
 
 TEST_CASE_FIXTURE(explain_command, "a trace is read with or without the host's events") {
-  const auto why = nlohmann::json::parse(of(trace_text()).out);
+  const auto why = parse_json(of(trace_text()).out);
   CHECK(why["steps"] == 4);
   CHECK(why["step_ns"] == 10'000'000);
   CHECK(why["gpu"] == 1);
   CHECK(why["kernels"][0] == nlohmann::json{{"name", "é<float>"}, {"calls", 4}, {"ns", 16'000'000}});
   const gpuguard::recording run = command::load_recording(*this / "input.json");
   CHECK(run.text(run.calls.back().source) == "train.py(7): log, through aten::item");
-  CHECK(nlohmann::json::parse(of(trace_text(0, false)).out)["step_ns"] == 10'000'000);
+  CHECK(parse_json(of(trace_text(0, false)).out)["step_ns"] == 10'000'000);
 }
 
 TEST_CASE_FIXTURE(explain_command, "a date keeps its nanoseconds") {
@@ -94,8 +94,8 @@ TEST_CASE_FIXTURE(explain_command, "a file gives the same result however it was 
     const std::string expected = of(clean).out;
     REQUIRE(expected == mentions("\"findings\""));
     CHECK(of(gzipped(clean)).out == expected);
-    CHECK(of("\xEF\xBB\xBF" + std::regex_replace(clean, std::regex("\n"), "\r\n")).out == expected);
-    CHECK(of(nlohmann::json::parse(clean).dump(-1, ' ', true)).out == expected);
+    CHECK(of("\xEF\xBB\xBF" + replace_matches(clean, "\n", "\r\n")).out == expected);
+    CHECK(of(parse_json(clean).dump(-1, ' ', true)).out == expected);
     CHECK(run({"sh", "-c", "cat \"$1\" | \"$0\" explain --json -", GPUGUARD, *this / "input.json"}).out ==
           expected);
   }
@@ -103,17 +103,16 @@ TEST_CASE_FIXTURE(explain_command, "a file gives the same result however it was 
 
 TEST_CASE("a recording of format 1 opens whole") {
   const std::string path = FIXTURES "/recordings/format-1-every-key.json";
-  auto stored = nlohmann::json::parse(read_file(path));
+  auto stored = parse_json(read_file(path));
   // The key came later.
   stored["software"] = {{"driver", ""},
                         {"driver_cuda_version", nullptr},
                         {"cudnn_version", nullptr},
                         {"benchmark_mode", nullptr}};
-  CHECK(nlohmann::json::parse(to_json(command::load_recording(path))) == stored);
+  CHECK(parse_json(to_json(command::load_recording(path))) == stored);
 
   const std::string later = FIXTURES "/recordings/format-1-with-software.json";
-  CHECK(nlohmann::json::parse(to_json(command::load_recording(later))) ==
-        nlohmann::json::parse(read_file(later)));
+  CHECK(parse_json(to_json(command::load_recording(later))) == parse_json(read_file(later)));
 }
 
 TEST_CASE_FIXTURE(explain_command, "a directory gives its ranks in order, and --strict fails on a warning") {
@@ -122,7 +121,7 @@ TEST_CASE_FIXTURE(explain_command, "a directory gives its ranks in order, and --
   write("job/config.json", "{}");
   write("job/notes.txt", "slow since Tuesday");
   const outcome result = run({GPUGUARD, "explain", "--strict", "--json", *this / "job"});
-  const auto why = nlohmann::json::parse(result.out);
+  const auto why = parse_json(result.out);
   CHECK(result.status == 1);
   CHECK(why["rank"] == 0);
   CHECK(why["others"][0]["rank"] == 1);
@@ -134,7 +133,7 @@ TEST_CASE_FIXTURE(explain_command, "a file that cannot be judged is refused, wit
   const std::string trace = trace_text();
   const std::string stored = read_file(FIXTURES "/recordings/format-1-every-key.json");
   const auto changed = [&stored](const char* from, const char* to) {
-    return std::regex_replace(stored, std::regex(from), to);
+    return replace_matches(stored, from, to);
   };
   const std::vector<std::pair<std::string, std::string>> cases{
       {"", "empty"},

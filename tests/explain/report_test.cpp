@@ -2,6 +2,7 @@
 
 #include "explain/simulated_loop.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -27,7 +28,7 @@ TEST_CASE("the JSON has its keys") {
     for (const auto& item : object.items()) keys += item.key() + " ";
     return keys;
   };
-  const auto json = nlohmann::json::parse(to_json(gpuguard::explain(stalling_loop())));
+  const auto json = parse_json(to_json(gpuguard::explain(stalling_loop())));
   CHECK(keys_of(json) ==
         "budget findings format gpu gpu_busy gpu_name host kernels lost_records not_measured notes ok others "
         "own_cost_ns rank scopes start_up step_ns steps ");
@@ -66,7 +67,7 @@ TEST_CASE("names stay text") {
   const auto why = gpuguard::explain(stalling_loop(name));
   CHECK(to_text(why) != mentions("\x1b"));
   CHECK(occurrences(to_text(why), "\nWARN") == 1);
-  CHECK(nlohmann::json::parse(to_json(why))["kernels"][0]["name"] == "\x1b[2J\"\\\nWARN %s\xEF\xBF\xBD");
+  CHECK(parse_json(to_json(why))["kernels"][0]["name"] == "\x1b[2J\"\\\nWARN %s\xEF\xBF\xBD");
 }
 
 TEST_CASE("assert_efficient throws on a warning that is not allowed, and when nothing was recorded") {
@@ -79,7 +80,7 @@ TEST_CASE("assert_efficient throws on a warning that is not allowed, and when no
   const auto nothing = gpuguard::explain(gpuguard::recording());
   CHECK(thrown_by<gpuguard::preflight_error>([&] { gpuguard::assert_efficient(nothing); }).what() ==
         mentions("no GPU work was recorded"));
-  CHECK(nlohmann::json::parse(to_json(nothing))["gpu_busy"].is_null());
+  CHECK(parse_json(to_json(nothing))["gpu_busy"].is_null());
 }
 
 TEST_SUITE_END();

@@ -1,10 +1,10 @@
 // `gpuguard run`, on the stand-in driver and CUPTI.
 
 #include <csignal>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -90,7 +90,7 @@ TEST_CASE("a page is written for the job or for each rank, and a recording knows
   gpuguard_run({"--html", scratch / "rank-%r.html", PRETEND_TRAINING, "5"}, {"RANK=3"});
   CHECK(read_file(scratch / "job.html") == mentions("pageable_copy"));
   CHECK(read_file(scratch / "rank-3.html") == mentions("rank 3, GPU 0"));
-  const auto software = nlohmann::json::parse(read_file(scratch / "run.json"))["software"];
+  const auto software = parse_json(read_file(scratch / "run.json"))["software"];
   CHECK(software["driver_cuda_version"] >= 12000);
   CHECK(software["cudnn_version"] == 0);
 }
@@ -111,7 +111,7 @@ TEST_CASE("ranks are explained together, and saved apart") {
       gpuguard_run({"--json", scratch / "why.json", "--save", scratch / "run.json", "sh", "-c",
                     "mkfifo $1; RANK=1 $0 300 meet $1 second & RANK=0 $0 30 meet $1 first; wait; rm $1",
                     PRETEND_TRAINING, scratch / "pipe"});
-  CHECK(nlohmann::json::parse(read_file(scratch / "why.json"))["others"][0]["rank"] == 1);
+  CHECK(parse_json(read_file(scratch / "why.json"))["others"][0]["rank"] == 1);
   CHECK(result.err == mentions("put %r or %p"));
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.path()), {}) == 3);
 }

@@ -1,10 +1,9 @@
-#include <nlohmann/json.hpp>
-
 #include <gpuguard/explain.hpp>
 #include <gpuguard/timing.hpp>
 
 #include "support/gpu.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -66,7 +65,7 @@ TEST_CASE("gpuguard run explains the example by its own scopes, and leaves its r
   CHECK(recorded.status == 0);
   CHECK(recorded.out.substr(0, recorded.out.find("step   50")) ==
         plain.out.substr(0, plain.out.find("step   50")));
-  const auto why = nlohmann::json::parse(read_file(scratch / "why.json"));
+  const auto why = parse_json(read_file(scratch / "why.json"));
   CHECK(why["steps"] >= 45);
   CHECK(why["scopes"].dump() == mentions("\"backward\""));
 }

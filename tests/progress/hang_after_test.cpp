@@ -2,11 +2,11 @@
 // side.
 
 #include <csignal>
-#include <nlohmann/json.hpp>
 #include <sstream>
 #include <thread>
 
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -172,7 +172,7 @@ TEST_CASE(
   gpuguard({"run", "--hang-after", "1m", PRETEND_HANGS, "train"});
   CHECK(gpuguard({"status"}).err == mentions("holds no state"));
   gpuguard({"run", "--hang-after", "1m", PRETEND_HANGS, "train", "die"});
-  const auto report = nlohmann::json::parse(gpuguard({"status", "--json"}).out);
+  const auto report = parse_json(gpuguard({"status", "--json"}).out);
   CHECK(report["ok"] == false);
   CHECK(report["findings"][0]["check"] == "progress");
   for (const auto& entry : std::filesystem::recursive_directory_iterator(scratch.path())) {

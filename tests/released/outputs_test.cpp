@@ -1,10 +1,10 @@
-#include <regex>
 #include <thread>
 
 #include <gpuguard/gpuguard.hpp>
 
 #include "doctor/doctor.hpp"
 #include "released/lists.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -60,7 +60,7 @@ json trace_of_a_scope() {
   }
   const scratch_directory scratch;
   save_timings(scratch / "trace.json", gpuguard::timing_format::trace);
-  return json::parse(read_file(scratch / "trace.json"));
+  return parse_json(read_file(scratch / "trace.json"));
 }
 
 }  // namespace
@@ -69,8 +69,8 @@ TEST_SUITE_BEGIN("outputs");
 
 TEST_CASE("reports keep their keys and columns") {
   const gpuguard::report job{"host", 0, {{"GPU 0", "GPU-0"}}, {{"driver"}}, gpuguard::job_size{2, 1}};
-  check_none(lost_keys("report", json::parse(to_json(job))));
-  check_none(lost_keys("job_report", json::parse(to_json(job))));
+  check_none(lost_keys("report", parse_json(to_json(job))));
+  check_none(lost_keys("job_report", parse_json(to_json(job))));
 
   const gpuguard::scope_timing scope{"step", gpuguard::timer_kind::sync,
                                      0,      1,
@@ -84,7 +84,7 @@ TEST_CASE("reports keep their keys and columns") {
                                      1ms,    1.0,
                                      1.0,    {gpuguard::scope_timing()}};
   const gpuguard::timing_report timed{{scope}, {}, {{0, 1ms, 2ms}}};
-  check_none(lost_keys("timing_report", json::parse(to_json(timed))));
+  check_none(lost_keys("timing_report", parse_json(to_json(timed))));
   std::string heading;
   const list_entry csv = released("timing_columns");
   for (const std::string& column : csv.at("columns")) heading += column + ",";
@@ -92,10 +92,10 @@ TEST_CASE("reports keep their keys and columns") {
   CHECK((table.substr(0, table.find('\n')) + ",").substr(0, heading.size()) == heading);
 
   check_none(
-      lost_keys("tuning_report", json::parse(to_json(gpuguard::tuning_report{{gpuguard::tuned_problem()}}))));
+      lost_keys("tuning_report", parse_json(to_json(gpuguard::tuning_report{{gpuguard::tuned_problem()}}))));
   gpuguard::rank_timings ranks;
   ranks.scopes.emplace_back().path = {"step"};
-  check_none(lost_keys("rank_timings", json::parse(to_json(ranks))));
+  check_none(lost_keys("rank_timings", parse_json(to_json(ranks))));
 }
 
 TEST_CASE("a trace keeps its keys") {
@@ -154,7 +154,7 @@ TEST_CASE("each flag is accepted and in the help, and each exit status keeps its
       {2, {"--require", "nothing_of_the_kind"}},
       {2, {"stray", "--replay", healthy}}};
 
-  const std::string help = std::regex_replace(run_doctor({"--help"}).out, std::regex("[,\n]"), " ");
+  const std::string help = replace_matches(run_doctor({"--help"}).out, "[,\n]", " ");
   for (const auto& each : runs) {
     const outcome result = run_doctor(each.second, {"LD_LIBRARY_PATH=" STAND_INS});
     CHECK_MESSAGE(result.status == each.first, json(each.second).dump(), result.out, result.err);
@@ -169,13 +169,12 @@ TEST_CASE("each flag is accepted and in the help, and each exit status keeps its
 TEST_CASE("its report and metrics keep their names") {
   const scratch_directory scratch;
   const json report =
-      json::parse(run_doctor({"--replay", every_key, "--json", "--prometheus", scratch / "metrics"}).out);
+      parse_json(run_doctor({"--replay", every_key, "--json", "--prometheus", scratch / "metrics"}).out);
   check_none(lost_keys("report", report));
   const std::string metrics = read_file(scratch / "metrics");
   check_none(lost_words(released("metrics").at("gauges"), metrics, "# TYPE ", " gauge\n"));
-  check_none(lost_words(released("metrics").at("labels"), std::regex_replace(metrics, std::regex("\\{"), ","),
-                        ",", ""));
-  const json checks = json::parse(run_doctor({"--replay", healthy, "--json"}).out);
+  check_none(lost_words(released("metrics").at("labels"), replace_matches(metrics, "\\{", ","), ",", ""));
+  const json checks = parse_json(run_doctor({"--replay", healthy, "--json"}).out);
   check_none(lost_words(released("checks").at("ids"), checks.dump(), R"("check":")", "\""));
 }
 

@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include <gpuguard/cudnn.hpp>
 
 #include "snapshot_reader.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 #include "tuning/stand_in_cudnn.hpp"
 
 using namespace std::chrono_literals;
@@ -57,7 +57,7 @@ gpuguard::snapshot snapshot_of_format_1() {
 #pragma GCC diagnostic pop
 
 void check_only_added(const json& stored, const gpuguard::snapshot& host) {
-  for (const json& change : json::diff(stored, json::parse(to_json(host)))) {
+  for (const json& change : json::diff(stored, parse_json(to_json(host)))) {
     if (change.at("op") != "add") FAIL_CHECK(change.dump());
   }
 }
@@ -88,9 +88,9 @@ void tune_everything(const gpuguard::tuner_options& options) {
 
 /// A cache's lines without their times and checksums, and without the versions that this host has installed.
 std::string keys_and_plans(const std::string& path) {
-  std::string text = std::regex_replace(read_file(path), std::regex(R"(\t\d+\t\d+\t\w+\n)"), "\n");
-  text = std::regex_replace(text, std::regex(R"(driver [\d.]+ for)"), "driver for");
-  return std::regex_replace(text, std::regex(R"(cuDNN \d+ for CUDA \d+)"), "cuDNN");
+  std::string text = replace_matches(read_file(path), R"(\t\d+\t\d+\t\w+\n)", "\n");
+  text = replace_matches(text, R"(driver [\d.]+ for)", "driver for");
+  return replace_matches(text, R"(cuDNN \d+ for CUDA \d+)", "cuDNN");
 }
 
 }  // namespace
@@ -99,7 +99,7 @@ TEST_SUITE_BEGIN("stored");
 
 TEST_CASE("every key of snapshot format 1 is read, and written from its own field") {
   const char* const path = FIXTURES "/snapshots/format-1-every-key.json";
-  json stored = json::parse(read_file(path));
+  json stored = parse_json(read_file(path));
   CHECK(stored.at("format") == 1);
   // A later release may write a later format.
   stored.erase("format");

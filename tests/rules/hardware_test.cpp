@@ -1,6 +1,5 @@
-#include <regex>
-
 #include "rules/judging.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 
@@ -48,8 +47,8 @@ TEST_CASE("clocks that the power cap or an idle desktop explains are no thermal 
   CHECK(verdict_of("thermal", sampled({0x24, 0x24, 0x24}, 76, 1400)) == is("warn", "little loss"));
   CHECK(verdict_of("thermal", sampled({0x24, 0x24, 0x24}, 76, 900)) == is("fail"));
   CHECK(verdict_of("thermal", sampled({0x64, 0x64, 0x64}, 76, 1400)) == is("fail"));
-  const std::string desktop = std::regex_replace(sampled({0x20, 0x20, 0x20}, 61, 210), std::regex("'at_ms'"),
-                                                 "'utilization_percent': 3, $&");
+  const std::string desktop =
+      replace_matches(sampled({0x20, 0x20, 0x20}, 61, 210), "'at_ms'", "'utilization_percent': 3, $&");
   CHECK(verdict_of("thermal", desktop) == is("warn"));
 }
 
@@ -108,11 +107,9 @@ TEST_CASE("the driver's recovery action") {
 
 TEST_CASE("a busy card far under its clock warns, unless its power cap explains that") {
   const auto busy = [](int reasons, int mhz, int percent) {
-    const std::string host =
-        std::regex_replace(sampled({reasons, reasons, reasons}, 45, mhz), std::regex("'at_ms'"),
-                           "'utilization_percent': " + std::to_string(percent) + ", $&");
-    return verdict_of("power",
-                      std::regex_replace(host, std::regex("'samples'"), "'default_sm_clock_mhz': 1800, $&"));
+    const std::string host = replace_matches(sampled({reasons, reasons, reasons}, 45, mhz), "'at_ms'",
+                                             "'utilization_percent': " + std::to_string(percent) + ", $&");
+    return verdict_of("power", replace_matches(host, "'samples'", "'default_sm_clock_mhz': 1800, $&"));
   };
   CHECK(busy(0, 800, 96) == is("warn", "800"));
   CHECK(busy(0, 1000, 96) == is("pass"));
@@ -123,9 +120,8 @@ TEST_CASE("a busy card far under its clock warns, unless its power cap explains 
 
 TEST_CASE("heat is judged against the rated clock") {
   const auto rated = [](int mhz) {
-    return verdict_of("thermal",
-                      std::regex_replace(sampled({0x20, 0x20, 0x20}, 85, mhz), std::regex("'samples'"),
-                                         "'rated_sm_clock_mhz': 1550, $&"));
+    return verdict_of("thermal", replace_matches(sampled({0x20, 0x20, 0x20}, 85, mhz), "'samples'",
+                                                 "'rated_sm_clock_mhz': 1550, $&"));
   };
   CHECK(rated(1500) == is("warn"));
   CHECK(rated(1100) == is("fail"));

@@ -1,9 +1,8 @@
-#include <nlohmann/json.hpp>
-
 #include <gpuguard/preflight/report_json.hpp>
 #include <gpuguard/preflight/report_text.hpp>
 
 #include "rules/judging.hpp"
+#include "support/text.hpp"
 
 using namespace support;
 using gpuguard::status;
@@ -72,7 +71,7 @@ TEST_CASE("users' text stays text") {
   const std::string hostile = "a\"b\\c\nFAIL \x1b[2J caf\xC3\xA9";
   result.findings.push_back({"arch", status::warn, hostile, "bad \xFF byte", {}, {}});
   CHECK(to_text(result) == mentions("a\"b\\c\\nFAIL \\x1b[2J caf\xC3\xA9"));
-  const auto json = nlohmann::json::parse(to_json(result));
+  const auto json = parse_json(to_json(result));
   CHECK(json["findings"][0]["subject"] == hostile);
   CHECK(json["findings"][0]["summary"] == "bad \xEF\xBF\xBD byte");
   CHECK(json["ok"] == true);

@@ -2,7 +2,6 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <nlohmann/json.hpp>
 #include <random>
 #include <thread>
 
@@ -11,6 +10,7 @@
 #include <gpuguard/tuning.hpp>
 
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -241,7 +241,7 @@ TEST_CASE("the report shows the gain, and names stay text") {
   const std::string text = to_text(ledger.report());
   CHECK(text == mentions("3.00x"));
   CHECK(text == mentions("a\"b\\n\\x1b[2J: 8x8"));
-  const auto json = nlohmann::json::parse(to_json(ledger.report()));
+  const auto json = parse_json(to_json(ledger.report()));
   CHECK(json["problems"][0]["operation"] == "a\"b\n\x1b[2J");
   CHECK(json["heuristic_time_ns"] == 3'000'000);
   CHECK(json["search_time_ns"] == 50'000'000);

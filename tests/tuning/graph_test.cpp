@@ -71,7 +71,7 @@ struct stand_in_graph {
   }
 };
 
-struct session {
+struct graph_session {
   support::stream stream;
   cudnnContext cudnn{stream};
   device_array<int> weights{std::vector{11}};
@@ -90,7 +90,7 @@ struct session {
 
 TEST_SUITE_BEGIN("graphs");
 
-TEST_CASE_FIXTURE(session, "it builds the fastest plan, and leaves the outputs as they were") {
+TEST_CASE_FIXTURE(graph_session, "it builds the fastest plan, and leaves the outputs as they were") {
   const gpuguard::graph_plan plan = tune();
   CHECK(plan.index == 3);
   CHECK(plan.workspace_bytes == 4096);
@@ -102,7 +102,7 @@ TEST_CASE_FIXTURE(session, "it builds the fastest plan, and leaves the outputs a
   CHECK(gradients.read() == std::vector{11});
 }
 
-TEST_CASE_FIXTURE(session, "a tensor in the middle of an output is left alone too") {
+TEST_CASE_FIXTURE(graph_session, "a tensor in the middle of an output is left alone too") {
   const device_array<int> packed{std::vector{1, 2, 3}};
   tensors[2] = packed.get() + 1;
   tensors[3] = packed.get();
@@ -112,7 +112,7 @@ TEST_CASE_FIXTURE(session, "a tensor in the middle of an output is left alone to
   CHECK(packed.read() == std::vector{1, 2, 3});
 }
 
-TEST_CASE_FIXTURE(session, "a choice among fewer plans does not stand for one among more") {
+TEST_CASE_FIXTURE(graph_session, "a choice among fewer plans does not stand for one among more") {
   const scratch_directory scratch;
   graph.plans.resize(2);
   CHECK(tune({scratch / "plans"}).index == 1);
@@ -120,12 +120,13 @@ TEST_CASE_FIXTURE(session, "a choice among fewer plans does not stand for one am
   CHECK(tune({scratch / "plans"}).index == 3);
 }
 
-TEST_CASE_FIXTURE(session, "the limits hold") {
+TEST_CASE_FIXTURE(graph_session, "the limits hold") {
   CHECK(tune({"", 100}).index == 2);
   CHECK(tune({"", 100, true}).index == 1);
 }
 
-TEST_CASE_FIXTURE(session, "with benchmark mode off it builds the first plan that can be, and runs none") {
+TEST_CASE_FIXTURE(graph_session,
+                  "with benchmark mode off it builds the first plan that can be, and runs none") {
   gpuguard::set_benchmark_mode(false);
   CHECK(tune().index == 1);
   CHECK(graph.built.size() == 1);
@@ -133,7 +134,8 @@ TEST_CASE_FIXTURE(session, "with benchmark mode off it builds the first plan tha
   gpuguard::set_benchmark_mode(true);
 }
 
-TEST_CASE_FIXTURE(session, "a cached plan is found by name wherever it stands, and is the only one built") {
+TEST_CASE_FIXTURE(graph_session,
+                  "a cached plan is found by name wherever it stands, and is the only one built") {
   const scratch_directory scratch;
   tune({scratch / "plans"});
   graph = {};
@@ -146,7 +148,7 @@ TEST_CASE_FIXTURE(session, "a cached plan is found by name wherever it stands, a
   CHECK(tune({scratch / "plans"}).origin == plan_origin::timed);
 }
 
-TEST_CASE_FIXTURE(session, "what cannot be tuned safely is rejected") {
+TEST_CASE_FIXTURE(graph_session, "what cannot be tuned safely is rejected") {
   const auto message = [this] { return std::string(thrown_by<gpuguard::error>([this] { tune(); }).what()); };
   graph.plans.clear();
   CHECK(message() == mentions("create_execution_plans"));

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <nlohmann/json.hpp>
 #include <thread>
 
 #include <gpuguard/timing.hpp>
 
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -28,7 +28,7 @@ struct reporting_job : scratch_directory {
   }
 
   [[nodiscard]] std::string first_scope_in(const char* file) const {
-    return nlohmann::json::parse(read_file(*this / file))["scopes"][0]["name"];
+    return parse_json(read_file(*this / file))["scopes"][0]["name"];
   }
 };
 
@@ -66,7 +66,7 @@ TEST_CASE_FIXTURE(reporting_job, "a signal handler may call exit in the middle o
     });
     REQUIRE(result.status == 0);
     CHECK(first_scope_in("out.json") == "step " + std::to_string(round));
-    CHECK(nlohmann::json::accept(read_file(*this / "trace.json")));
+    CHECK(is_json(read_file(*this / "trace.json")));
   }
 }
 

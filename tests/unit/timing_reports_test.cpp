@@ -4,6 +4,7 @@
 
 #include <gpuguard/detail/timing_formats/chrome_trace.hpp>
 
+#include "support/text.hpp"
 #include "support/timings.hpp"
 
 using namespace std::chrono_literals;
@@ -27,7 +28,7 @@ std::string printed_timings(const char* request) {
 json saved_trace() {
   const scratch_directory scratch;
   gpuguard::save_timings(scratch / "trace.json", gpuguard::timing_format::trace);
-  return json::parse(read_file(scratch / "trace.json"))["traceEvents"];
+  return parse_json(read_file(scratch / "trace.json"))["traceEvents"];
 }
 
 json event_named(const json& events, const std::string& name) {
@@ -64,7 +65,7 @@ TEST_CASE("the table, JSON and CSV of a known report") {
         "min_ns,max_ns,p50_ns,p99_ns,host_ns,backlog_ns,bytes_per_second,items_per_second\n"
         "\"step\",\"step\",0,async,0,3,1,2,0,0,0,1500000,1500000,500000,,,,,,,,2500000000.000,\n"
         "\"step/copy\",\"copy\",1,async,,0,0,0,0,0,0,,,,,,,,,,,,\n");
-  const json parsed = json::parse(to_json(report));
+  const json parsed = parse_json(to_json(report));
   CHECK(parsed["format"] == 1);
   CHECK(parsed["scopes"][0]["total_ns"] == 1'500'000);
   CHECK(parsed["scopes"][0]["children"][0]["total_ns"].is_null());
@@ -76,7 +77,7 @@ TEST_CASE_FIXTURE(fresh_timings, "an awkward name stays text in every format") {
   const gpuguard::timing_report report = gpuguard::timings();
   CHECK(to_text(report) == mentions("\n=a,\"b\"\\n\xE5\xAD\xA6\\x1b  GPU 0"));
   CHECK(to_csv(report) == mentions(",\"'=a,\"\"b\"\"\n\xE5\xAD\xA6\\x1b\",0,async"));
-  CHECK(json::parse(to_json(report))["scopes"][0]["name"] == awkward);
+  CHECK(parse_json(to_json(report))["scopes"][0]["name"] == awkward);
   CHECK(event_named(saved_trace(), awkward)["ph"] == "X");
 }
 
@@ -157,7 +158,7 @@ TEST_CASE_FIXTURE(fresh_timings, "GPUGUARD_REPORT chooses formats and files") {
   const scoped_variable rank("RANK", "3");
   CHECK(printed_timings(nullptr) == mentions("scope  on"));
   CHECK(printed_timings("none").empty());
-  CHECK(json::parse(printed_timings(" JSON "))["scopes"][0]["name"] == "load");
+  CHECK(parse_json(printed_timings(" JSON "))["scopes"][0]["name"] == "load");
 
   CHECK(printed_timings(("table, csv:" + scratch / "a-{rank}," + scratch / "b.json").c_str()) ==
         mentions("scope  on"));

@@ -1,4 +1,3 @@
-#include <nlohmann/json.hpp>
 #include <thread>
 
 #include <gpuguard/detail/host/load/ordinary_work.hpp>
@@ -7,6 +6,7 @@
 
 #include "stand_in/simulation.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -77,7 +77,7 @@ TEST_CASE_FIXTURE(loaded_host, "a healthy card passes under load, and only the j
   CHECK(stand_in::api_call()->allocations.empty());
   CHECK(state().events_alive == 0);
 
-  const auto saved = nlohmann::json::parse(to_json(host))["devices"][0];
+  const auto saved = parse_json(to_json(host))["devices"][0];
   CHECK(saved["load_ms"] >= 2000);
   CHECK(saved["samples"].size() > 1);
   CHECK(saved["pcie"]["upload_bytes_per_second"] <= 25.1e9);

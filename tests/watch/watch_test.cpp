@@ -8,6 +8,7 @@
 
 #include "stand_in/machine.hpp"
 #include "support/host.hpp"
+#include "support/text.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
@@ -105,12 +106,12 @@ TEST_CASE_FIXTURE(watched_host,
   CHECK(to_text(report) == mentions("GPU 1 was throttled for "));
   CHECK(to_text(report) != mentions("GPU 0"));
   CHECK(to_csv(report) == mentions(",throttled,1,"));
-  CHECK(nlohmann::json::parse(to_json(report))["throttling"][1]["throttled_ns"] > 1e9);
+  CHECK(parse_json(to_json(report))["throttling"][1]["throttled_ns"] > 1e9);
 
   const scratch_directory scratch;
   gpuguard::save_timings(scratch / "trace", gpuguard::timing_format::trace);
   std::map<std::string, nlohmann::json> last;
-  const auto trace = nlohmann::json::parse(read_file(scratch / "trace"));
+  const auto trace = parse_json(read_file(scratch / "trace"));
   for (const auto& event : trace["traceEvents"]) {
     if (event["ph"] == "C" && event["pid"] == 3) last[event["name"]] = event["args"];
   }

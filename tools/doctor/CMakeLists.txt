@@ -10,13 +10,15 @@ file(CONFIGURE OUTPUT unpack_wheels.hpp @ONLY CONTENT "constexpr const char* unp
 add_library(doctor_command STATIC doctor_command.cpp options.cpp prometheus.cpp python_inputs.cpp)
 target_include_directories(doctor_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(doctor_command PUBLIC snapshot_reader PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(doctor_command PROPERTIES UNITY_BUILD ON)
 
 # It links no CUDA library, so it starts on a host where CUDA is broken or absent.
 add_executable(gpuguard-doctor main.cpp)
 target_link_libraries(gpuguard-doctor PRIVATE doctor_command)
 set_target_properties(gpuguard-doctor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} SKIP_BUILD_RPATH ON)
 # They only read the arguments and a small file, and their libraries are slow to optimise.
-set_source_files_properties(doctor_command.cpp python_inputs.cpp snapshot_reader.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(doctor_command PRIVATE -O0)
+target_compile_options(snapshot_reader PRIVATE -O0)
 
 if(GPUGUARD_INSTALL)
   install(TARGETS gpuguard-doctor)
