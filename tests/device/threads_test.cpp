@@ -18,9 +18,9 @@ void on_threads(unsigned count, const std::function<void(unsigned)>& work) {
   for (std::thread& thread : threads) thread.join();
 }
 
-std::vector<unsigned char> random_bytes(std::mt19937_64& random, std::size_t count) {
+std::vector<unsigned char> random_bytes(std::size_t count) {
   std::vector<std::uint64_t> words(count / 8 + 1);
-  std::generate(words.begin(), words.end(), std::ref(random));
+  std::generate(words.begin(), words.end(), std::mt19937_64(count));
   const auto* bytes = reinterpret_cast<const unsigned char*>(words.data());
   return {bytes, bytes + count};
 }
@@ -70,18 +70,24 @@ TEST_CASE_FIXTURE(fresh_timings, "reset is safe while other threads are timing")
 }
 
 TEST_CASE("random sizes, offsets, streams and threads copy byte for byte") {
-  gpuguard::set_copy_threads(4);
-  on_threads(4, [](unsigned seed) {
-    constexpr std::size_t largest = std::size_t{12} << 20U;
+  constexpr std::size_t largest = std::size_t{12} << 20U;
+  constexpr unsigned threads = 4;
+  constexpr unsigned rounds = 24;
+  // Each copy takes its bytes from another place in here, so stale or foreign ones never match.
+  constexpr std::size_t stride = 4099;
+  const std::vector<unsigned char> noise = random_bytes(largest + stride * threads * rounds);
+  gpuguard::set_copy_threads(threads);
+  on_threads(threads, [&noise](unsigned seed) {
     std::mt19937_64 random(seed);
     const stream own;
     const device_array<unsigned char> on_gpu(largest + 4096);
-    for (int round = 0; round < 24; ++round) {
+    for (unsigned round = 0; round < rounds; ++round) {
       const std::size_t bytes = random() % (largest >> (round % 2 == 0 ? 0 : random() % 20));
       const std::size_t offset = random() % 4096;
       unsigned char* device = on_gpu.get() + random() % 4096;
       cudaStream_t through = random() % 2 == 0 ? own : cudaStreamPerThread;
-      const std::vector<unsigned char> sent = random_bytes(random, offset + bytes);
+      const unsigned char* first = noise.data() + stride * (seed * rounds + round);
+      const std::vector<unsigned char> sent(first, first + offset + bytes);
 
       const bool staged = bytes > 0 && random() % 4 != 0;
       if (random() % 3 == 0) {
