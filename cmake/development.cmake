@@ -24,7 +24,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(gpuguard_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${gpuguard_warnings}>")
 # g++ otherwise collects its garbage from 128 MB on, which is a tenth of its time on our larger files.
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=1000000>)
+set(gcc_large_heap --param=ggc-min-heapsize=1000000)
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:${gcc_large_heap}>)
 
 set(GPUGUARD_SANITIZE "" CACHE STRING "A value for -fsanitize=; then build the target cpu_tests")
 if(GPUGUARD_SANITIZE)

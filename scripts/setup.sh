@@ -126,8 +126,6 @@ need_command_libraries() {
   need_library nlohmann/json.hpp nlohmann-json3-dev https://github.com/nlohmann/json v3.12.0 -DJSON_BuildTests=OFF
 }
 
-need_python_test_tools() { [[ -d $deps/python-tests ]] || fetch_packages "$deps/python-tests" 'pytest==8.*' 'playwright==1.*'; }
-
 # Apart from the toolkit: they must not make it look installed, or change its version.
 need_cuda_test_tools() {
   local tools=$deps/tools/nvidia/cu13 wheels=()
@@ -144,13 +142,10 @@ need_test_tools() {
   have python3 || install_system python3 python3
   { have mpicxx && have mpiexec; } || install_system "libopenmpi-dev openmpi-bin" openmpi-devel
   need_pip
-  need_python_test_tools &
-  local python=$!
   need_cuda_test_tools &
   local cuda=$!
   need_command_libraries
   need_library doctest/doctest.h doctest-dev https://github.com/doctest/doctest v2.4.12 -DDOCTEST_WITH_TESTS=OFF
-  wait "$python"
   wait "$cuda"
 }
 
@@ -175,7 +170,10 @@ prepare_tests() {
   need_cuda
   need_cudnn
   need_test_tools
+  [[ -d $deps/python-tests ]] || fetch_packages "$deps/python-tests" 'pytest==8.*' 'playwright==1.*' &
+  local python=$!
   configure -DGPUGUARD_BUILD_TESTS=ON
+  wait "$python"
 }
 
 # For a command that runs compilers, which it spares many page faults.
@@ -184,5 +182,5 @@ with_huge_pages() { GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1} "$@
 # Arguments go to `cmake --build`.
 compile() { with_huge_pages cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"; }
 
-# Arguments go to CTest. Many tests only wait for a deadline, so two more run than there are cores.
-run_tests() { ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $(($(nproc) + 2)) "$@"; }
+# Arguments go to CTest. Many tests only wait for a deadline, so three more run than there are cores.
+run_tests() { ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel $(($(nproc) + 3)) "$@"; }

@@ -37,7 +37,12 @@ function(build_as_one_file)
   set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
-# Huge pages spare their compilers many page faults.
+# These spare the suites that run compilers many page faults, and g++ its garbage collection.
+set(compiler_settings GLIBC_TUNABLES=set:glibc.malloc.hugetlb=1)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND compiler_settings
+    "CXXFLAGS=string_append: ${gcc_large_heap}" "NVCC_APPEND_FLAGS=string_append: -Xcompiler=${gcc_large_heap}")
+endif()
 set(compiling_suites "^(integration|toolchains)\\.|^binaries\\.scan$|^released\\.interface$")
 
 # They start first, so that no core is left with one at the end. Most of those named here only wait, and so run beside
@@ -66,7 +71,7 @@ function(add_suites target prefix)
       set_tests_properties(${prefix}.${suite} PROPERTIES COST 30)
     endif()
     if(${prefix}.${suite} MATCHES "${compiling_suites}")
-      set_tests_properties(${prefix}.${suite} PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.hugetlb=1)
+      set_tests_properties(${prefix}.${suite} PROPERTIES ENVIRONMENT_MODIFICATION "${compiler_settings}")
     endif()
     if(prefix STREQUAL gpu)
       set_tests_properties(${prefix}.${suite} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
@@ -121,26 +126,26 @@ if(NOT NVML_INCLUDE_DIR OR NOT CUPTI_INCLUDE_DIR OR NOT CUOBJDUMP)
   return()
 endif()
 
-foreach(directory stand_in rules unit binaries doctor device tuning watch cluster explain progress integration)
+foreach(directory stand_in rules unit binaries doctor device tuning watch cluster explain progress)
   add_subdirectory(${directory})
 endforeach()
+# These need a GPU, or run nothing of ours.
+if(NOT GPUGUARD_SANITIZE)
+  foreach(directory gpu toolchains released python)
+    add_subdirectory(${directory})
+  endforeach()
+  use_precompiled_headers(gpu_tests toolchain_tests released_tests)
+  build_as_one_file(gpu_tests toolchain_tests released_tests)
+  if(libtorch_FOUND)
+    add_subdirectory(libtorch)
+  else()
+    add_absent_suite(libtorch.switches "libtorch was not found: set libtorch_ROOT")
+  endif()
+endif()
+# Its many small files keep every core busy to the end of the build.
+add_subdirectory(integration)
+
 use_precompiled_headers(rule_tests unit_tests scan_tests doctor_tests device_tests tuning_tests watch_tests
   cluster_tests explain_tests progress_tests integration_tests)
 build_as_one_file(rule_tests unit_tests doctor_tests device_tests watch_tests cluster_tests integration_tests
   tuning_tests progress_tests stand_in_driver stand_in_driver_tsan)
-# The rest needs a GPU, or runs nothing of ours.
-if(GPUGUARD_SANITIZE)
-  return()
-endif()
-add_subdirectory(gpu)
-add_subdirectory(toolchains)
-add_subdirectory(released)
-add_subdirectory(python)
-use_precompiled_headers(gpu_tests toolchain_tests released_tests)
-build_as_one_file(gpu_tests toolchain_tests released_tests)
-
-if(libtorch_FOUND)
-  add_subdirectory(libtorch)
-else()
-  add_absent_suite(libtorch.switches "libtorch was not found: set libtorch_ROOT")
-endif()

@@ -57,9 +57,10 @@ class workshop {
     history_ += detail::cat(output, " ", arguments, "\n");
     const fs::path kept = fs::path(NVCC_OUTPUTS) / std::to_string(std::hash<std::string>()(history_));
     if (!fs::exists(kept)) {
-      const outcome built = run(detail::split(detail::cat("-C|", scratch_.path(), "|" NVCC "|-o|", output,
-                                                          "|", detail::replace_all(arguments, " ", "|")),
-                                              "|"));
+      // nvcc's time goes to the standard headers, and C++14's are far shorter.
+      std::vector<std::string> command{"-C", scratch_.path(), NVCC, "-std=c++14", "-o", output};
+      for (const std::string& word : detail::split(arguments, " ")) command.push_back(word);
+      const outcome built = run(command);
       REQUIRE_MESSAGE(built.status == 0, built.err);
       fs::create_directories(kept.parent_path());
       fs::copy_file(scratch_ / output, kept.string() + ".draft", fs::copy_options::overwrite_existing);

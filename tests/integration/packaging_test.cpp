@@ -101,7 +101,7 @@ TEST_CASE("pkg-config, from the unpacked archive" * doctest::test_suite("pkg_con
   const char* unpack_and_build =
       "mkdir unpacked && tar -xf gpuguard-*.tar.gz -C unpacked --strip-components=1 && "
       "unpacked/bin/gpuguard-doctor --version && export PKG_CONFIG_PATH=unpacked/share/pkgconfig && "
-      "\"$0\" -std=c++17 \"$1\" $(pkg-config --cflags --libs gpuguard) -o program";
+      "\"$0\" $CXXFLAGS -std=c++17 \"$1\" $(pkg-config --cflags --libs gpuguard) -o program";
   must_run({"-C", scratch.path(), "sh", "-c", unpack_and_build, CXX_COMPILER, quick_start});
   check_program(scratch / "program");
 }
