@@ -73,8 +73,9 @@ TEST_CASE("random sizes, offsets, streams and threads copy byte for byte") {
   constexpr std::size_t largest = std::size_t{12} << 20U;
   constexpr unsigned threads = 4;
   constexpr unsigned rounds = 24;
-  // Each copy takes its bytes from another place in here, so stale or foreign ones never match.
-  constexpr std::size_t stride = 4099;
+  // Each copy takes its bytes from another place in here, so stale or foreign ones never match. The places
+  // lie further apart than the host's and the device's offsets can make up together.
+  constexpr std::size_t stride = 2 * 4096 + 3;
   const std::vector<unsigned char> noise = random_bytes(largest + stride * threads * rounds);
   gpuguard::set_copy_threads(threads);
   on_threads(threads, [&noise](unsigned seed) {
