@@ -90,8 +90,8 @@ class toolkit {
   }
 
   /// Each release of g++ warns of more, and users build with -Werror.
-  void check_newest_gcc(const std::string& standard) const {
-    check_compiles(compiler(all_ + "/gcc-15/g++", standard, "9") +
+  void check_newest_gcc() const {
+    check_compiles(compiler(all_ + "/gcc-15/g++", "23", "9") +
                    words{"-fsyntax-only", "-DGPUGUARD_IMPLEMENTATION",
                          project + "/tests/toolchains/whole_interface.cpp"});
   }
@@ -162,7 +162,7 @@ TEST_CASE("CUDA 13.5" * doctest::test_suite("cuda_13_5")) {
   cuda.check({"g++", "17", "9", runtime::shared_library, extra::no_exceptions, compiled});
   cuda.check({"clang++", "17", "9", runtime::static_library, extra::per_thread_stream});
   cuda.check({"nvcc", "20", "9", runtime::static_library, extra::none});
-  cuda.check_newest_gcc("23");
+  cuda.check_newest_gcc();
   cuda.check_neighbours("9");
   cuda.check_declarations();
 }
