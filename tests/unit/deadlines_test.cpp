@@ -85,6 +85,30 @@ TEST_CASE_FIXTURE(sick_node, "an assertion about another check tells of it too")
         mentions("cuInit has not returned"));
 }
 
+TEST_CASE_FIXTURE(sick_node, "an exception from the application waits for the probe, or gives it up") {
+  const auto& stuck = gpuguard::detail::shared_until_fork<gpuguard::detail::stuck_threads>().count;
+  gpuguard::declare_benchmark_mode(
+      []() -> gpuguard::algorithm_choice { throw std::runtime_error("no config"); });
+  stand_in::stall("cuInit");
+  CHECK_THROWS_WITH(gpuguard::run_preflight(needs), "no config");
+  CHECK(stuck == 1);
+  recover();
+
+  needs.probe_timeout = 1min;
+  stand_in::stall("cuInit");
+  std::atomic<bool> has_answered{false};
+  std::thread slow_driver([&has_answered] {
+    std::this_thread::sleep_for(200ms);
+    has_answered = true;
+    stand_in::stall("");
+  });
+  CHECK_THROWS_WITH(gpuguard::run_preflight(needs), "no config");
+  CHECK(has_answered);
+  CHECK(stuck == 0);
+  slow_driver.join();
+  gpuguard::declare_benchmark_mode(nullptr);
+}
+
 TEST_CASE_FIXTURE(sick_node, "a skipped check probes nothing") {
   stand_in::stall("nvmlInit_v2");
   const std::string sensors = "driver,thermal,power,memory_health,pcie,resources";

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include <gpuguard/detail/elf/call_notice.hpp>
+#include <gpuguard/detail/errors/at_scope_end.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/detail/system/threads.hpp>
 #include <gpuguard/detail/text/table.hpp>
@@ -158,10 +159,13 @@ __attribute__((cold)) inline bool probe_with_deadline(std::chrono::milliseconds 
                                                       const std::function<void()>& meanwhile = {}) {
   watched_thread probe("gpuguard-probe", limit, work);
   const bool has_begun = probe.has_begun();
+  bool has_ended = false;
+  // Also if `meanwhile` throws: the process may exit or fork next, with the thread still inside the driver.
+  at_scope_end until_ended([&] { has_ended = !has_begun || probe.wait(driver); });
   if (meanwhile) meanwhile();
-  if (has_begun) return probe.wait(driver);
-  work();
-  return true;
+  until_ended.now();
+  if (!has_begun) work();
+  return has_ended;
 }
 
 }}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <gpuguard/detail/errors/at_scope_end.hpp>
 #include <gpuguard/detail/host/load/link_meter.hpp>
 #include <gpuguard/detail/host/load/ordinary_work.hpp>
 #include <gpuguard/detail/host/sensor_probe.hpp>
@@ -90,23 +91,6 @@ class load_run {
       ++gpu;
     }
   }
-};
-
-template <class Action>
-class at_scope_end {
- public:
-  explicit at_scope_end(Action action) : action_(action) {}
-  at_scope_end(const at_scope_end&) = delete;
-  at_scope_end& operator=(const at_scope_end&) = delete;
-  ~at_scope_end() { now(); }
-
-  void now() {
-    if (!std::exchange(is_done_, true)) action_();
-  }
-
- private:
-  Action action_;
-  bool is_done_ = false;
 };
 
 /// Asked before each step of the application's workload, if it is set: false ends the load.
