@@ -17,10 +17,17 @@ struct staging : no_copy {
   static constexpr std::size_t count = 20'000'003;
   static constexpr std::size_t bytes = count * sizeof(int);
 
-  staging() {
-    gpuguard::set_copy_threads(4);
-    std::iota(values.begin(), values.end(), 0);
+  /// Made once: in a test build, counting takes far longer than copying.
+  static const std::vector<int>& ascending() {
+    static const std::vector<int> numbers = [] {
+      std::vector<int> made(count);
+      std::iota(made.begin(), made.end(), 0);
+      return made;
+    }();
+    return numbers;
   }
+
+  staging() { gpuguard::set_copy_threads(4); }
   ~staging() {
     gpuguard::set_copy_threads(0);
     gpuguard::set_pinned_limit(std::nullopt);
@@ -34,7 +41,7 @@ struct staging : no_copy {
   }
 
   stream work;
-  std::vector<int> values = std::vector<int>(count);
+  std::vector<int> values = ascending();
   device_array<int> on_gpu{count};
 };
 

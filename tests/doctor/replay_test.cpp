@@ -38,8 +38,8 @@ TEST_CASE("every case gives its expected status") {
       const json finding = finding_of(expectation.key(), result);
       const json allowed =
           expectation.value().is_array() ? expectation.value() : json::array({expectation.value()});
-      CHECK_MESSAGE(detail::holds(allowed, finding["status"]), finding.dump());
-      findings += detail::lower_case(finding.dump());
+      CHECK_MESSAGE(detail::holds(allowed, finding["status"]), json_text(finding));
+      findings += detail::lower_case(json_text(finding));
     }
     for (const std::string& words : wanted.value("mentions", std::vector<std::string>{})) {
       CHECK(findings == mentions(detail::lower_case(words)));
@@ -58,7 +58,7 @@ TEST_CASE("a real healthy host passes even strictly, in a few lines") {
 TEST_CASE("a stored snapshot opens whole") {
   const json stored = parse_json(read_file(healthy));
   for (const json& change : json::diff(stored, parse_json(to_json(doctor::load_snapshot(healthy))))) {
-    CHECK_MESSAGE(change["op"] == "add", change.dump());
+    CHECK_MESSAGE(change["op"] == "add", json_text(change));
   }
 }
 

@@ -67,7 +67,7 @@ TEST_CASE("gpuguard run explains the example by its own scopes, and leaves its r
         plain.out.substr(0, plain.out.find("step   50")));
   const auto why = parse_json(read_file(scratch / "why.json"));
   CHECK(why["steps"] >= 45);
-  CHECK(why["scopes"].dump() == mentions("\"backward\""));
+  CHECK(json_text(why["scopes"]) == mentions("\"backward\""));
 }
 
 TEST_CASE("scopes inside a capture get the graph's kernels") {

@@ -157,7 +157,7 @@ TEST_CASE("each flag is accepted and in the help, and each exit status keeps its
   const std::string help = replace_matches(run_doctor({"--help"}).out, "[,\n]", " ");
   for (const auto& each : runs) {
     const outcome result = run_doctor(each.second, {"LD_LIBRARY_PATH=" STAND_INS});
-    CHECK_MESSAGE(result.status == each.first, json(each.second).dump(), result.out, result.err);
+    CHECK_MESSAGE(result.status == each.first, json_text(each.second), result.out, result.err);
     std::vector<std::string> flags;
     for (const std::string& word : each.second) {
       if (word[0] == '-') flags.push_back(word);
@@ -175,7 +175,7 @@ TEST_CASE("its report and metrics keep their names") {
   check_none(lost_words(released("metrics").at("gauges"), metrics, "# TYPE ", " gauge\n"));
   check_none(lost_words(released("metrics").at("labels"), replace_matches(metrics, "\\{", ","), ",", ""));
   const json checks = parse_json(run_doctor({"--replay", healthy, "--json"}).out);
-  check_none(lost_words(released("checks").at("ids"), checks.dump(), R"("check":")", "\""));
+  check_none(lost_words(released("checks").at("ids"), json_text(checks), R"("check":")", "\""));
 }
 
 TEST_SUITE_END();

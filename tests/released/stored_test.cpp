@@ -58,7 +58,7 @@ gpuguard::snapshot snapshot_of_format_1() {
 
 void check_only_added(const json& stored, const gpuguard::snapshot& host) {
   for (const json& change : json::diff(stored, parse_json(to_json(host)))) {
-    if (change.at("op") != "add") FAIL_CHECK(change.dump());
+    if (change.at("op") != "add") FAIL_CHECK(json_text(change));
   }
 }
 

@@ -127,9 +127,9 @@ TEST_CASE("what is declared is defined in both modes") {
           opt_in.count(part_of(header)) == 1 ? "detail/implementation.hpp" : "detail/definitions.hpp";
       CHECK(read_file(library / list) == mentions(header));
     } else {
-      CHECK(std::regex_search(read_file(library / header),
-                              std::regex("#if GPUGUARD_DETAIL_HEADER_ONLY\n#include <.*/" +
-                                         header.stem().string() + "_impl.hpp>\n#endif\n$")));
+      const std::string ending =
+          "#if GPUGUARD_DETAIL_HEADER_ONLY\n#include <.*/" + header.stem().string() + "_impl.hpp>\n#endif\n$";
+      CHECK(find_matches(read_file(library / header), ending).size() == 1);
     }
   }
 }
@@ -140,7 +140,7 @@ TEST_CASE("in compiled mode, the one header brings in no definitions and no heav
   REQUIRE(result.out == mentions("/pinned_buffer.hpp"));
   for (const std::string header :
        {"_impl.hpp", "/nvToolsExt.h", "/cmath", "/deque", "/mutex", "/thread", "/dlfcn.h"})
-    CHECK_MESSAGE(!std::regex_search(result.out, std::regex(header + "\\s")), header);
+    CHECK_MESSAGE(find_matches(result.out, header + "\\s").empty(), header);
 }
 
 TEST_CASE("nvcc's device pass skips the definitions, but sees every other header that the host's does") {

@@ -1,7 +1,7 @@
 #include <map>
-#include <regex>
 #include <sstream>
 
+#include "support/text.hpp"
 #include "toolchains/compiling.hpp"
 
 using namespace support;
@@ -50,7 +50,7 @@ words anchors_of(const fs::path& page) {
   std::istringstream text(read_file(page));
   for (std::string line; std::getline(text, line);) {
     if (line.rfind('#', 0) != 0) continue;
-    std::string anchor = std::regex_replace(line, std::regex(R"(^#+ |[^\w \-])"), "");
+    std::string anchor = replace_matches(line, R"(^#+ |[^\w \-])", "");
     for (char& c : anchor) c = c == ' ' ? '-' : static_cast<char>(std::tolower(c));
     anchors.push_back(anchor);
   }
@@ -108,15 +108,15 @@ TEST_SUITE_BEGIN("manual");
 TEST_CASE("the code in the docs compiles") { check_blocks(); }
 
 TEST_CASE("the links in the docs lead somewhere") {
-  const std::regex link(R"(\]\(([^):#]*)(?:#([^)]*))?\))");
   for (const fs::path& page : pages()) {
-    const std::string text = std::regex_replace(read_file(page), std::regex(R"(\[[&=]?\]\()"), "");
-    for (std::sregex_iterator each(text.begin(), text.end(), link); each != std::sregex_iterator(); ++each) {
-      INFO(page, ": ", each->str());
-      const fs::path target = each->str(1).empty() ? page : page.parent_path() / each->str(1);
+    const std::string text = replace_matches(read_file(page), R"(\[[&=]?\]\()", "");
+    for (const regex_match& link : find_matches(text, R"(\]\(([^):#]*)(#[^)]*)?\))")) {
+      INFO(page, ": ", link[0]);
+      const fs::path target = link[1].empty() ? page : page.parent_path() / link[1];
       CHECK(fs::exists(target));
+      if (link[2].empty()) continue;
       const words anchors = anchors_of(target);
-      if ((*each)[2].matched) CHECK(std::count(anchors.begin(), anchors.end(), each->str(2)) == 1);
+      CHECK(std::count(anchors.begin(), anchors.end(), link[2].substr(1)) == 1);
     }
   }
 }

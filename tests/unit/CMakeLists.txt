@@ -16,5 +16,9 @@ add_suites(unit_tests unit core probes host_probes loaded_library benchmark_mode
 set_tests_properties(unit.last_report PROPERTIES ENVIRONMENT TSAN_OPTIONS=report_signal_unsafe=0)
 # A sanitizer's own records would swamp the memory that it measures.
 if(NOT GPUGUARD_SANITIZE)
-  add_suites(unit_tests unit flat_memory)
+  # A program of its own, so that its millions of scopes run no unoptimised copy of an inline function.
+  add_executable(flat_memory_tests flat_memory_test.cpp)
+  target_link_libraries(flat_memory_tests PRIVATE test_main stand_in_driver)
+  target_compile_options(flat_memory_tests PRIVATE -O1)
+  add_suites(flat_memory_tests unit flat_memory)
 endif()
