@@ -15,6 +15,7 @@
 #include <gpuguard/detail/errors/raise.hpp>
 #include <gpuguard/detail/facts/nvidia_libraries.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
+#include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/files/file_selection.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
@@ -57,8 +58,7 @@ class binary_collector {
       from.pop_back();
       add_found(path);
     }
-    std::sort(binaries_.begin(), binaries_.end(),
-              [](const binary& a, const binary& b) { return a.module.path < b.module.path; });
+    sort_stably(binaries_, [](const binary& a, const binary& b) { return a.module.path < b.module.path; });
     return std::move(binaries_);
   }
 

@@ -7,6 +7,7 @@
 
 #include <gpuguard/detail/elf/elf_linkage.hpp>
 #include <gpuguard/detail/files/load_tracer.hpp>
+#include <gpuguard/detail/sorting.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -49,7 +50,7 @@ class symbol_check {
           (!library.empty() || !may_be_elsewhere(request, symbol)))
         missing.push_back(symbol);
     }
-    std::sort(missing.begin(), missing.end());
+    sort_stably(missing, std::less<>());
     return missing;
   }
 
