@@ -31,6 +31,9 @@ set(GPUGUARD_SANITIZE "" CACHE STRING "A value for -fsanitize=; then build the t
 if(GPUGUARD_SANITIZE)
   # Unoptimised, as that compiles several times sooner.
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GPUGUARD_SANITIZE};-fno-sanitize-recover=all;-O0;-g1>")
+  # gpuguard calls NVIDIA's libraries through declarations of its own, with `int` for their enums. clang++ objects where
+  # the callee is instrumented too, as only the stand-ins are.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${GPUGUARD_SANITIZE})
 endif()
 

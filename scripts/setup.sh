@@ -101,7 +101,8 @@ need_cudnn() {
 
 # Unpacks a Debian package into .deps/, with package lists of its own: no root, and no change to the system.
 unpack_deb() {
-  local apt=(apt-get -qq -o "Dir::State::Lists=$deps/apt/lists" -o "Dir::Cache=$deps/apt" -o APT::Sandbox::User="$(id -un)")
+  local apt=(apt-get -qq -o "Dir::State::Lists=$deps/apt/lists" -o "Dir::Cache=$deps/apt" -o Dir::Cache::pkgcache=pkgcache.bin
+    -o APT::Sandbox::User="$(id -un)")
   have apt-get || return
   mkdir -p "$deps/apt/lists/partial"
   compgen -G "$deps/apt/lists/*Packages*" >/dev/null || "${apt[@]}" update || return
@@ -147,6 +148,12 @@ need_test_tools() {
   need_command_libraries
   need_library doctest/doctest.h doctest-dev https://github.com/doctest/doctest v2.4.12 -DDOCTEST_WITH_TESTS=OFF
   wait "$cuda"
+}
+
+# With the sanitizers' runtimes and libFuzzer.
+need_clang() {
+  clang++ -x c++ -fsanitize=fuzzer - -o /dev/null &>/dev/null <<<'extern "C" int LLVMFuzzerTestOneInput() { return 0; }' ||
+    install_system "clang libclang-rt-dev" "clang compiler-rt"
 }
 
 # One version for everyone: each formats and warns a little differently.

@@ -12,6 +12,10 @@ add_library(test_main STATIC support/main.cpp)
 add_library(gpu_test_main STATIC support/gpu_main.cpp)
 add_library(gpu_work STATIC support/gpu_work.cu)
 target_link_libraries(test_support PUBLIC nlohmann_json::nlohmann_json)
+# It links the test programs several times sooner.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=lld has_lld)
+target_link_options(test_support INTERFACE $<$<BOOL:${has_lld}>:$<HOST_LINK:-fuse-ld=lld>>)
 target_link_libraries(test_main PUBLIC test_support)
 target_link_libraries(gpu_test_main PUBLIC test_support library_with_runtime)
 
@@ -38,26 +42,33 @@ function(build_as_one_file)
 endfunction()
 
 # These spare the suites that run compilers many page faults, and g++ its garbage collection.
-set(compiler_settings GLIBC_TUNABLES=set:glibc.malloc.hugetlb=1)
+set(compiler_settings GLIBC_TUNABLES=path_list_prepend:glibc.malloc.hugetlb=1)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND compiler_settings
     "CXXFLAGS=string_append: ${gcc_large_heap}" "NVCC_APPEND_FLAGS=string_append: -Xcompiler=${gcc_large_heap}")
 endif()
-set(compiling_suites "^(integration|toolchains)\\.|^binaries\\.scan$|^released\\.interface$")
+set(compiling_suites "^(integration|toolchains|matrix)\\.|^binaries\\.scan$|^released\\.interface$")
 
 # They start first, so that no core is left with one at the end. Most of those named here only wait, and so run beside
 # the compilers at no cost.
 set(slow_suites "${compiling_suites}|\\.(deadlines|flat_memory|hangs|threads?|load|run|stalls|no_alarm|endings)$")
 
 # Each compiles the whole library again, in a way that an everyday change seldom breaks. They join the matrix.
-set(matrix_suites "^integration\\.(makefile|.*_compiled)$|^released\\.(headers|torch|beside)$")
+set(matrix_suites "^matrix\\.|^integration\\.(makefile|.*_compiled)$|^released\\.(headers|torch|beside)$")
+
+# These start no thread, so there is no race to find in them.
+set(suites_without_threads
+  "^(rules|binaries)\\.|^explain\\.(steps|causes|report|recorded_loops|reader|comparison|compare_command)$")
 
 # One CTest test for each doctest suite. A suite that matches no case fails.
 function(add_suites target prefix)
-  if(NOT prefix STREQUAL gpu)
-    add_dependencies(cpu_tests ${target})
-  endif()
   foreach(suite IN LISTS ARGN)
+    if(GPUGUARD_SANITIZE STREQUAL thread AND ${prefix}.${suite} MATCHES "${suites_without_threads}")
+      continue()
+    endif()
+    if(NOT prefix STREQUAL gpu)
+      add_dependencies(cpu_tests ${target})
+    endif()
     set(command COMMAND ${launcher} $<TARGET_FILE:${target}> --test-suite=${suite})
     if(${prefix}.${suite} MATCHES "${matrix_suites}")
       add_test(NAME ${prefix}.${suite} CONFIGURATIONS matrix ${command})

@@ -60,4 +60,6 @@ add_suites(integration_tests integration modules)
 if(NOT GPUGUARD_SANITIZE)
   add_suites(integration_tests integration nsight find_package find_package_compiled pkg_config single_file makefile
     fetch_content fetch_content_compiled bare_include scripts)
+  # The longest of all. It keeps a core busy while the first suites wait.
+  set_tests_properties(integration.bare_include PROPERTIES COST 60)
 endif()

@@ -11,14 +11,11 @@ list(JOIN include_dirs : include_path)
 # For scripts/lint too.
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/include_path CONTENT "${include_path}")
 target_compile_definitions(toolchain_tests PRIVATE
-  CXX_COMPILER="${CMAKE_CXX_COMPILER}" PROJECT_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_PATH="${include_path}")
+  CXX_COMPILER="${CMAKE_CXX_COMPILER}" PROJECT_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_PATH="${include_path}"
+  GCC_LARGE_HEAP="${gcc_large_heap}")
 add_suites(toolchain_tests toolchains headers layout linking manual manual_torch manual_mpi manual_frontend)
-
-foreach(suite cuda_12_0 cuda_12_9 cuda_13_5 libtorch)
-  add_test(NAME matrix.${suite} CONFIGURATIONS matrix COMMAND toolchain_tests --test-suite=${suite})
-  set_tests_properties(matrix.${suite} PROPERTIES
-    LABELS matrix SKIP_RETURN_CODE 77 TIMEOUT 1800 FAIL_REGULAR_EXPRESSION "test cases: +0 ")
-endforeach()
+add_suites(toolchain_tests matrix cuda_12_0 cuda_12_9 cuda_13_5 libtorch)
+set_tests_properties(matrix.cuda_12_0 matrix.cuda_12_9 matrix.cuda_13_5 PROPERTIES TIMEOUT 1800)
 
 add_library(whole_interface_for_lint OBJECT EXCLUDE_FROM_ALL whole_interface.cpp)
 target_link_libraries(whole_interface_for_lint PRIVATE CUDNN::cudnn)

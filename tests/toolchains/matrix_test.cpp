@@ -109,7 +109,8 @@ class toolkit {
                        cudnn(cudnn_major) + "/include",
                        "-isystem",
                        root_ + "/include"};
-    if (name != "nvcc") return words{name} + common + strict_warnings;
+    if (name == "clang++") return words{name} + common + strict_warnings;
+    if (name != "nvcc") return words{name, GCC_LARGE_HEAP} + common + strict_warnings;
     // Without -Wpedantic, which objects to the line markers that nvcc writes.
     return words{root_ + "/bin/nvcc",
                  "-x",
