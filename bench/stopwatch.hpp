@@ -14,5 +14,5 @@ double seconds_for(Work&& work) {
 
 inline double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
-  return values.at(values.size() / 2);
+  return (values.at((values.size() - 1) / 2) + values.at(values.size() / 2)) / 2;
 }
