@@ -90,7 +90,7 @@ TEST_CASE_FIXTURE(sick_node, "an exception from the application waits for the pr
   gpuguard::declare_benchmark_mode(
       []() -> gpuguard::algorithm_choice { throw std::runtime_error("no config"); });
   stand_in::stall("cuInit");
-  CHECK_THROWS_WITH(gpuguard::run_preflight(needs), "no config");
+  CHECK_THROWS_WITH(gpuguard::assert_ready(needs), "no config");
   CHECK(stuck == 1);
   recover();
 
@@ -102,7 +102,7 @@ TEST_CASE_FIXTURE(sick_node, "an exception from the application waits for the pr
     has_answered = true;
     stand_in::stall("");
   });
-  CHECK_THROWS_WITH(gpuguard::run_preflight(needs), "no config");
+  CHECK_THROWS_WITH(gpuguard::assert_ready(needs), "no config");
   CHECK(has_answered);
   CHECK(stuck == 0);
   slow_driver.join();
