@@ -34,6 +34,8 @@ if(GPUGUARD_SANITIZE)
   # gpuguard calls NVIDIA's libraries through declarations of its own, with `int` for their enums. clang++ objects where
   # the callee is instrumented too, as only the stand-ins are.
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fno-sanitize=function>)
+  # binutils 2.40's addr2line takes ten seconds over these programs in clang++'s DWARF 5.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fdebug-default-version=4>)
   add_link_options(-fsanitize=${GPUGUARD_SANITIZE})
 endif()
 
