@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <gpuguard/detail/config.hpp>
+#include <gpuguard/detail/function_ref.hpp>
 
 // One std::sort serves all of <gpuguard/gpuguard.hpp>: another would add to every user's compile time.
 
@@ -19,7 +20,7 @@ using sort_key = std::array<std::int64_t, 4>;
 
 /// The positions 0 to `count` - 1, in the order of `before`. Equals keep their order.
 __attribute__((noinline)) inline std::vector<std::size_t> sorted_positions(
-    std::size_t count, const std::function<bool(std::size_t, std::size_t)>& before) {
+    std::size_t count, function_ref<bool(std::size_t, std::size_t)> before) {
   std::vector<std::size_t> positions(count);
   for (std::size_t i = 0; i < count; ++i) positions[i] = i;
   std::sort(positions.begin(), positions.end(),

@@ -110,6 +110,11 @@ class fatbin_reader {
   }
 
  private:
+  struct entry_and_payload {
+    fatbin_entry entry;
+    byte_range payload;
+  };
+
   static constexpr const char* too_many = "it has more than 100,000 fat binaries or 1,000,000 entries";
   static constexpr std::uint64_t longest_padding = 4096;
   static constexpr std::size_t most_images = 256;
@@ -117,7 +122,7 @@ class fatbin_reader {
   static constexpr std::uint64_t largest_empty_code = std::uint64_t{32} << 10U;
 
   const char* read_entries(const byte_range& entries, fatbin_container& container) {
-    std::vector<std::pair<fatbin_entry, byte_range>> all;
+    std::vector<entry_and_payload> all;
     std::vector<fatbin_entry> images;
     for (std::uint64_t at = 0; at < entries.size();) {
       if (reads_left_-- <= 0) return too_many;
@@ -125,10 +130,10 @@ class fatbin_reader {
       if (!entry || entry->header_size < sizeof *entry) return "a fat binary entry is corrupt";
       const auto payload = entries.slice(at + entry->header_size, entry->payload_size);
       if (!payload) return "a fat binary entry is corrupt: it runs past the end of its container";
-      all.emplace_back(*entry, *payload);
+      all.push_back({*entry, *payload});
       if (entry->kind != fatbin_entry::concatenated) {
         images.push_back(*entry);
-      } else if (!read_concatenated(*entries.slice(at, entry->header_size), all.back().first, images)) {
+      } else if (!read_concatenated(*entries.slice(at, entry->header_size), all.back().entry, images)) {
         return "a fat binary entry is corrupt: its list of concatenated entries does not fit it";
       }
       if (images.size() > most_images) return "a fat binary has more than 256 entries";
@@ -185,8 +190,7 @@ class fatbin_reader {
   }
 
   /// A container is empty only if every image is: `#if __CUDA_ARCH__` can empty some of them alone.
-  void look_for_code(const std::vector<std::pair<fatbin_entry, byte_range>>& all,
-                     fatbin_container& container) {
+  void look_for_code(const std::vector<entry_and_payload>& all, fatbin_container& container) {
     bool unsure = false;
     for (const auto& [entry, payload] : all) {
       const bool readable = entry.kind == fatbin_entry::ptx || entry.kind == fatbin_entry::cubin;

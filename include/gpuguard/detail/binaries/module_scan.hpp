@@ -27,9 +27,9 @@ inline std::vector<container_group> group_containers(const std::vector<fatbin_co
   for (const fatbin_container& container : containers) {
     if (!container.has_code) continue;
     const container_group& code = container.code;
-    const std::string key =
+    std::string key =
         cat(join(code.targets), " ", code.ptx_isa, " ", code.debug, code.zstd, code.maybe_empty);
-    const auto [entry, is_new] = index_of.emplace(key, groups.size());
+    const auto [entry, is_new] = index_of.try_emplace(std::move(key), groups.size());
     if (is_new) {
       groups.push_back(code);
     } else {

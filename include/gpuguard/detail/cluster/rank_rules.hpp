@@ -20,7 +20,7 @@ inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_account>& a
   std::vector<std::vector<int>> groups;
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if ((all[rank].*value).empty()) continue;
-    const auto [place, is_new] = places.try_emplace(all[rank].*value, groups.size());
+    const auto [place, is_new] = places.try_emplace(std::string(all[rank].*value), groups.size());
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(static_cast<int>(rank));
   }
@@ -77,7 +77,9 @@ class rank_comparison {
     finding result{ranks_check, status::warn, {}, std::move(summary), {}, fix};
     for (std::size_t i = 0; i < all_groups.size(); ++i) {
       const std::vector<int>& group = all_groups[i];
-      if (i >= first_at_fault) result.ranks.insert(result.ranks.end(), group.begin(), group.end());
+      if (i >= first_at_fault) {
+        for (const int rank : group) result.ranks.push_back(rank);
+      }
       if (i < most_listed)
         append_item(
             result.evidence,

@@ -12,6 +12,7 @@
 
 #include <gpuguard/cluster/scope_across_ranks.hpp>
 #include <gpuguard/detail/cluster/message.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/detail/timing_formats/columns.hpp>
 
@@ -21,8 +22,8 @@ inline constexpr std::string_view timings_heading = "gpuguard timings 1";
 
 inline std::string timings_message(const timing_report& report, const std::string& host,
                                    std::size_t most_bytes) {
-  const bool throttled = std::any_of(report.throttling.begin(), report.throttling.end(),
-                                     [](const throttled_time& gpu) { return gpu.throttled.count() > 0; });
+  const bool throttled =
+      holds_any(report.throttling, [](const throttled_time& gpu) { return gpu.throttled.count() > 0; });
   constexpr std::size_t heading_room = 512;
   std::string scopes;
   bool whole = true;

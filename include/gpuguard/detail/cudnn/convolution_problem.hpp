@@ -13,6 +13,7 @@
 #include <gpuguard/detail/cudnn/convolution_facts.hpp>
 #include <gpuguard/detail/cudnn/passes.hpp>
 #include <gpuguard/detail/cudnn/workspace.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/detail/tuning/limits.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
@@ -62,8 +63,7 @@ class convolution_problem final : public tuning_problem {
     std::vector<candidate> finalists;
     const auto admit = [&](const plan& each) {
       const std::string name = name_of(each.algorithm);
-      const bool admitted = std::any_of(finalists.begin(), finalists.end(),
-                                        [&](const candidate& other) { return other.name == name; });
+      const bool admitted = holds_any(finalists, [&](const candidate& other) { return other.name == name; });
       if (admitted || each.workspace_bytes > call_.workspace_bytes) return;
       finalists.push_back({name, [this, each] { return run(each); }});
     };
@@ -108,7 +108,7 @@ class convolution_problem final : public tuning_problem {
     const cudnnStatus_t status = ranker(call_, &count, ranked.data());
     ranked.resize(status == CUDNN_STATUS_SUCCESS ? static_cast<std::size_t>(count) : 0);
     const auto varies = [&ranked](typename Pass::algorithm algorithm) {
-      return std::any_of(ranked.begin(), ranked.end(), [algorithm](const auto& entry) {
+      return holds_any(ranked, [algorithm](const auto& entry) {
         return entry.algo == algorithm && entry.status == CUDNN_STATUS_SUCCESS &&
                entry.determinism != CUDNN_DETERMINISTIC;
       });

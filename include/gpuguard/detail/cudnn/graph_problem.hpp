@@ -12,6 +12,7 @@
 #include <gpuguard/cudnn/graph_plan.hpp>
 #include <gpuguard/detail/cudnn/handle.hpp>
 #include <gpuguard/detail/cudnn/workspace.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/text/fingerprint.hpp>
 #include <gpuguard/detail/tuning/limits.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
@@ -165,7 +166,7 @@ graph_plan plan_graph(solver_handle& tuning, cudnnHandle_t handle, tuning_key ke
   if (outputs.empty()) reject("list what the graph writes, so that tuning can leave it as it is", where);
   for (const graph_output& output : outputs) {
     const auto is_it = [&output](const auto& tensor) { return offset_in(output, tensor.second).has_value(); };
-    if (std::none_of(tensors.begin(), tensors.end(), is_it)) {
+    if (!holds_any(tensors, is_it)) {
       reject("each output needs its size, and the address that the variant pack has for it", where);
     }
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <gpuguard/detail/elf/elf_file.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -55,8 +56,7 @@ inline bool is_executable(const elf_file& elf, const elf_linkage& linkage) {
     return segment.p_type == segment_type::interpreter;
   };
   return elf.header().e_type == elf_type::executable ||
-         (linkage.soname.empty() &&
-          std::any_of(elf.segments().begin(), elf.segments().end(), is_interpreter));
+         (linkage.soname.empty() && holds_any(elf.segments(), is_interpreter));
 }
 
 /// Calls `visit(name, symbol)` for each import and export.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <gpuguard/detail/explain/timeline.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -32,8 +33,7 @@ struct timed_trials {
 inline std::vector<timed_trials> find_trials(const timeline& line) {
   constexpr std::size_t most_launches_in_a_trial = 24;
   std::unordered_map<const timed_call*, std::uint64_t> launched;
-  if (std::any_of(line.calls.begin(), line.calls.end(),
-                  [](const timed_call& call) { return call.kind == call_kind::read_timer; })) {
+  if (holds_any(line.calls, [](const timed_call& call) { return call.kind == call_kind::read_timer; })) {
     for (const timed_work& each : line.work) launched[each.launch] += hash_of(each.name);
   }
   std::vector<timed_trials> runs;

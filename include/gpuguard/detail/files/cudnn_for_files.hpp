@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <gpuguard/detail/files/libraries_for_files.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/host/cudnn_install.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
@@ -165,8 +166,7 @@ class install_finder {
     const auto finds_it = [&name](const library_request& request) {
       return request.name == name && !request.path.empty();
     };
-    return !tracer_.own_copy(site, name).empty() ||
-           std::any_of(tracer_.requests().begin(), tracer_.requests().end(), finds_it);
+    return !tracer_.own_copy(site, name).empty() || holds_any(tracer_.requests(), finds_it);
   }
 
   const std::vector<binary>& files_;

@@ -6,6 +6,7 @@
 
 #include <gpuguard/detail/files/symbol_check.hpp>
 #include <gpuguard/detail/files/wheel_choice.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/host/cudnn_install.hpp>
 #include <gpuguard/detail/host/library_probe.hpp>
 
@@ -19,8 +20,8 @@ inline bool is_optional(const library_request& request, const std::vector<binary
   if (contains(name, "tensorrt") || contains(name, lower_case(library_stem(request.name).substr(3, 6))))
     return true;
   if (family_of_builds(path).empty()) return false;
-  return std::any_of(files.begin(), files.end(),
-                     [&](const binary& other) { return are_alternative_builds(path, other.module.path); });
+  return holds_any(files,
+                   [&](const binary& other) { return are_alternative_builds(path, other.module.path); });
 }
 
 /// A wheel that was only unpacked gets its libraries from pip later, not from this host.

@@ -7,6 +7,7 @@
 
 #include <gpuguard/detail/facts/nvidia_libraries.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 
 // Which wheel pip must install to put a library right.
 
@@ -100,8 +101,7 @@ inline void add_overwritten(python_packages& packages, std::vector<library_snaps
     const auto is_same_pair = [&](const library_snapshot& other) {
       return other.listed_by == library.listed_by;
     };
-    if (std::none_of(libraries.begin(), libraries.end(), is_same_pair))
-      libraries.push_back(std::move(library));
+    if (!holds_any(libraries, is_same_pair)) libraries.push_back(std::move(library));
   }
 }
 

@@ -12,6 +12,7 @@
 #include <gpuguard/detail/host/predicted_devices.hpp>
 #include <gpuguard/detail/host/sensor_probe.hpp>
 #include <gpuguard/detail/host/watched_thread.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/process/identity.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
@@ -110,7 +111,7 @@ struct gpu_readings {
 /// `meanwhile`.
 __attribute__((cold)) inline void probe_gpus(const gpu_selection& wanted, std::chrono::milliseconds timeout,
                                              snapshot& host, const std::function<void()>& meanwhile = {}) {
-  const auto readings = std::make_shared<gpu_readings>();
+  const auto readings = new_shared<gpu_readings>();
   const context callers = wanted.start_cuda ? callers_context() : context();
   driver_snapshot stuck;
   const bool finished = probe_with_deadline(

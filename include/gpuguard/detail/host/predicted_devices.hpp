@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <gpuguard/detail/driver/nvml_api.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/host/snapshot.hpp>
@@ -98,7 +99,7 @@ __attribute__((cold)) inline predicted_devices predict_devices(const nvml_sessio
       if (!gpu) break;
       const auto is_same = [&gpu](const device_snapshot& earlier) { return earlier.uuid == gpu->uuid; };
       // A GPU that is named twice makes CUDA refuse the whole mask.
-      if (std::any_of(predicted.gpus.begin(), predicted.gpus.end(), is_same)) return {{}, true, 0};
+      if (holds_any(predicted.gpus, is_same)) return {{}, true, 0};
       predicted.gpus.push_back(std::move(*gpu));
     }
   }

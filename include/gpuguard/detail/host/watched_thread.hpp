@@ -16,6 +16,7 @@
 
 #include <gpuguard/detail/elf/call_notice.hpp>
 #include <gpuguard/detail/errors/at_scope_end.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/detail/system/threads.hpp>
 #include <gpuguard/detail/text/table.hpp>
@@ -143,7 +144,7 @@ class watched_thread {
   }
 
   std::chrono::milliseconds limit_;
-  std::shared_ptr<common> state_ = std::make_shared<common>();
+  std::shared_ptr<common> state_ = new_shared<common>();
   pthread_t thread_{};
   bool has_thread_ = false;
   clock::time_point looked_ = clock::now();

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <gpuguard/detail/memory/upload_slots.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -107,7 +108,7 @@ class batch_ring : public ring_handle {
   untyped_fill fill_;
   call_site made_at_;
   unsigned generation_ = process().generation;
-  std::shared_ptr<upload_slots> slots_ = std::make_shared<upload_slots>();
+  std::shared_ptr<upload_slots> slots_ = new_shared<upload_slots>();
   std::exception_ptr failure_;
   std::unique_ptr<std::thread> filler_;
 };

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <gpuguard/detail/erase_if.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/memory/brief_mutex.hpp>
 #include <gpuguard/detail/memory/pinned_block.hpp>
 #include <gpuguard/memory/pinned_statistics.hpp>
@@ -112,9 +113,8 @@ class block_store {
   /// Whether there is a free block that one for `key` could stand in for, as when sizes vary.
   bool outgrows_a_block(const bin_key& key) {
     const std::lock_guard lock(mutex_);
-    return std::any_of(bins_.begin(), bins_.end(), [&](const auto& entry) {
-      return !entry.second.free.empty() && outgrows(key, entry.first);
-    });
+    return holds_any(
+        bins_, [&](const auto& entry) { return !entry.second.free.empty() && outgrows(key, entry.first); });
   }
 
   /// Takes out such blocks until, with `bytes` more, the pool holds at most twice its peak use. Unpinning

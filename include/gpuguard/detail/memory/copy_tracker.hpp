@@ -11,6 +11,7 @@
 #include <gpuguard/detail/driver/event.hpp>
 #include <gpuguard/detail/driver/graph_lifetime.hpp>
 #include <gpuguard/detail/erase_if.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/memory/block_handle.hpp>
 #include <gpuguard/detail/memory/receipts.hpp>
 #include <gpuguard/detail/process/interruptible_mutex.hpp>
@@ -198,9 +199,9 @@ class copy_tracker {
 
   void update_flags() {
     block_.in_use.store(!uses_.empty(), std::memory_order_release);
-    block_.being_written.store(std::any_of(uses_.begin(), uses_.end(),
-                                           [](const use& each) { return each.access == gpu_access::writes; }),
-                               std::memory_order_release);
+    block_.being_written.store(
+        holds_any(uses_, [](const use& each) { return each.access == gpu_access::writes; }),
+        std::memory_order_release);
   }
 
   block_handle& block_;

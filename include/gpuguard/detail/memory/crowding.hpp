@@ -7,6 +7,7 @@
 #include <memory>
 
 #include <gpuguard/detail/memory/workers.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -37,8 +38,7 @@ class crowding {
       is_crowded_ = displaced_ >= scouts / 2;
       scouts_out_ = false;
     };
-    shared_until_fork<worker_pool>().offer(
-        std::make_shared<worker_pool::job>(worker_pool::job{scout, scouts}));
+    shared_until_fork<worker_pool>().offer(new_shared<worker_pool::job>(worker_pool::job{scout, scouts}));
   }
 
  private:

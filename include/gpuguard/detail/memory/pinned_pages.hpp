@@ -12,6 +12,7 @@
 #include <gpuguard/detail/driver/context.hpp>
 #include <gpuguard/detail/memory/numa.hpp>
 #include <gpuguard/detail/memory/workers.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/memory/pinned_flags.hpp>
 
@@ -54,7 +55,7 @@ inline void touch_in_parallel(std::byte* memory, std::size_t bytes) {
     std::atomic<std::size_t> claimed{0};
     std::atomic<std::size_t> touched{0};
   };
-  const auto so_far = std::make_shared<progress>();
+  const auto so_far = new_shared<progress>();
   const auto touch = [=] {
     for (std::size_t start = 0; (start = so_far->claimed.fetch_add(huge_page)) < bytes;
          so_far->touched += huge_page) {

@@ -11,6 +11,7 @@
 
 #include <gpuguard/detail/memory/pinned_pool.hpp>
 #include <gpuguard/detail/memory/register_memory.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -54,7 +55,7 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<void> register_memory(void* memory, std::
   }
   context owner;
   require(context_for_pinning(owner), where);
-  auto region = std::make_shared<pinned_region>();
+  auto region = new_shared<pinned_region>();
   require(region->pages.adopt(owner, memory, bytes, flags), where);
   region->cut(bytes, nullptr);
   pool().adopt(region);

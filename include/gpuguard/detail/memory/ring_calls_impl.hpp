@@ -7,12 +7,13 @@
 
 #include <gpuguard/detail/memory/batch_ring.hpp>
 #include <gpuguard/detail/memory/ring_calls.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<ring_handle> make_ring(ring_shape shape, untyped_fill fill,
                                                               call_site where) {
-  return std::make_shared<batch_ring>(shape, std::move(fill), where);
+  return new_shared<batch_ring>(shape, std::move(fill), where);
 }
 
 GPUGUARD_DETAIL_INLINE void start_filling(ring_handle& ring) { static_cast<batch_ring&>(ring).start(); }

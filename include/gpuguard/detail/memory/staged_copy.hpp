@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <deque>
+#include <list>
 #include <memory>
 #include <vector>
 
 #include <gpuguard/detail/driver/event.hpp>
 #include <gpuguard/detail/memory/chunk_board.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -25,7 +26,7 @@ class staged_copy {
         plan_(plan),
         stream_(stream),
         owner_(owner),
-        board_(std::make_shared<chunk_board>(to, from, bytes, to_device, plan, ring)) {}
+        board_(new_shared<chunk_board>(to, from, bytes, to_device, plan, ring)) {}
 
   /// On return the ordinary memory is done with. An upload may still be reading the ring.
   call_status run() {
@@ -125,7 +126,7 @@ class staged_copy {
 
   std::size_t moved_in_order_ = 0;
   std::size_t issued_ = 0;
-  std::deque<transfer> in_flight_;
+  std::list<transfer> in_flight_;
   std::vector<shared_event> spare_events_;
   call_status status_;
 };

@@ -149,6 +149,11 @@ class upload_slots {
   }
 
  private:
+  struct parked_slot {
+    upload_slot* slot;
+    batch_user user;
+  };
+
   /// Hold `mutex_`.
   void send_round(upload_slot& slot) {
     --lent_;
@@ -195,7 +200,7 @@ class upload_slots {
   std::condition_variable changed_;
   std::vector<upload_slot*> empty_;
   std::vector<upload_slot*> full_;
-  std::vector<std::pair<upload_slot*, batch_user>> parked_;
+  std::vector<parked_slot> parked_;
   std::size_t lent_ = 0;
   bool closed_ = false;
 };

@@ -12,6 +12,7 @@
 
 #include <gpuguard/detail/erase_if.hpp>
 #include <gpuguard/detail/memory/host_limits.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 #include <gpuguard/detail/system/threads.hpp>
 #include <gpuguard/memory/copy_threads.hpp>
@@ -109,7 +110,7 @@ class helpers {
  public:
   helpers(unsigned count, std::function<void()> work) {
     if (count == 0) return;
-    job_ = std::make_shared<worker_pool::job>(worker_pool::job{std::move(work), count});
+    job_ = new_shared<worker_pool::job>(worker_pool::job{std::move(work), count});
     pool_.offer(job_);
   }
   helpers(const helpers&) = delete;

@@ -51,7 +51,8 @@ struct operator_switches {
   [[nodiscard]] __attribute__((cold)) std::vector<finding> misspelt_ids(const std::vector<std::string>& known,
                                                                         bool only_near_misses) const {
     std::vector<finding> findings;
-    for (const auto& [name, ids] : {std::pair("GPUGUARD_SKIP", &skip), std::pair("GPUGUARD_WARN", &warn)}) {
+    for (const auto* ids : {&skip, &warn}) {
+      const char* name = ids == &skip ? "GPUGUARD_SKIP" : "GPUGUARD_WARN";
       for (const std::string& id : *ids) {
         const std::string closest = closest_to(id, known);
         const int distance = typing_distance(id, lower_case(closest));

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include <gpuguard/detail/function_ref.hpp>
 #include <gpuguard/detail/host/gpu_probe.hpp>
 #include <gpuguard/detail/host/interconnect_probe.hpp>
 #include <gpuguard/detail/host/load/load_probe.hpp>
@@ -47,7 +48,7 @@ inline reads input_for(const check_selection& only, const requirements& needs) {
 /// `probe_software` is called once, while the GPUs are being read, and must leave their part of `host` alone.
 inline void probe_hardware(reads wanted, const requirements& needs, bool for_keeping,
                            const step_agreement& agree, call_site where, snapshot& host,
-                           const std::function<void()>& probe_software) {
+                           function_ref<void()> probe_software) {
   const auto probe_the_rest = [&] {
     probe_software();
     if (includes(wanted, reads::cpu)) host.cpu = probe_cpu();

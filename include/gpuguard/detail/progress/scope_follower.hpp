@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/process/fault_tracer.hpp>
 #include <gpuguard/detail/progress/awake_clock.hpp>
 #include <gpuguard/detail/progress/lane_reading.hpp>
@@ -65,7 +66,7 @@ class scope_follower {
 
  private:
   void ask_without_getting_stuck() {
-    const auto answered = std::make_shared<waitable_flag>();
+    const auto answered = new_shared<waitable_flag>();
     const auto ask = [&board = board_, answered] {
       ask_driver(board);
       answered->raise();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <gpuguard/detail/explain/kernel_names.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/host/benchmark_mode_probe.hpp>
 #include <gpuguard/detail/host/cudnn_probe.hpp>
 #include <gpuguard/detail/host/driver_probe.hpp>
@@ -18,8 +19,7 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 /// A process may have several. PyTorch is the one that is most often imported only for its data loader.
 inline framework framework_of(const std::vector<loaded_module>& loaded) {
   const auto has = [&loaded](const char* part) {
-    return std::any_of(loaded.begin(), loaded.end(),
-                       [part](const loaded_module& module) { return contains(module.path, part); });
+    return holds_any(loaded, [part](const loaded_module& module) { return contains(module.path, part); });
   };
   if (has("xla_cuda_plugin")) return framework::jax;
   if (has("/libtorch_cuda")) return framework::pytorch;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/rules/code_fit.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
 #include <gpuguard/detail/rules/each_gpu.hpp>
@@ -45,10 +46,9 @@ class module_fit {
   };
 
   __attribute__((cold)) module_fit(const module_snapshot& module, const code_loader& loader) {
-    const bool general_code_runs =
-        std::any_of(module.containers.begin(), module.containers.end(), [&](const container_group& code) {
-          return !is_specialised(code) && fit_of(code, loader) <= code_fit::jit;
-        });
+    const bool general_code_runs = holds_any(module.containers, [&](const container_group& code) {
+      return !is_specialised(code) && fit_of(code, loader) <= code_fit::jit;
+    });
     const bool picks_kernels = picks_kernels_by_gpu(module, loader);
     // As with whole libraries, a package that knows this GPU calls its code for newer ones only on those.
     const bool knows_gpu = !package_of(module).empty() && has_native_code(module, loader);

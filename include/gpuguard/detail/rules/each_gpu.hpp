@@ -1,16 +1,16 @@
 #pragma once
 
-#include <functional>
 #include <utility>
 #include <vector>
 
+#include <gpuguard/detail/function_ref.hpp>
 #include <gpuguard/detail/rules/driver_diagnosis.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Applies `rule` to each GPU. A GPU that the application may never get cannot fail the run by itself.
 __attribute__((cold)) inline std::vector<finding> for_each_gpu(
-    const snapshot& host, const std::function<std::vector<finding>(const device_snapshot&)>& rule) {
+    const snapshot& host, function_ref<std::vector<finding>(const device_snapshot&)> rule) {
   if (host.devices.empty()) {
     const bool explained = diagnose_driver(host).has_value();
     return {explained ? verdict(status::skipped, "there is no working GPU to judge")

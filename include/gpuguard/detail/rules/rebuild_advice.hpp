@@ -11,10 +11,14 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 /// Null if it is not known.
 inline const char* first_toolkit_for(compute_capability gpu) {
-  constexpr std::pair<int, const char*> first_toolkits[] = {
-      {70, "9.0"},   {75, "10.0"},  {80, "11.0"},  {86, "11.1"},  {87, "11.4"},
-      {88, "13.0"},  {89, "11.8"},  {90, "11.8"},  {100, "12.8"}, {101, "12.8"},
-      {103, "12.9"}, {107, "13.4"}, {110, "13.0"}, {120, "12.8"}, {121, "12.9"}};
+  struct first_toolkit {
+    int capability;
+    const char* toolkit;
+  };
+  constexpr first_toolkit first_toolkits[] = {{70, "9.0"},   {75, "10.0"},  {80, "11.0"},  {86, "11.1"},
+                                              {87, "11.4"},  {88, "13.0"},  {89, "11.8"},  {90, "11.8"},
+                                              {100, "12.8"}, {101, "12.8"}, {103, "12.9"}, {107, "13.4"},
+                                              {110, "13.0"}, {120, "12.8"}, {121, "12.9"}};
   for (const auto& [capability, toolkit] : first_toolkits) {
     if (capability == gpu.number()) return toolkit;
   }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include <gpuguard/detail/facts/nvml_codes.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
 
 // Questions that the thermal and power rules both ask of a GPU's samples.
@@ -15,11 +16,7 @@ inline bool shows(const device_sample& sample, std::uint64_t reasons) {
 
 template <class Condition>
 bool ever(const device_snapshot& gpu, Condition holds_for) {
-  // std::any_of is unrolled, which costs compile time at each use.
-  for (const device_sample& sample : gpu.samples) {
-    if (holds_for(sample)) return true;
-  }
-  return false;
+  return holds_any(gpu.samples, holds_for);
 }
 
 inline bool has_reasons(const device_snapshot& gpu) {

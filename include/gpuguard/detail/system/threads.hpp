@@ -28,13 +28,16 @@ inline int start_quiet_thread(pthread_t& thread, void* (*body)(void*), void* arg
 
 /// The same for a function object, which the thread keeps until it ends. Throws `error` if it cannot start.
 inline pthread_t start_named_thread(const char* name, std::function<void()> work, call_site where) {
-  using task = std::pair<const char*, std::function<void()>>;
-  auto* const handed_over = new task(name, std::move(work));
+  struct task {
+    const char* name;
+    std::function<void()> work;
+  };
+  auto* const handed_over = new task{name, std::move(work)};
   const auto body = [](void* argument) -> void* {
     const task own = std::move(*static_cast<task*>(argument));
     delete static_cast<task*>(argument);
-    pthread_setname_np(pthread_self(), own.first);
-    own.second();
+    pthread_setname_np(pthread_self(), own.name);
+    own.work();
     return nullptr;
   };
   pthread_t thread{};

@@ -19,7 +19,7 @@ class merged_tree {
     std::vector<std::size_t> place;
     for (const scope_node& node : log.nodes) {
       const std::size_t parent = node.parent != nullptr ? place[node.parent->position] : root;
-      const auto [known, is_new] = index_.emplace(
+      const auto [known, is_new] = index_.try_emplace(
           cat(parent, " ", static_cast<int>(node.site->kind), " ", node.device, " ", node.site->name),
           entries_.size());
       if (is_new) {

@@ -33,7 +33,10 @@ class sensor_history {
     const std::lock_guard lock(mutex_);
     auto own = std::find_if(gpus_.begin(), gpus_.end(),
                             [&](const gpu& each) { return each.times.device == reading.device; });
-    if (own == gpus_.end()) own = gpus_.insert(own, {{reading.device}, counted_from_});
+    if (own == gpus_.end()) {
+      gpus_.push_back({{reading.device}, counted_from_});
+      own = gpus_.end() - 1;
+    }
     // Two watches of one GPU must not count a moment twice.
     const auto span =
         std::clamp(reading.at - own->counted_until, std::chrono::nanoseconds(0), reading.covers);

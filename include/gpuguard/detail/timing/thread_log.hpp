@@ -144,10 +144,12 @@ class thread_log : public scope_tree {
         return true;
       }
       // A stream runs in order: after one unfinished interval, asking about its later ones is wasted.
-      if (holds(busy_streams_, std::pair(pool_, pass.events.stream_tag))) return false;
+      for (const busy_stream& busy : busy_streams_) {
+        if (busy.pool == pool_ && busy.tag == pass.events.stream_tag) return false;
+      }
       const int code = time_between(pass.events.start, pass.events.stop, pass.work.time);
       if (code == cu::not_ready) {
-        busy_streams_.emplace_back(pool_, pass.events.stream_tag);
+        busy_streams_.push_back({pool_, pass.events.stream_tag});
       } else if (code == cu::success) {
         count(*pass.node, pass.events, pass.work);
       } else {
@@ -159,6 +161,11 @@ class thread_log : public scope_tree {
     }
 
    private:
+    struct busy_stream {
+      const event_pool* pool;
+      std::uintptr_t tag;
+    };
+
     void switch_to(const event_pool* pool) {
       pool_ = pool;
       current_.reset();
@@ -167,7 +174,7 @@ class thread_log : public scope_tree {
 
     const event_pool* pool_ = nullptr;
     std::optional<context_scope> current_;
-    std::vector<std::pair<const event_pool*, std::uintptr_t>> busy_streams_;
+    std::vector<busy_stream> busy_streams_;
   };
 
   std::list<event_pool> pools_;

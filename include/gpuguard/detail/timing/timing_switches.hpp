@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/timing/report_request.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
@@ -22,8 +23,8 @@ struct timing_switches {
  private:
   static bool trace_is_requested() {
     const auto requests = requested_reports();
-    return std::any_of(requests.begin(), requests.end(),
-                       [](const report_request& request) { return request.format == timing_format::trace; });
+    return holds_any(requests,
+                     [](const report_request& request) { return request.format == timing_format::trace; });
   }
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/tuning/listed_problem.hpp>
 #include <gpuguard/detail/tuning/solver.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
@@ -13,7 +14,7 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<solver_handle> make_solver(tuner_options options) {
-  return std::make_shared<solver>(std::move(options));
+  return new_shared<solver>(std::move(options));
 }
 
 GPUGUARD_DETAIL_INLINE tuning_report report_of(const solver_handle& tuning) {

@@ -8,6 +8,7 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 #include <gpuguard/detail/host/gpu_probe.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/rules/driver_diagnosis.hpp>
 #include <gpuguard/detail/watch/watch_calls.hpp>
 #include <gpuguard/detail/watch/watcher.hpp>
@@ -50,7 +51,7 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<watch_handle> make_watch(watch_options op
   if (options.hang_after != 0s && options.hang_after < 1s)
     reject("a watch's hang_after must be a second or more, or 0 for none", where);
   snapshot host = chosen_gpus(options, where);
-  return std::make_shared<watcher>(std::move(options), std::move(host), mark);
+  return new_shared<watcher>(std::move(options), std::move(host), mark);
 }
 
 GPUGUARD_DETAIL_INLINE void start_watch(const std::shared_ptr<watch_handle>& watch, call_site where) {

@@ -10,10 +10,12 @@
 #include <vector>
 
 #include <gpuguard/detail/errors/at_scope_end.hpp>
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/host/load/link_meter.hpp>
 #include <gpuguard/detail/host/load/ordinary_work.hpp>
 #include <gpuguard/detail/host/sensor_probe.hpp>
 #include <gpuguard/detail/host/watched_thread.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/host/load/load_test.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
@@ -102,8 +104,8 @@ __attribute__((cold)) inline void probe_under_load(const load_test& test, std::c
                                                    snapshot& host, load_run::predicate has_had_enough,
                                                    const step_agreement& agree, call_site where) {
   using namespace std::chrono_literals;
-  if (host.devices.empty() || std::any_of(host.devices.begin(), host.devices.end(), has_had_enough)) return;
-  const auto run = std::make_shared<load_run>(host.devices);
+  if (host.devices.empty() || holds_any(host.devices, has_had_enough)) return;
+  const auto run = new_shared<load_run>(host.devices);
   watched_thread worker("gpuguard-load", timeout, [run, is_needed = !test.workload] {
     is_needed ? run->keep_busy() : run->work_ready.raise();
   });

@@ -8,6 +8,7 @@
 #include <gpuguard/detail/driver/event.hpp>
 #include <gpuguard/detail/host/load/gpu_lane.hpp>
 #include <gpuguard/detail/host/watched_thread.hpp>
+#include <gpuguard/detail/new_shared.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -79,7 +80,7 @@ __attribute__((cold)) inline void probe_peer_copies(std::chrono::milliseconds ti
   for (std::size_t i = 0; count > 1 && i < count && host.driver.stuck_call.empty(); ++i) {
     const int from = host.devices[i].ordinal.value_or(0);
     const int to = host.devices[(i + 1) % count].ordinal.value_or(0);
-    const auto fault = std::make_shared<std::string>();
+    const auto fault = new_shared<std::string>();
     const auto copy = [=] {
       const capture_safe_scope capture_safe;
       *fault = peer_copy(from, to).fault();

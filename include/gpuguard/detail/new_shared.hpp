@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <gpuguard/detail/config.hpp>
+
+namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+
+/// As std::make_shared, which instantiates three times as many templates for each type.
+template <class T, class... Arguments>
+std::shared_ptr<T> new_shared(Arguments&&... arguments) {
+  return std::shared_ptr<T>(new T(std::forward<Arguments>(arguments)...));  // NOLINT(modernize-make-shared)
+}
+
+}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
