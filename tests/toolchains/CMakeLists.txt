@@ -7,6 +7,8 @@ set(include_dirs ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR}
 list(FILTER include_dirs EXCLUDE REGEX NOTFOUND)
 # Naming one of these again would break the standard library's #include_next.
 list(REMOVE_ITEM include_dirs ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+# The result takes this variable's place, and CMake has counted its directories among those above.
+list(APPEND include_dirs $ENV{CPLUS_INCLUDE_PATH})
 list(JOIN include_dirs : include_path)
 # For scripts/lint too.
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/include_path CONTENT "${include_path}")
