@@ -84,6 +84,11 @@ function(add_suites target prefix)
     if(${prefix}.${suite} MATCHES "${compiling_suites}")
       set_tests_properties(${prefix}.${suite} PROPERTIES ENVIRONMENT_MODIFICATION "${compiler_settings}")
     endif()
+    if(prefix STREQUAL tsan OR GPUGUARD_SANITIZE STREQUAL thread)
+      # Otherwise it maps new shadow memory for each large buffer, and page faults are most of a copy test's time.
+      set_property(TEST ${prefix}.${suite} APPEND PROPERTY
+        ENVIRONMENT_MODIFICATION TSAN_OPTIONS=path_list_prepend:clear_shadow_mmap_threshold=16777216)
+    endif()
     if(prefix STREQUAL gpu)
       set_tests_properties(${prefix}.${suite} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
     endif()

@@ -10,6 +10,8 @@ function(add_pytest name file)
   add_test(NAME ${name} COMMAND python3 -m pytest -q -ra -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED python_package TIMEOUT 600 SKIP_RETURN_CODE 77
     ENVIRONMENT "PYTHONPATH=${site}:${PROJECT_SOURCE_DIR}/.deps/python-tests;GPUGUARD_TEST_STAND_INS=${PROJECT_BINARY_DIR}/tests/stand_in/lib")
+  # Many container images set it, and then every process that a test starts compiles pytest again.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION PYTHONDONTWRITEBYTECODE=unset:)
 endfunction()
 
 foreach(part package preflight scopes recording page tutorial)
