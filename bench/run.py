@@ -464,9 +464,12 @@ def progress_memory(session: Session) -> None:
 
 
 def test_time(session: Session) -> None:
-    baseline, ours = (build_times.fresh_test_seconds(commit) for commit in (build_times.BASELINE, "HEAD"))
+    # In turns, because a shared host's speed drifts by a tenth from one run to the next.
+    rounds = [[build_times.fresh_test_seconds(commit) for commit in (build_times.BASELINE, "HEAD")] for _ in range(3)]
+    baseline, ours = map(statistics.median, zip(*rounds, strict=True))
     session.row(f"**`scripts/test` in a fresh clone**: {build_times.BASELINE}", f"{baseline:.0f} s")
     session.row("the last commit", f"{ours:.0f} s ({ours / baseline:.2f}x)", "0.5x", ours <= baseline / 2)
+    session.row("each round", ", ".join(f"{now:.0f} s against {then:.0f} s" for then, now in rounds))
 
 
 def gpu_name() -> str:
