@@ -2,11 +2,13 @@
 """Tries the doctor on real Python environments. It downloads about 40 GB, so CI leaves it out.
 
 A healthy environment must get no warning on the GPUs that it supports. A broken one must get its finding, and
-then none once that finding's own fix has been applied. It needs uv, and no GPU.
+then none once that finding's own fix has been applied. Each PyTorch must fail on the newest GPU that it has
+dropped. It needs uv, and no GPU.
 """
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import pathlib
@@ -15,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 Finding = dict[str, str]
 
@@ -22,6 +25,7 @@ Finding = dict[str, str]
 HEALTHY = {
     "torch torchvision bitsandbytes": "7.5 8.0 8.9 9.0 10.0 12.0",
     "torch==2.13.0": "7.5 8.6 9.0 12.0",
+    "torch==2.8.0": "7.0 7.5 8.6 9.0 12.0",
     "torch==2.7.0 xformers==0.0.30 bitsandbytes==0.45.5": "7.5 8.0 8.9 9.0",
     "torch==2.4.1": "6.0 7.0 8.0 9.0",
     "torch==1.13.1": "7.0 8.0 8.6",
@@ -35,6 +39,14 @@ HEALTHY = {
     "cupy-cuda12x==13.3.0": "7.0 8.0 9.0",
     "onnxruntime-gpu[cuda,cudnn]": "7.5 8.6 9.0",
     "onnxruntime-gpu[cuda,cudnn]==1.22.0": "8.0 9.0",
+}
+
+# The newest GPU that each release of PyTorch on PyPI has dropped, by the `nvcc` flags that it names as its own.
+DROPPED = {
+    **dict.fromkeys(("1.13.1", "2.0.1"), "3.5"),
+    **dict.fromkeys(("2.1.2", "2.2.2", "2.3.1", "2.4.1", "2.5.1", "2.6.0", "2.7.0"), "3.7"),
+    **dict.fromkeys(("2.8.0", "2.9.1", "2.10.0"), "6.1"),
+    **dict.fromkeys(("2.11.0", "2.12.0", "2.13.0", "2.14.1", "2.15.0", "2.16.0"), "7.0"),
 }
 
 
@@ -108,6 +120,7 @@ FAULTS = [
     Fault("another cuDNN on the path", "torch==2.13.0", "cudnn", "fail", on_path="nvidia-cudnn-cu13==9.13.0.50"),
     Fault("two builds of ONNX Runtime", "onnxruntime-gpu[cuda,cudnn]", "libraries", "warn", over="onnxruntime"),
     Fault("torchvision for another PyTorch", "torch==2.7.0", "libraries", "warn", over="torchvision==0.21.0"),
+    Fault("a cuDNN too old for JAX", "jax[cuda12]==0.4.34", "cudnn", "fail", over="nvidia-cudnn-cu12==9.0.0.312"),
     Fault("JAX without CUDA", "jax", "libraries", "warn"),
     Fault("a GPU that PyTorch has dropped", "torch==2.13.0", "arch", "fail", target="6.1"),
     Fault("a GPU that PyTorch has yet to hear of", "torch==2.4.1", "arch", "fail", target="12.0"),
@@ -156,6 +169,9 @@ class Environment:
             subprocess.run(command[0], shell=True, stdout=subprocess.DEVNULL, check=True, env=self.variables)
 
 
+Trial = Callable[[Environment], list[str]]
+
+
 def try_healthy(environment: Environment, targets: str) -> list[str]:
     findings = environment.findings(targets)
     began = time.perf_counter()
@@ -181,23 +197,39 @@ def try_fault(environment: Environment, fault: Fault) -> list[str]:
     return problems + (["not cured: `import torch` fails"] if has_torch and not environment.imports_torch() else [])
 
 
+def try_dropped(environment: Environment, target: str) -> list[str]:
+    """No cure is tried: the oldest of these GPUs have no PyTorch left to install."""
+    findings = environment.findings(target)
+    has_failed = any(
+        (each["check"], each["status"]) == ("arch", "fail") and "libtorch_cuda" in each["subject"] for each in findings
+    )
+    return [] if has_failed else [f"missed: {findings}"]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="try only those whose name holds one of these")
     parser.add_argument("--doctor", default="build/gpuguard-doctor")
     arguments = parser.parse_args()
-    trials: list[tuple[str, Fault | None]] = [(packages, None) for packages in HEALTHY]
-    trials += [(fault.name, fault) for fault in FAULTS]
+    trials: list[tuple[str, str, Trial]] = [
+        (packages, packages, functools.partial(try_healthy, targets=targets)) for packages, targets in HEALTHY.items()
+    ]
+    trials += [(fault.name, fault.packages, functools.partial(try_fault, fault=fault)) for fault in FAULTS]
+    trials += [
+        (
+            f"torch {release} has dropped {target}",
+            f"--no-deps torch=={release}",
+            functools.partial(try_dropped, target=target),
+        )
+        for release, target in DROPPED.items()
+    ]
     failures = 0
-    for name, fault in trials:
+    for name, packages, trial in trials:
         if arguments.only and not any(word in name for word in arguments.only):
             continue
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as place:
-            environment = Environment(
-                pathlib.Path(place).resolve(), fault.packages if fault else name, arguments.doctor
-            )
-            problems = try_fault(environment, fault) if fault else try_healthy(environment, HEALTHY[name])
+            problems = trial(Environment(pathlib.Path(place).resolve(), packages, arguments.doctor))
         print("\n".join(f"  {each}" for each in problems or ["right"]), flush=True)
         failures += bool(problems)
     return 1 if failures else 0

@@ -75,7 +75,8 @@ TEST_CASE_FIXTURE(imitation,
   add("libapp.so", "", {"-Wl,--no-as-needed", path("libnet.so")});
   CHECK(verdict("libapp.so") == mentions("pass: cuDNN 8.9.7"));
   fs::remove(path("libcudnn.so.8"));
-  CHECK(verdict("libapp.so") == mentions("warn: it links cuDNN, which the loader would not find"));
+  CHECK(verdict("libapp.so") ==
+        mentions("warn: it links cuDNN (libcudnn.so.8), which the loader would not find"));
   CHECK(verdict("libapp.so", {"--require", "cudnn"}) == mentions("fail: "));
 }
 

@@ -46,7 +46,7 @@ TEST_CASE("every case gives its expected status") {
     }
     ++cases;
   }
-  CHECK(cases >= 54);
+  CHECK(cases >= 60);
 }
 
 TEST_CASE("a real healthy host passes even strictly, in a few lines") {

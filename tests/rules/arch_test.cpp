@@ -72,6 +72,18 @@ TEST_CASE("a library for newer GPUs alone is excused only by a package that was 
                         library("{'targets': ['sm_75']}", "lib/libb.so")) == is("fail", "nvcc"));
 }
 
+TEST_CASE("a framework's own library is excused by no older code, beside it or within it") {
+  const std::string own = "{'targets': ['sm_70', 'sm_80'], 'count': 187}";
+  const std::string older = "{'targets': ['sm_60', 'sm_70'], 'count': 46}";
+  for (const std::string name : {"torch/lib/libtorch_cuda.so", "torch/lib/libtorch_cuda_cu.so"}) {
+    const std::string path = "site-packages/" + name;
+    CHECK(arch("6.1", library(own, path) + ", " + library(older, "site-packages/torch/lib/libother.so")) ==
+          is("fail", name));
+    CHECK(arch("6.1", library(own + ", " + older, path)) == is("fail", name));
+    CHECK(arch("7.0", library(own + ", {'targets': ['sm_80'], 'count': 16}", path)) == is("pass"));
+  }
+}
+
 TEST_CASE("a statically linked cuDNN's kernels for other GPUs are no gap, and a forgotten flag is") {
   const std::string own =
       "{'targets': ['sm_60', 'sm_70'], 'count': 200}, {'targets': ['sm_35'], 'count': 30}";

@@ -150,6 +150,8 @@ TEST_CASE("the PCIe link") {
   CHECK(link("'max_generation': 4, 'max_width': 4, 'gpu_max_width': 4") == is("pass"));
   CHECK(link("'max_generation': 4, 'max_width': 1, 'bypassed': true") == is("skipped"));
   CHECK(link("'max_generation': 4, 'max_width': 16, 'width': 8") == is("pass"));
+  CHECK(link("'max_generation': 4, 'max_width': 16, 'width': 1") == is("pass", "is now x1"));
+  CHECK(link("'max_generation': 1, 'max_width': 16, 'width': 1") == is("unknown", "is now x1"));
   CHECK(link("'max_generation': 4, 'max_width': 16, 'width': 8, 'under_load': true") ==
         is("warn", "Gen 4 x8"));
   CHECK(link("'max_generation': 1, 'max_width': 16") == is("unknown"));

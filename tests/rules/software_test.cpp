@@ -28,6 +28,16 @@ TEST_CASE("each cause of a failed start has its own diagnosis") {
   CHECK(driver("'init_error': 100, 'device_nodes_usable': false") == is("fail", "modprobe"));
   CHECK(driver("'init_error': 100, 'device_nodes_usable': false, 'kernel_module_version': '580.1'") ==
         is("fail", "/dev/nvidiactl"));
+  for (const std::string code : {"3", "100"}) {
+    CHECK(driver("'init_error': " + code + ", 'physical_gpus': 1, 'mig_gpus': 1") ==
+          is("fail", "nvidia-smi mig"));
+  }
+  CHECK(driver("'init_error': 100, 'physical_gpus': 1, 'mig_gpus': 1", masked) ==
+        is("fail", "leaves no usable"));
+  const std::string no_device = "'init_error': 100, 'device_nodes_usable': true, ";
+  CHECK(driver(no_device + "'wsl': true, 'path': 'lib/libcuda.so.535.183.01'") == is("fail", "inside WSL2"));
+  CHECK(driver(no_device + "'wsl': true, 'path': 'lib/libcuda.so.1.1'") == is("fail", "scheduler"));
+  CHECK(driver(no_device + "'wsl': false, 'path': 'lib/libcuda.so.535.183.01'") == is("fail", "scheduler"));
   CHECK(driver("'init_error': 999") == is("fail", "nvidia_uvm"));
   CHECK(driver("'init_error': 0, 'nvml_error': 18") == is("warn", "mismatch"));
   CHECK(driver("'init_error': 0, 'path': 'cuda/compat/libcuda.so.1'") == is("pass"));

@@ -102,6 +102,13 @@ TEST_CASE_FIXTURE(two_gpus, "a MIG instance has its card's sensors and its own m
   CHECK(gpu.total_memory_bytes == 10ULL << 30U);
 }
 
+TEST_CASE_FIXTURE(two_gpus, "MIG is read and named where CUDA does not start") {
+  state().cards[1].mig_id = 0xAA;
+  state().init_error = 3;
+  CHECK(gpuguard::take_snapshot().driver.mig_gpus == 1);
+  CHECK(to_text(gpuguard::run_preflight()) == mentions("MIG is switched on for 1 GPU"));
+}
+
 TEST_CASE_FIXTURE(two_gpus, "what NVML will not tell is unknown, and no failure") {
   SUBCASE("unsupported") { state().cards[0].reading_error = 3; }
   SUBCASE("denied") { state().cards[0].reading_error = 4; }

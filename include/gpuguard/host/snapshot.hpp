@@ -36,6 +36,10 @@ struct driver_snapshot {
   std::optional<int> context_error = {};
   /// GPUs that NVML counts but cannot reach. Read only where CUDA has not listed them all.
   int lost_gpus = 0;
+  /// GPUs that have MIG switched on. Read only where CUDA has not listed them all.
+  int mig_gpus = 0;
+  /// The GPU is reached through WSL2's /dev/dxg.
+  std::optional<bool> wsl = {};
 };
 
 struct device_sample {
@@ -212,6 +216,8 @@ struct cudnn_snapshot {
   std::string missing_cublas = {};
   /// `needed_by` is in a wheel that has not been installed, and pip would bring its cuDNN.
   bool left_to_pip = false;
+  /// Of the libcudnn.so that `needed_by` links.
+  std::optional<int> needed_major = {};
 };
 
 struct benchmark_mode_snapshot {

@@ -26,7 +26,8 @@ static_assert(has_fields(
     field<optional<int>>(&driver_snapshot::visible_gpus), field<optional<int>>(&driver_snapshot::nvml_error),
     field<bool>(&driver_snapshot::forked), field<string>(&driver_snapshot::stuck_call),
     field<optional<std::chrono::milliseconds>>(&driver_snapshot::stuck_for),
-    field<optional<int>>(&driver_snapshot::context_error), field<int>(&driver_snapshot::lost_gpus)));
+    field<optional<int>>(&driver_snapshot::context_error), field<int>(&driver_snapshot::lost_gpus),
+    field<int>(&driver_snapshot::mig_gpus), field<optional<bool>>(&driver_snapshot::wsl)));
 
 static_assert(has_fields(field<milliseconds>(&device_sample::at),
                          field<optional<uint64_t>>(&device_sample::clock_event_reasons),
@@ -96,7 +97,8 @@ static_assert(has_fields(
     field<vector<cudnn_library>>(&cudnn_snapshot::libraries),
     field<vector<string>>(&cudnn_snapshot::searched), field<string>(&cudnn_snapshot::needed_by),
     field<string>(&cudnn_snapshot::framework), field<optional<int>>(&cudnn_snapshot::cuda_version),
-    field<string>(&cudnn_snapshot::missing_cublas), field<bool>(&cudnn_snapshot::left_to_pip)));
+    field<string>(&cudnn_snapshot::missing_cublas), field<bool>(&cudnn_snapshot::left_to_pip),
+    field<optional<int>>(&cudnn_snapshot::needed_major)));
 
 static_assert(has_fields(field<bool>(&benchmark_mode_snapshot::observable),
                          field<string>(&benchmark_mode_snapshot::source),

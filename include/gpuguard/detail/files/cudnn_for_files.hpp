@@ -72,6 +72,7 @@ class install_finder {
     for (const binary& file : files_) {
       if (cudnn_front_major(file.module.path)) add(tidy_path(file.module.path), {});
     }
+    for (const binary& file : files_) add_wish_of(file);
     if (has_pytorch && !pytorch_has_it_) {
       add_unused().framework = "libtorch";
     } else if (required && (is_unused || installs_.empty())) {
@@ -102,9 +103,8 @@ class install_finder {
     cudnn_snapshot* cudnn = add(is_awaited ? "" : request.path, needed_by, request.searched);
     if (cudnn == nullptr) return;
     cudnn->left_to_pip = is_awaited;
-    // PyTorch and JAX refuse a cuDNN older than the one that they ask for.
-    const python_package* package = packages_.owner_of(request.requester);
-    if (package != nullptr) cudnn->compiled_version = oldest_cudnn_in(wish_of(*package, request.name));
+    cudnn->needed_major = cudnn_front_major(request.name);
+    cudnn->compiled_version = oldest_wanted_by(request.requester, request.name);
     const python_package* wheel = packages_.owner_of(packages_.listed_path(request.site, request.name));
     if (!cudnn->compiled_version && wheel != nullptr &&
         tracer_.own_copy(request.site, request.name).empty()) {
@@ -130,6 +130,38 @@ class install_finder {
     if (found.empty() && required)
       found = tidy_path(find_installed_cudnn(tracer_.search(), path, file.linkage));
     if (!found.empty() || required) add(found, file.module.path, tracer_.search().places(path, file.linkage));
+  }
+
+  /// A file that loads cuDNN on demand takes its environment's, whoever else uses that.
+  void add_wish_of(const binary& file) {
+    if (file.module.containers.empty() || is_nvidia_library(file.module.path)) return;
+    const std::string path = tidy_path(file.module.path);
+    const std::optional<int> oldest = oldest_wanted_by(path, "libcudnn.so");
+    if (!oldest) return;
+    const std::string own =
+        tracer_.own_copy(packages_.site_of(path), cat("libcudnn.so.", cudnn_major(*oldest)));
+    for (cudnn_snapshot& cudnn : installs_) {
+      if (own.empty() || cudnn.path != own || !(cudnn.loaded_version < oldest) ||
+          cudnn.compiled_version >= oldest || hidden_cudnn_use(path) != cudnn_use::on_demand)
+        continue;
+      cudnn.compiled_version = oldest;
+      cudnn.needed_by = file.module.path;
+    }
+  }
+
+  /// PyTorch and JAX refuse a cuDNN older than the one that they ask for. JAX is released as several wheels,
+  /// of which one asks for all, under an extra.
+  std::optional<int> oldest_wanted_by(const std::string& path, const std::string& library) {
+    const python_package* owner = packages_.owner_of(path);
+    if (owner == nullptr) return std::nullopt;
+    std::optional<int> oldest = oldest_cudnn_in(wish_of(*owner, library));
+    const std::string family = owner->name.substr(0, owner->name.rfind('-') + 1);
+    for (const python_package& other : packages_.all()) {
+      if (!oldest && !family.empty() && starts_with(other.name, family) && other.version == owner->version &&
+          other.site == owner->site)
+        oldest = oldest_cudnn_in(wish_of(other, library));
+    }
+    return oldest;
   }
 
   cudnn_snapshot& add_unused() {

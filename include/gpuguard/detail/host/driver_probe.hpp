@@ -26,6 +26,7 @@ __attribute__((cold)) inline driver_snapshot probe_driver(const nvml_session* se
   state.path = real_path(api.library.path());
   state.kernel_module_version = kernel_module_version();
   // WSL2 has /dev/dxg in place of NVIDIA's own nodes.
+  state.wsl = ::access("/dev/dxg", F_OK) == 0;
   state.device_nodes_usable =
       ::access("/dev/nvidiactl", R_OK | W_OK) == 0 || ::access("/dev/dxg", R_OK | W_OK) == 0;
   if (session != nullptr) state.nvml_error = session->status();
@@ -60,6 +61,15 @@ inline int count_lost_gpus(const nvml_session& session, int cards) {
     if (session.by_index(i, &handle) == nvml::gpu_is_lost) ++lost;
   }
   return lost;
+}
+
+inline int count_mig_gpus(const nvml_session& session, int cards) {
+  int partitioned = 0;
+  for (unsigned i = 0; i < static_cast<unsigned>(cards); ++i) {
+    nvml::device handle = nullptr;
+    if (session.by_index(i, &handle) == nvml::success && session.is_partitioned(handle)) ++partitioned;
+  }
+  return partitioned;
 }
 
 /// The device of `own`, which is a thread's current context. Without one the runtime would use device 0.

@@ -98,6 +98,8 @@ struct gpu_readings {
     if (session && !is_masked && whole.driver.physical_gpus > whole.driver.visible_gpus) {
       whole.driver.lost_gpus = count_lost_gpus(*session, *whole.driver.physical_gpus);
     }
+    if (session && whole.driver.physical_gpus > whole.driver.visible_gpus)
+      whole.driver.mig_gpus = count_mig_gpus(*session, *whole.driver.physical_gpus);
     without_sensors = std::vector(whole.devices);
     has_listed_gpus.raise();
     const bool with_peers =

@@ -5,10 +5,15 @@
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
-/// Whether a busy card runs far too slowly with no slowdown flagged, as after a fault in its power
+/// Below this, a card is not slowing itself down for heat, whatever it flags.
+inline constexpr int warm_c = 60;
+
+/// Whether a busy card runs far too slowly with no slowdown that explains it, as after a fault in its power
 /// controller. The power cap alone can halve a small card's clock, so there it takes more.
 inline bool is_slow_without_reason(const device_sample& sample, const device_snapshot& gpu) {
-  const std::uint64_t reasons = sample.clock_event_reasons.value_or(0);
+  std::uint64_t reasons = sample.clock_event_reasons.value_or(0);
+  // A laptop's firmware sets the thermal bit for its power limits too.
+  if (sample.temperature_c && *sample.temperature_c < warm_c) reasons &= ~nvml::software_thermal;
   if (!sample.sm_clock_mhz || sample.utilization_percent < busy_percent ||
       (reasons & (nvml::any_slowdown | nvml::gpu_idle)) != 0) {
     return false;

@@ -32,6 +32,8 @@ void visit_keys(keys_of<driver_snapshot>, Visit&& visit) {
   visit("stuck_ms", &record::stuck_for);
   visit("context_error", &record::context_error);
   visit("lost_gpus", &record::lost_gpus);
+  visit("mig_gpus", &record::mig_gpus);
+  visit("wsl", &record::wsl);
 }
 
 template <class Visit>
@@ -163,6 +165,7 @@ void visit_keys(keys_of<cudnn_snapshot>, Visit&& visit) {
   visit("cuda_version", &record::cuda_version);
   visit("missing_cublas", &record::missing_cublas);
   visit("left_to_pip", &record::left_to_pip);
+  visit("needed_major", &record::needed_major);
 }
 
 template <class Visit>

@@ -51,7 +51,8 @@ class module_fit {
     });
     const bool picks_kernels = picks_kernels_by_gpu(module, loader);
     // As with whole libraries, a package that knows this GPU calls its code for newer ones only on those.
-    const bool knows_gpu = !package_of(module).empty() && has_native_code(module, loader);
+    const bool knows_gpu =
+        !package_of(module).empty() && has_native_code(module, loader) && !lacks_own_code(module, loader);
     for (const container_group& code : module.containers) {
       const code_fit fit = fit_of(code, loader);
       // Its user can do nothing about a stray source file, which costs under a second.
@@ -170,7 +171,8 @@ inline finding judge_unloadable(code_fit fit, const module_fit::share& part, con
       next = judge_unloadable(fit, part, loader, gpu, rebuild);
       if (fits.anything_runs()) next.summary = "part of it cannot run: " + next.summary;
       // A library may well guard its partial kernels by architecture; a program's were meant to run.
-      if (fits.anything_runs() && !module.executable) next.status = status::warn;
+      if (fits.anything_runs() && !module.executable && !lacks_own_code(module, loader))
+        next.status = status::warn;
       if (!part.surely_has_kernels) {
         next.status = status::warn;
         next.evidence +=

@@ -100,16 +100,25 @@ __attribute__((cold)) inline std::optional<finding> judge_against_headers(const 
   if (cudnn_major(built) == cudnn_major(loaded) && cudnn_minor(loaded) >= cudnn_minor(built)) {
     return std::nullopt;
   }
-  return verdict(
-      status::fail,
-      cat("cuDNN ", cudnn_version_text(loaded), " is loaded, ",
-          loaded < built ? "older than" : "another major version than", " the ", cudnn_version_text(built),
-          " that the program was compiled against"),
-      "cuDNN needs the same major version, and the same minor or a newer one",
-      cudnn_remedy(host, cudnn,
-                   cat("install cuDNN ", cudnn_major(built), ".", cudnn_minor(built), " or a newer ",
-                       cudnn_major(built), ".x ahead of this one on the library path, or rebuild against ",
-                       cudnn_version_text(loaded))));
+  std::string fix = cudnn_remedy(
+      host, cudnn,
+      cat("install cuDNN ", cudnn_major(built), ".", cudnn_minor(built), " or a newer ", cudnn_major(built),
+          ".x ahead of this one on the library path, or rebuild against ", cudnn_version_text(loaded)));
+  // Where nothing pins a better release, a reinstall would bring this one back.
+  const library_snapshot* library = library_behind(host, cudnn);
+  if (library != nullptr && library->own_copy.empty() && library->listed_by.size() == 1 &&
+      library->requirements == library->listed_by &&
+      contains(library->listed_by.front(), cat("==", cudnn_major(loaded), ".", cudnn_minor(loaded), "."))) {
+    fix = cat("pip install --no-deps '", project_of(library->listed_by.front()), ">=", cudnn_major(built),
+              ".", cudnn_minor(built), ",<", cudnn_major(built) + 1, "'");
+  }
+  return verdict(status::fail,
+                 cat("cuDNN ", cudnn_version_text(loaded), " is loaded, ",
+                     loaded < built ? "older than" : "another major version than", " the ",
+                     cudnn_version_text(built), " that the program was compiled against"),
+                 cat("cuDNN needs the same major version, and the same minor or a newer one",
+                     cudnn.needed_by.empty() ? "" : "; needed by ", cudnn.needed_by),
+                 fix);
 }
 
 /// The builds for each CUDA version have the same file names.
@@ -207,11 +216,18 @@ __attribute__((cold)) inline finding judge_missing_link(const snapshot& host, co
   // Other files may be loaded by a program that knows where cuDNN is.
   const bool cannot_start =
       library != nullptr ? library->essential : is_in_wheel && is_used_by_pytorch(cudnn);
-  return about(
-      cudnn.needed_by,
-      verdict(required || cannot_start ? status::fail : status::warn,
-              "it links cuDNN, which the loader would not find", searched_text(cudnn),
-              is_in_wheel ? reinstall_cudnn(host, cudnn) : cudnn_remedy(host, cudnn, install_cudnn)));
+  std::string fix = is_in_wheel ? reinstall_cudnn(host, cudnn) : cudnn_remedy(host, cudnn, install_cudnn);
+  // Another major version has another file name, and would not help.
+  const std::string file = cudnn.needed_major ? cat(" (libcudnn.so.", *cudnn.needed_major, ")") : "";
+  if (const int major = cudnn.needed_major.value_or(0); major > 0) {
+    fix = cudnn_remedy(host, cudnn,
+                       cat("install cuDNN ", major, " (the libcudnn", major, " package, or pip install '",
+                           cudnn_wheel_for_user(host, cudnn), "==", major,
+                           ".*'), and put the directory of libcudnn.so.", major, " on LD_LIBRARY_PATH"));
+  }
+  return about(cudnn.needed_by, verdict(required || cannot_start ? status::fail : status::warn,
+                                        cat("it links cuDNN", file, ", which the loader would not find"),
+                                        searched_text(cudnn), fix));
 }
 
 __attribute__((cold)) inline finding judge_absence(const snapshot& host, const cudnn_snapshot& cudnn,

@@ -60,6 +60,15 @@ inline std::string cudnn_wheel(const cudnn_snapshot& cudnn) {
   return cudnn.cuda_version ? cat("nvidia-cudnn-cu", *cudnn.cuda_version / 1000) : "nvidia-cudnn-cuNN";
 }
 
+/// The wheel for the CUDA version that the file which needs cuDNN was built with.
+inline std::string cudnn_wheel_for_user(const snapshot& host, cudnn_snapshot cudnn) {
+  for (std::size_t i = 0; host.modules && i < host.modules->size(); ++i) {
+    const module_snapshot& module = (*host.modules)[i];
+    if (file_name(module.path) == file_name(cudnn.needed_by)) cudnn.cuda_version = module.runtime_version;
+  }
+  return cudnn_wheel(cudnn);
+}
+
 inline std::string reinstall_cudnn(const snapshot& host, const cudnn_snapshot& cudnn) {
   return cudnn_remedy(
       host, cudnn,

@@ -25,6 +25,7 @@ __attribute__((cold)) inline std::string driver_evidence(const snapshot& host) {
   if (state.physical_gpus) {
     add(cat("NVML counts ", *state.physical_gpus, *state.physical_gpus == 1 ? " GPU" : " GPUs"));
   }
+  if (state.mig_gpus > 0) add(cat("MIG is on for ", state.mig_gpus));
   return text;
 }
 
@@ -46,8 +47,33 @@ inline diagnosis diagnose_old_driver(std::optional<int> runtime_version, const s
               ", or use a build for the CUDA version that this driver supports")};
 }
 
+inline diagnosis diagnose_empty_mig(const driver_snapshot& state) {
+  return {cat("MIG is switched on for ", counted(static_cast<unsigned>(state.mig_gpus), "GPU"),
+              ", and this process has no instance to use"),
+          "create one with `sudo nvidia-smi mig -cgi PROFILE -C`, and name it in CUDA_VISIBLE_DEVICES as "
+          "`nvidia-smi -L` shows it; or switch MIG off with `sudo nvidia-smi -mig 0`"};
+}
+
+/// Under WSL2 only the driver library that Windows lends it can work. That is libcuda.so.1 or libcuda.so.1.1,
+/// whereas a Linux driver's has its release in its name.
+inline bool has_linux_driver_under_wsl(const snapshot& host) {
+  const driver_snapshot& state = host.driver;
+  // A snapshot that does not say shows it by a usable device without a kernel module.
+  const bool seems_so = state.device_nodes_usable == true && state.kernel_module_version.empty() &&
+                        !variable(host, "CUDA_VISIBLE_DEVICES");
+  const std::vector<std::string> parts = split(file_name(state.path), ".");
+  return state.wsl.value_or(seems_so) && parts.size() > 2 && parse_integer<int>(parts[2]) > 1;
+}
+
 __attribute__((cold)) inline diagnosis diagnose_no_device(const snapshot& host) {
   const driver_snapshot& state = host.driver;
+  if (has_linux_driver_under_wsl(host)) {
+    return {"a Linux driver is installed inside WSL2, and hides the one that Windows provides",
+            cat("remove the package that holds ", state.path,
+                " (on Ubuntu: sudo apt-get purge 'libnvidia-compute-*' 'nvidia-driver-*'), so that "
+                "/usr/lib/wsl/lib/libcuda.so.1 is loaded; in WSL2, install cuda-toolkit and never cuda or "
+                "cuda-drivers")};
+  }
   const auto mask = variable(host, "CUDA_VISIBLE_DEVICES");
   // NVML gives this error where the device files are there, and a cgroup forbids them.
   if (state.nvml_error == nvml::unknown_error && state.device_nodes_usable == false &&
@@ -57,6 +83,9 @@ __attribute__((cold)) inline diagnosis diagnose_no_device(const snapshot& host) 
         "restart the container. To prevent it, pass the GPUs through CDI (`--device nvidia.com/gpu=all`), or "
         "name each /dev/nvidia* file with `--device`"};
   }
+  if (state.mig_gpus > 0 &&
+      (!mask || (state.mig_gpus == state.physical_gpus && !mask->empty() && !starts_with(*mask, "-"))))
+    return diagnose_empty_mig(state);
   // A mask cannot be the cause where there is no GPU for it to hide.
   if (mask && state.physical_gpus != 0 && state.device_nodes_usable != false) {
     return {cat("CUDA_VISIBLE_DEVICES=\"", *mask, "\" leaves no usable GPU"),
@@ -98,6 +127,7 @@ __attribute__((cold)) inline diagnosis diagnose_start_failure(const snapshot& ho
       "fork before any CUDA call (set requirements::start_cuda = false for the parent's preflight), or "
       "start workers with exec or 'spawn'";
   if (state.forked) return {"this process was forked after CUDA had started", fork_first};
+  if (code == cu::not_initialized && state.mig_gpus > 0) return diagnose_empty_mig(state);
   if (code == cu::not_initialized) {
     return {
         "CUDA refuses to start: either this process was forked after CUDA had started, or the driver's HMM "

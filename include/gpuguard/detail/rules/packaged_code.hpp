@@ -47,19 +47,46 @@ inline bool is_all_for_newer_gpus(const module_snapshot& module, compute_capabil
   return true;
 }
 
+/// PyTorch bundles MAGMA and NVSHMEM, built for other GPUs than itself, in libraries that training does not
+/// use.
+inline bool is_side_library_of_pytorch(const module_snapshot& module) {
+  const std::string_view stem = library_stem(module.path);
+  return stem == "libtorch_cuda_linalg" || stem == "libtorch_nvshmem";
+}
+
+/// A framework's own library holds the kernels of every job, whatever its package has beside it.
+inline bool is_always_loaded(const module_snapshot& module) {
+  return module.executable ||
+         holds(
+             std::initializer_list<std::string_view>{"libtorch_cuda", "libtorch_cuda_cu", "libtorch_cuda_cpp",
+                                                     "xla_cuda_plugin", "libonnxruntime_providers_cuda",
+                                                     "libtensorflow_cc", "libpaddle"},
+             library_stem(module.path));
+}
+
+/// A framework's library links others statically, whose code may reach further back than its own. Its own is
+/// the kind that it holds most of.
+inline bool lacks_own_code(const module_snapshot& module, const code_loader& loader) {
+  const container_group* most = nullptr;
+  for (const container_group& code : module.containers) {
+    if (most == nullptr || code.count > most->count) most = &code;
+  }
+  return is_always_loaded(module) && most != nullptr && fit_of(*most, loader) == code_fit::none;
+}
+
 /// A package that was built for this GPU, and keeps a library for newer ones alone, calls it only on those.
 /// The reverse does not hold: its test is "at least", and so also passes on a GPU that it has never heard of.
 __attribute__((cold)) inline bool is_fast_path_for_newer_gpus(const module_snapshot& module,
                                                               const std::vector<module_snapshot>& all,
                                                               const code_loader& loader) {
-  if (module.executable || !is_all_for_newer_gpus(module, loader.gpu)) return false;
+  if (is_always_loaded(module) || !is_all_for_newer_gpus(module, loader.gpu)) return false;
   const std::string package = package_of(module);
   bool is_special = true;
   for (const container_group& code : module.containers) is_special = is_special && is_specialised(code);
   for (const module_snapshot& other : all) {
     const bool belongs = package.empty() ? is_special && directory_of(other.path) == directory_of(module.path)
                                          : package_of(other) == package;
-    if (belongs && has_native_code(other, loader)) return true;
+    if (belongs && !is_side_library_of_pytorch(other) && has_native_code(other, loader)) return true;
   }
   return false;
 }
@@ -91,10 +118,7 @@ __attribute__((cold)) inline bool is_unused_build(const module_snapshot& module,
 __attribute__((cold)) inline const char* why_unused(const module_snapshot& module,
                                                     const std::vector<module_snapshot>& all,
                                                     const code_loader& loader) {
-  // PyTorch bundles MAGMA and NVSHMEM, built for fewer GPUs than itself, in libraries that training does not
-  // use.
-  const std::string_view stem = library_stem(module.path);
-  if ((stem == "libtorch_cuda_linalg" || stem == "libtorch_nvshmem") && libtorch_cuda_among(all) != nullptr)
+  if (is_side_library_of_pytorch(module) && libtorch_cuda_among(all) != nullptr)
     return "an optional part of PyTorch";
   if (is_fast_path_for_newer_gpus(module, all, loader)) return "its package calls it only on newer GPUs";
   return is_unused_build(module, all, loader) ? "its package has another build that fits" : nullptr;

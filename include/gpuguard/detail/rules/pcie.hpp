@@ -71,12 +71,19 @@ inline bool may_have_eight_lanes(const device_snapshot& gpu) {
                    "look for a slower link above the card (`lspci -tv`), an IOMMU in strict mode, or a "
                    "process on the far NUMA node; confidential computing has this cost by design");
   }
+  // Some cards give up lanes while they idle, but a link that has trained narrow looks the same.
+  const std::string narrow = width < usual_width ? cat(", but is now x", width, " at idle") : "";
+  const std::string fix = narrow.empty() ? ""
+                                         : "run `gpuguard doctor --load 5`, which shows whether it widens "
+                                           "under load; if not, reseat the card and its riser";
   // Only a slot older than Gen 4 can be two generations behind a Gen 5 card.
   if (!link.gpu_max_generation && *link.max_generation < 4) {
     return verdict(status::unknown,
-                   "the link can run at " + best + ", but the card's own generation is not known");
+                   cat("the link can run at ", best, narrow, narrow.empty() ? ", but" : ", and",
+                       " the card's own generation is not known"),
+                   {}, fix);
   }
-  return verdict(status::pass, "the link can run at " + best, evidence);
+  return verdict(status::pass, cat("the link can run at ", best, narrow), evidence, fix);
 }
 
 }}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/rules/describe.hpp>
 #include <gpuguard/detail/rules/each_gpu.hpp>
 #include <gpuguard/detail/rules/other_users.hpp>
@@ -17,9 +18,21 @@ __attribute__((cold)) inline finding judge_gpu_count(const snapshot& host, const
   }
   const int visible = host.driver.visible_gpus.value_or(listed);
   const auto mask = variable(host, "CUDA_VISIBLE_DEVICES");
-  const std::string evidence = cat("CUDA offers ", counted(static_cast<unsigned>(visible), "GPU"),
-                                   mask ? " with CUDA_VISIBLE_DEVICES=" + *mask : "");
-  constexpr const char* fix = "ask the scheduler for more GPUs, or widen CUDA_VISIBLE_DEVICES";
+  const auto is_instance = [](const device_snapshot& gpu) {
+    return starts_with(gpu.uuid, "MIG-") || contains(gpu.name, " MIG ");
+  };
+  // Where the mask names no more than CUDA offers, a GPU with MIG is another job's.
+  const bool is_cut_by_mig =
+      holds_any(host.devices, is_instance) ||
+      (host.driver.mig_gpus > 0 && (!mask || static_cast<int>(split(*mask, ",").size()) > visible));
+  const std::string evidence =
+      cat("CUDA offers ", counted(static_cast<unsigned>(visible), "GPU"),
+          mask ? " with CUDA_VISIBLE_DEVICES=" + *mask : "",
+          is_cut_by_mig ? "; MIG is on, and a process that can see an instance gets no whole GPU" : "");
+  const char* fix = is_cut_by_mig
+                        ? "switch MIG off with `sudo nvidia-smi -mig 0`, or name only GPUs without MIG in "
+                          "CUDA_VISIBLE_DEVICES, by the UUIDs that `nvidia-smi -L` shows"
+                        : "ask the scheduler for more GPUs, or widen CUDA_VISIBLE_DEVICES";
   if (visible < needs.min_gpus) {
     return verdict(status::fail, cat("too few GPUs: ", needs.min_gpus, " required, ", visible, " found"),
                    evidence, fix);

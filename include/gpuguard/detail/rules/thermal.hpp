@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gpuguard/detail/host/low_clocks.hpp>
 #include <gpuguard/detail/rules/samples.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/table.hpp>
@@ -7,7 +8,6 @@
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
 inline bool is_warm_and_slowed(const device_sample& sample, const device_snapshot& gpu) {
-  constexpr int warm_c = 60;
   return is_slowed_by_heat(sample, gpu) && sample.temperature_c >= warm_c;
 }
 
