@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import gpuguard
@@ -90,13 +92,61 @@ def test_threads_may_share_one_timer(on_stand_ins):
     """)
 
 
-def test_a_scope_that_ends_on_another_thread_is_an_error(on_stand_ins):
-    on_stand_ins("""
-        import concurrent.futures
-        scope = gpuguard.host_timer("moved").__enter__()
-        with pytest.raises(gpuguard.Error, match="thread that began it"):
-            concurrent.futures.ThreadPoolExecutor().submit(scope.__exit__).result()
+@pytest.mark.parametrize("kind", ["timer", "sync_timer", "host_timer"])
+def test_a_generator_that_holds_a_scope_may_end_on_another_thread(on_stand_ins, kind):
+    on_stand_ins(f"""
+        import json
+
+        def batches():
+            with gpuguard.{kind}("load"):
+                yield 1
+
+        def on_another_thread(work):
+            thread = threading.Thread(target=work)
+            thread.start()
+            thread.join()
+
+        failures = []
+        threading.excepthook = failures.append
+        begun_here, begun_there = batches(), batches()
+        with gpuguard.record() as recording:
+            next(begun_here)
+            on_another_thread(lambda: list(begun_here))
+            on_another_thread(lambda: next(begun_there))
+            list(begun_there)
+            for _ in range(3):
+                with gpuguard.host_timer("step"):
+                    launch_gemm(MS)
+        timings = gpuguard.timings()
+        assert not failures
+        assert (timings.find("load").measured, timings.find("step").measured) == (2, 3)
+        assert [(each["name"], each["depth"]) for each in json.loads(recording.explain().to_json())["scopes"]] == [("step", 0)]
     """)
+
+
+def test_each_asyncio_task_nests_its_own_scopes_under_those_of_its_maker():
+    shared = gpuguard.host_timer("shared")
+
+    async def serve(name, turns):
+        with gpuguard.host_timer(name):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+                with shared:
+                    await asyncio.sleep(0)
+
+    async def serve_all():
+        with gpuguard.host_timer("server"):
+            await asyncio.gather(serve("first", 1), serve("second", 3), serve("third", 2))
+        with gpuguard.host_timer("afterwards"):
+            pass
+
+    def tree(scopes):
+        return {each.name: (each.calls, tree(each.children)) for each in scopes}
+
+    gpuguard.reset_timings()
+    asyncio.run(serve_all())
+    tasks = {name: (1, {"shared": (turns, {})}) for name, turns in (("first", 1), ("second", 3), ("third", 2))}
+    assert tree(gpuguard.timings().scopes) == {"server": (1, tasks), "afterwards": (1, {})}
 
 
 def test_an_exception_passes_through_and_names_stay_text():

@@ -4,19 +4,14 @@
 
 #include <csignal>
 #include <memory>
-#include <variant>
+#include <mutex>
 
 #include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/timing.hpp>
 
 #include "answer.hpp"
 #include "c_interface.hpp"
-
-struct gpuguard_scope {
-  std::variant<std::monostate, gpuguard::async_timer, gpuguard::sync_timer, gpuguard::host_timer,
-               gpuguard::nvtx_range>
-      open;
-};
+#include "thread_scopes.hpp"
 
 namespace {
 
@@ -49,29 +44,51 @@ bool wait_unless_interrupted(cudaStream_t stream) {
 }  // namespace
 
 gpuguard_scope* gpuguard_begin(gpuguard_scope_kind kind, const char* name, void* stream, std::uint64_t items,
-                               std::uint64_t bytes) {
+                               std::uint64_t bytes, const gpuguard_scope* parent) {
+  using namespace gpuguard::detail;
   auto scope = std::make_unique<gpuguard_scope>();
-  auto* const on = static_cast<cudaStream_t>(stream);
+  scope->kind = kind;
+  scope->thread = python::thread_scopes::own();
+  auto* const on = gpuguard::stream_ref(static_cast<cudaStream_t>(stream)).get();
   const gpuguard::scope_options options = gpuguard::scope_options().items(items).bytes(bytes);
-  if (kind == gpuguard_async_timer) scope->open.emplace<gpuguard::async_timer>(name, on, options);
+  std::unique_lock lock(scope->thread->mutex);
+  scope->thread->prepare(*scope, parent);
+  has_given_up = false;
   if (kind == gpuguard_sync_timer) {
-    has_given_up = false;
-    scope->open.emplace<gpuguard::sync_timer>(name, on, waiting_through(options, wait_unless_interrupted));
-    // Python is about to raise, and would never end it.
-    if (has_given_up) return nullptr;
+    scope->is_timed = sync_engine<>::prepare(scope->timer, name, on,
+                                             settings_of(waiting_through(options, wait_unless_interrupted)));
   }
-  if (kind == gpuguard_host_timer) scope->open.emplace<gpuguard::host_timer>(name, options);
-  if (kind == gpuguard_range) scope->open.emplace<gpuguard::nvtx_range>(name);
-  return scope.release();
+  scope->thread->begin_range(*scope, name);
+  if (kind == gpuguard_sync_timer && scope->is_timed) sync_engine<>::start(scope->timer);
+  if (kind == gpuguard_host_timer)
+    scope->is_timed = host_engine<>::begin(scope->timer, name, settings_of(options));
+  if (kind == gpuguard_async_timer && timers_are_on()) {
+    scope->is_timed = true;
+    async_engine<>::begin(scope->timer, name, on, settings_of(options));
+  }
+  scope->thread->add(*scope);
+  lock.unlock();
+  if (!has_given_up) return scope.release();
+  // Python is about to raise, and would never end it.
+  gpuguard_end(scope.release(), nullptr);
+  return nullptr;
 }
 
 void gpuguard_end(gpuguard_scope* scope, std::int64_t* times) {
-  if (scope == nullptr) return;
+  using namespace gpuguard::detail;
+  // In a forked child, the lock may be held by a thread that is not there.
+  if (scope == nullptr || scope->thread->is_of_parent_process()) return;
   const std::unique_ptr<gpuguard_scope> ending(scope);
-  if (auto* timer = std::get_if<gpuguard::sync_timer>(&scope->open); timer != nullptr && times != nullptr) {
-    const gpuguard::sync_result result = timer->stop();
-    for (const auto& time : {result.gpu, result.host, result.backlog}) *times++ = time ? time->count() : -1;
+  const std::lock_guard lock(scope->thread->mutex);
+  if (scope->is_timed && scope->kind == gpuguard_async_timer) async_engine<>::end(scope->timer);
+  if (scope->is_timed && scope->kind == gpuguard_host_timer) host_engine<>::end(scope->timer);
+  if (scope->is_timed && scope->kind == gpuguard_sync_timer) {
+    const gpuguard::sync_result result = sync_engine<>::finish(scope->timer);
+    for (const auto& time : {result.gpu, result.host, result.backlog}) {
+      if (times != nullptr) *times++ = time ? time->count() : -1;
+    }
   }
+  scope->thread->remove(*scope);
 }
 
 char* gpuguard_timings() {

@@ -5,10 +5,9 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
-from threading import get_ident
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ._errors import Error
 from ._native import library
 from ._streams import current_stream, handle_of
 
@@ -19,6 +18,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ASYNC, _SYNC, _HOST, _RANGE = range(4)
 _begin, _end = library.gpuguard_begin, library.gpuguard_end
+
+
+class _Pass:
+    """One pass through a scope. Its handle is None once it has ended."""
+
+    __slots__ = ("handle", "parent")
+
+    def __init__(self, handle: int | None, parent: _Pass | None) -> None:
+        self.handle, self.parent = handle, parent
+
+
+# Each asyncio task has its own, which begins as that of the code that made the task.
+_innermost: ContextVar[_Pass | None] = ContextVar("gpuguard scope", default=None)
 
 
 class _Scope:
@@ -33,10 +45,10 @@ class _Scope:
         # It keeps the stream alive, too.
         self._stream = stream
         self._items, self._bytes = int(items), int(bytes)
-        # By thread, as several may share one scope.
-        self._open: dict[int, list[int]] = {}
+        # Several threads and tasks may share one scope.
+        self._open: list[_Pass] = []
 
-    def _start(self) -> int:
+    def _start(self) -> _Pass:
         kind = self._kind
         stream = 0 if kind >= _HOST else current_stream() if self._stream is None else handle_of(self._stream)
         if stream is None:
@@ -47,21 +59,35 @@ class _Scope:
                 RuntimeWarning,
                 stacklevel=3,
             )
-        scope: int = _begin(kind, self._name, stream, self._items, self._bytes)
-        return scope
+        parent = _innermost.get()
+        while parent is not None and parent.handle is None:
+            parent = parent.parent
+        begun = _Pass(_begin(kind, self._name, stream, self._items, self._bytes, parent and parent.handle), parent)
+        _innermost.set(begun)
+        return begun
 
-    def _stop(self, scope: int) -> None:
-        _end(scope, None)
+    def _finish(self, own: _Pass) -> None:
+        handle, own.handle = own.handle, None
+        self._stop(handle)
+
+    def _stop(self, handle: int | None) -> None:
+        _end(handle, None)
 
     def __enter__(self) -> Self:
-        self._open.setdefault(get_ident(), []).append(self._start())
+        self._open.append(self._start())
         return self
 
     def __exit__(self, *failure: object) -> None:
-        own = self._open.get(get_ident())
-        if not own:
-            raise Error(f"the scope {self._name.decode()!r} must end on the thread that began it")
-        self._stop(own.pop())
+        own = _innermost.get()
+        while own is not None and own not in self._open:
+            own = own.parent
+        # A generator may be finished by another thread or task than the one that began it.
+        for candidate in (own,) if own is not None else self._open[::-1]:
+            try:
+                self._open.remove(candidate)
+            except ValueError:
+                continue
+            return self._finish(candidate)
 
     def __call__(self, function: Function) -> Function:
         tests = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
@@ -70,11 +96,11 @@ class _Scope:
 
         @functools.wraps(function)
         def within_scope(*arguments: object, **keywords: object) -> object:
-            scope = self._start()
+            own = self._start()
             try:
                 return function(*arguments, **keywords)
             finally:
-                self._stop(scope)
+                self._finish(own)
 
         return cast(Function, within_scope)
 
@@ -106,9 +132,9 @@ class sync_timer(_Scope):
     def __init__(self, name: str, stream: object = None, *, items: int = 0, bytes: int = 0) -> None:
         _Scope.__init__(self, name, stream, items, bytes)
 
-    def _stop(self, scope: int) -> None:
+    def _stop(self, handle: int | None) -> None:
         measured = (ctypes.c_int64 * 3)(-1, -1, -1)
-        _end(scope, measured)
+        _end(handle, measured)
         self.gpu_ns, self.host_ns, self.backlog_ns = (each if each >= 0 else None for each in measured)
 
 

@@ -20,7 +20,7 @@ class timing_registry {
 
   timing_registry() {
     pthread_key_create(&key_, [](void* ended) {
-      static_cast<thread_log*>(ended)->leave_all();
+      static_cast<thread_log*>(ended)->move_to(nullptr);
       static_cast<thread_log*>(ended)->in_use = false;
     });
   }

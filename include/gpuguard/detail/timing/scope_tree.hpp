@@ -179,7 +179,10 @@ class scope_tree {
   }
   void leave_dropped() { --dropped_depth_; }
 
-  void leave_all() { current_.store(nullptr, std::memory_order_relaxed); }
+  /// The scope that the next one would be entered under. Tasks that take turns on one thread each have their
+  /// own.
+  [[nodiscard]] scope_node* position() const { return current_.load(std::memory_order_relaxed); }
+  void move_to(scope_node* node) { current_.store(node, std::memory_order_relaxed); }
 
  protected:
   void count_reset() { ++resets_; }
