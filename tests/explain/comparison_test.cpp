@@ -76,7 +76,7 @@ TEST_CASE("a slower kernel is named, and the changes add up to the step's") {
   };
   const two_runs runs(with_attention(1ms), with_attention(2ms));
   const study::comparison result = runs.with_limit(0.05);
-  CHECK_FALSE(result.ok());
+  CHECK(result.verdict.status == gpuguard::status::fail);
   CHECK(result.median.ratio == doctest::Approx(1.1).epsilon(0.005));
   CHECK(result.changes.at(0).subject == "attention");
   CHECK(result.changes[0].delta() == 1ms);
@@ -160,7 +160,7 @@ TEST_CASE("a change that the steps vary too much to show is unknown, and neither
   };
   const two_runs runs(erratic(9), erratic(15));
   CHECK(runs.with_limit(0.05).verdict.status == gpuguard::status::unknown);
-  CHECK(runs.with_limit(0.05).ok());
+  CHECK_FALSE(runs.with_limit(0.05).ok());
 }
 
 TEST_CASE("real loops do not trip it against their own other half, and do when stretched by a tenth") {
@@ -170,14 +170,18 @@ TEST_CASE("real loops do not trip it against their own other half, and do when s
     const gpuguard::recording run =
         command::load_recording(FIXTURES "/recordings/" + loop + "-mended.json.gz");
     const two_runs runs(run, stretched(run));
-    CHECK_FALSE(runs.with_limit(0.05).ok());
+    CHECK(runs.with_limit(0.05).verdict.status == gpuguard::status::fail);
     study::studied_run first = runs.before;
     study::studied_run second = runs.before;
     first.steps.resize(first.steps.size() / 2);
     second.steps.erase(second.steps.begin(),
                        second.steps.begin() + static_cast<std::ptrdiff_t>(first.steps.size()));
-    CHECK(compare(first, second, 0.0).ok());
-    CHECK(compare(second, first, 0.0).ok());
+    first.all_steps = first.steps;
+    second.all_steps = second.steps;
+    for (const study::comparison& result : {compare(first, second, 0.0), compare(second, first, 0.0)})
+      CHECK(result.verdict.status != gpuguard::status::fail);
+    CHECK(compare(first, second, 0.05).ok());
+    CHECK(compare(second, first, 0.05).ok());
   }
 }
 

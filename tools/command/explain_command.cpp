@@ -1,5 +1,6 @@
 #include "explain_command.hpp"
 
+#include <gpuguard/detail/explain/gate.hpp>
 #include <gpuguard/detail/preflight/report_wording.hpp>
 #include <gpuguard/explain/explain.hpp>
 #include <gpuguard/explain/explanation_formats.hpp>
@@ -20,11 +21,17 @@ void make_strict(gpuguard::explanation& why) {
   for (gpuguard::explanation& other : why.others) make_strict(other);
 }
 
+void require_enough_steps(const gpuguard::explanation& why) {
+  if (const auto doubt = gpuguard::detail::too_few_steps(why))
+    throw doctor::input_error("--strict cannot pass: " + doubt->summary + "; " + doubt->fix);
+  for (const gpuguard::explanation& other : why.others) require_enough_steps(other);
+}
+
 }  // namespace
 
 doctor::exit_status explain_files(const explain_options& options) {
-  require_usable(
-      {{"--html", options.html, study::page_mark}, {"--perfetto", options.perfetto, study::perfetto_mark}});
+  require_usable({{"--html", options.html, {study::page_mark}},
+                  {"--perfetto", options.perfetto, {study::perfetto_mark}}});
   const std::vector<gpuguard::recording> runs = load_ranks(options.paths);
   gpuguard::explanation why = gpuguard::explain(runs);
   if (options.strict) make_strict(why);
@@ -33,6 +40,7 @@ doctor::exit_status explain_files(const explain_options& options) {
   if (!doctor::is_standard_output(options.html) && !doctor::is_standard_output(options.perfetto))
     print(options.json ? to_json(why)
                        : to_text(why, {gpuguard::detail::wants_colour(stdout), options.verbose}));
+  if (options.strict && why.ok()) require_enough_steps(why);
   return why.ok() ? doctor::nothing_failed : doctor::check_failed;
 }
 

@@ -80,6 +80,8 @@ class json_events {
                    ? event_field(name)
                    : (depth_ == list_depth_ + 2 && in_arguments_ ? argument_field(name) : field::other);
     } else if (part_ == part::header) {
+      if (depth_ == 1 && name == "gpuguard_trace")
+        throw foreign_file("it is gpuguard's export for Perfetto: give the recording that it was made from");
       key_ = name;
     }
     return true;
@@ -105,15 +107,21 @@ class json_events {
   bool end_object() { return ascend(); }
   bool end_array() { return ascend(); }
 
-  bool parse_error(std::size_t position, const std::string&, const json::exception&) {
-    if (input_.is_empty()) throw foreign_file("it is empty");
+  bool parse_error(std::size_t position, const std::string&, const json::exception& failure) {
+    if (input_.is_empty()) throw cut_off_file("it is empty, or cut off at its start");
+    // The parser takes the zeros that a crash can leave for the end.
+    const bool has_ended =
+        input_.has_ended() ||
+        std::string_view(failure.what()).find("unexpected end of input") != std::string_view::npos;
+    const std::string cut_off = "it is cut off after " + std::to_string(position - 1) +
+                                " bytes: was it still being written, or the disk full?";
     if (!is_trace && !header.contains(stored_recording::format_key) && !header.contains("schemaVersion") &&
         stored.size() == 0) {
+      if (has_ended && (depth_ > 0 || position == 1)) throw cut_off_file(cut_off);
       throw foreign_file("it is neither a gpuguard recording nor a PyTorch profiler trace");
     }
-    throw doctor::input_error(input_.has_ended() ? "it is cut off after " + std::to_string(position - 1) +
-                                                       " bytes: was it still being written, or the disk full?"
-                                                 : "its JSON is damaged at byte " + std::to_string(position));
+    throw doctor::input_error(has_ended ? cut_off
+                                        : "its JSON is damaged at byte " + std::to_string(position));
   }
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 #include <istream>
+#include <map>
+#include <set>
 
 #include "json_events.hpp"
 
@@ -62,12 +64,26 @@ std::vector<std::string> files_under(const std::string& directory) {
 
 void load_directory(const std::string& directory, std::vector<gpuguard::recording>& runs) {
   const std::size_t before = runs.size();
+  std::map<int, std::string> file_of_rank;
+  std::set<std::filesystem::path> extensions_read{".json", ".gz"};
+  std::map<std::filesystem::path, std::string> cut_off;
   for (const std::string& path : files_under(directory)) {
     try {
       runs.push_back(load_recording(path));
+    } catch (const cut_off_file& failure) {
+      cut_off.emplace(path, failure.what());
+      continue;
     } catch (const foreign_file&) {
       continue;
     }
+    extensions_read.insert(std::filesystem::path(path).extension());
+    if (const std::optional<int> rank = runs.back().rank; rank && !file_of_rank.emplace(*rank, path).second)
+      throw doctor::input_error(file_of_rank[*rank] + " and " + path + " are both of rank " +
+                                std::to_string(*rank) + ": keep one run in the directory, or name its files");
+  }
+  // Passing over it would leave a rank unjudged.
+  for (const auto& [path, problem] : cut_off) {
+    if (extensions_read.count(path.extension()) == 1) throw doctor::input_error(problem);
   }
   if (runs.size() == before)
     throw doctor::input_error(directory + " holds no gpuguard recording or PyTorch profiler trace");
@@ -78,6 +94,8 @@ void load_directory(const std::string& directory, std::vector<gpuguard::recordin
 gpuguard::recording load_recording(const std::string& path) {
   try {
     return parse_recording(path);
+  } catch (const cut_off_file& failure) {
+    throw cut_off_file("cannot read " + path + ": " + failure.what());
   } catch (const foreign_file& failure) {
     throw foreign_file("cannot read " + path + ": " + failure.what());
   } catch (const doctor::input_error& failure) {

@@ -33,8 +33,13 @@ struct host_difference {
 struct comparison {
   const studied_run& before;
   const studied_run& after;
-  step_change median;
-  step_change mean;
+  /// A share of the step. Without it, nothing fails.
+  std::optional<double> max_regression;
+  /// Of the usual steps, and of all. Both are for the same amount of work.
+  step_change median = {};
+  step_change mean = {};
+  /// Set where one host is clearly slower: the later one's time for the same code, over the earlier one's.
+  std::optional<double> host_slowness = {};
   /// Its check is `regression`.
   gpuguard::finding verdict = {};
   /// Largest first.
@@ -51,11 +56,11 @@ struct comparison {
     return count;
   }
 
-  [[nodiscard]] bool ok() const { return verdict.status != gpuguard::status::fail; }
+  /// With a limit, a verdict that cannot tell does not pass.
+  [[nodiscard]] bool ok() const { return !max_regression || verdict.status == gpuguard::status::pass; }
 };
 
-/// Both runs must have GPU work that takes some time. `max_regression` is a share of the step; without it,
-/// nothing fails.
+/// Both runs must have GPU work that takes some time.
 comparison compare(const studied_run& before, const studied_run& after, std::optional<double> max_regression);
 
 }  // namespace study

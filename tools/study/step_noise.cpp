@@ -21,9 +21,6 @@ constexpr std::size_t most_blocks = 8;
 constexpr std::array<double, 2 * most_blocks - 2> student{12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36,
                                                           2.31,  2.26, 2.23, 2.20, 2.18, 2.16, 2.14};
 
-/// From one run to the next a GPU's clock drifts by about this much, which no one run can show.
-constexpr double least_noise = 0.01;
-
 double value_of(statistic which, const step_list& steps) {
   if (which == statistic::median) return static_cast<double>(gpuguard::detail::median_length(steps).count());
   double sum = 0;

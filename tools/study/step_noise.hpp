@@ -7,6 +7,13 @@
 
 namespace study {
 
+/// From one run to the next a GPU's clock drifts by about this much, which no one run can show.
+inline constexpr double least_noise = 0.01;
+
+inline bool is_near(double one, double other, double factor) {
+  return one < factor * other && other < factor * one;
+}
+
 enum class statistic { median, mean };
 
 /// How one statistic of the steps' lengths has changed.

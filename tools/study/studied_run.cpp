@@ -94,6 +94,8 @@ studied_run look_behind(const gpuguard::recording& run, gpuguard::explanation wh
   if (!studied.why.gpu) return studied;
   const step_facts facts(studied.run, static_cast<std::uint32_t>(*studied.why.gpu));
   studied.steps = facts.windows;
+  studied.all_steps = facts.steps.all.empty() ? facts.windows : facts.steps.all;
+  studied.mark = facts.steps.mark;
   studied.gaps = blamed_gaps(facts);
   studied.uses = uses_of_time(facts, studied.why);
   return studied;

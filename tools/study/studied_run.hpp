@@ -23,12 +23,16 @@ struct time_use {
   std::chrono::nanoseconds time{0};
 };
 
-/// An explanation, with what lies behind it. Like its keys, this describes the first GPU of the lowest rank.
+/// An explanation, with what lies behind it. Like its keys, this describes one GPU.
 struct studied_run {
   const gpuguard::recording& run;
   gpuguard::explanation why;
   /// Those that were judged, or the whole span as one. Empty if the GPU had no work.
   std::vector<gpuguard::time_span> steps = {};
+  /// With those that were left out for a pause or for other work.
+  std::vector<gpuguard::time_span> all_steps = {};
+  /// The name of the ranges that mark the steps; empty if none do.
+  std::string mark = {};
   std::vector<blamed_gap> gaps = {};
   std::vector<time_use> uses = {};
 };

@@ -16,8 +16,8 @@ namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 /// The same for the ranks of one job. The result describes the lowest, and has the rest in `others`.
 [[nodiscard]] explanation explain(const std::vector<recording>& ranks);
 
-/// Throws `preflight_error` on a warning of any GPU or rank, unless its check is in `allowed`, and if nothing
-/// was recorded.
+/// Throws `preflight_error` on a warning of any GPU or rank, unless its check is in `allowed`. So it does if
+/// nothing was recorded, or fewer than two steps; that check is `steps`.
 void assert_efficient(const explanation& why, const std::vector<std::string>& allowed = {},
                       detail::call_site where = detail::call_site());
 

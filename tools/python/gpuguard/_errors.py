@@ -18,4 +18,4 @@ class PreflightError(Error):
 
 
 class EfficiencyError(PreflightError, AssertionError):
-    """`assert_efficient` has found a cause that costs a tenth of the step."""
+    """`assert_efficient` has found a cause that costs a tenth of the step, or too few steps to tell."""

@@ -104,7 +104,7 @@ def explain(path: str | os.PathLike[str], *more_ranks: str | os.PathLike[str]) -
 
 
 def assert_efficient(why: Explanation, allowed: Iterable[str] = ()) -> None:
-    """Raises `EfficiencyError` on a warning whose check is not in `allowed`, and if nothing was recorded."""
+    """Raises `EfficiencyError` on a warning whose check is not in `allowed`, and on fewer than two steps."""
     __tracebackhide__ = True
     if not isinstance(why, Explanation):
         raise TypeError("assert_efficient takes an explanation, such as recording.explain()")

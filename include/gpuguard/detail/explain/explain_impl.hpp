@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <gpuguard/detail/errors/raise.hpp>
+#include <gpuguard/detail/explain/gate.hpp>
 #include <gpuguard/detail/explain/scope_totals.hpp>
 #include <gpuguard/detail/explain/totals.hpp>
 #include <gpuguard/detail/step_rules/table.hpp>
@@ -116,6 +117,10 @@ inline void add_failures(const explanation& why, const std::vector<std::string>&
     failures.findings.push_back(static_cast<const finding&>(each));
     failures.findings.back().status = status::fail;
   }
+  if (std::optional<finding> doubt = too_few_steps(why); doubt && !holds(allowed, doubt->check)) {
+    doubt->status = status::fail;
+    failures.findings.push_back(*doubt);
+  }
   for (const explanation& other : why.others) add_failures(other, allowed, failures);
 }
 
@@ -136,9 +141,12 @@ GPUGUARD_DETAIL_INLINE void assert_efficient(const explanation& why, const std::
                                              detail::call_site where) {
   report failures{why.host, why.rank, {}, {}};
   detail::add_failures(why, allowed, failures);
-  if (!failures.ok())
-    detail::throw_or_exit(preflight_error(std::move(failures), std::string(detail::trim(to_text(why)))),
-                          where);
+  if (failures.ok()) return;
+  std::string text = to_text(why);
+  for (const finding& each : failures.findings) {
+    if (each.check == "steps") text = detail::cat(each.summary, ": ", each.fix, "\n", to_text(why));
+  }
+  detail::throw_or_exit(preflight_error(std::move(failures), std::string(detail::trim(text))), where);
 }
 
 }}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED

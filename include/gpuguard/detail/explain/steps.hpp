@@ -17,6 +17,10 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 struct found_steps {
   /// Empty if nothing repeats.
   std::vector<time_span> steady;
+  /// From the end of start-up on, with the ones that were left out. Each has a whole step's work or more.
+  std::vector<time_span> all;
+  /// The name of the ranges that mark them; empty if none do.
+  std::string mark;
   /// Compiling, loading or tuning shows in the later steps too.
   bool keeps_compiling = false;
   std::vector<std::string> notes;
@@ -98,6 +102,32 @@ inline std::size_t leave_out_rare_pauses(candidate_steps& steps) {
   return pauses <= (steps.size() < 100 ? 1U : 2U) ? leave_out(steps, is_slow) : 0;
 }
 
+/// All of the steps after start-up. That ends with the last step of the warm-up that has new code, and
+/// with any odd steps among the next few. A stretch of less work than a step's, such as a validation batch,
+/// counts as part of the step before it.
+inline std::vector<time_span> steps_after_start_up(const candidate_steps& all,
+                                                   const candidate_steps& steady) {
+  std::size_t least_work = steady.front().work;
+  for (const candidate_step& step : steady) least_work = std::min(least_work, step.work);
+  std::vector<time_span> spans;
+  for (const candidate_step& step : all) {
+    if (step.has_new_code && step.time.start < steady.front().time.start) {
+      spans.clear();
+    } else if (4 * step.work >= 3 * least_work) {
+      spans.push_back(step.time);
+    } else if (!spans.empty()) {
+      spans.back().end = step.time.end;
+    }
+  }
+  const span_set usual(times_of(steady));
+  std::size_t first = 0;
+  for (std::size_t i = 0; i < std::max<std::size_t>(3, spans.size() / 10) && i + 1 < spans.size(); ++i) {
+    if (!usual.holds(spans[i].start) && spans[i].start < steady.back().time.start) first = i + 1;
+  }
+  spans.erase(spans.begin(), spans.begin() + static_cast<std::ptrdiff_t>(first));
+  return spans;
+}
+
 /// A tuner's trials repeat too, but are no part of the pattern.
 inline std::vector<nanoseconds> edges_apart_from_tuning(const timeline& line, const span_set& tuning) {
   if (tuning.spans().empty()) return edges_by_repetition(line.work, line.calls);
@@ -126,6 +156,7 @@ inline found_steps find_steps(const timeline& line, const new_code& fresh) {
   found.notes.push_back(marked.edges.empty() ? "the steps were found by the repetition in the GPU's work"
                                              : cat("the steps are the ranges named '", marked.name, "'"));
 
+  const candidate_steps all = steps;
   found.keeps_compiling = keeps_compiling(steps);
   steps.erase(steps.begin(),
               steps.begin() + static_cast<std::ptrdiff_t>(warm_up_steps(steps, found.keeps_compiling)));
@@ -141,6 +172,8 @@ inline found_steps find_steps(const timeline& line, const new_code& fresh) {
     }
   }
   found.steady = times_of(steps);
+  if (!steps.empty()) found.all = steps_after_start_up(all, steps);
+  if (!marked.edges.empty()) found.mark = marked.name;
   return found;
 }
 
