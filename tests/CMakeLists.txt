@@ -51,14 +51,14 @@ set(compiling_suites "^(integration|toolchains|matrix)\\.|^binaries\\.scan$|^rel
 
 # They start first, so that no core is left with one at the end. Most of those named here only wait, and so run beside
 # the compilers at no cost.
-set(slow_suites "${compiling_suites}|\\.(deadlines|flat_memory|hangs|threads?|load|run|stalls|no_alarm|endings)$")
+set(slow_suites "${compiling_suites}|\\.(deadlines|flat_memory|hangs|threads?|load|run|results|stalls|no_alarm|endings)$")
 
 # Each compiles the whole library again, in a way that an everyday change seldom breaks. They join the matrix.
 set(matrix_suites "^matrix\\.|^integration\\.(makefile|.*_compiled)$|^released\\.(headers|torch|beside)$")
 
 # These start no thread, so there is no race to find in them.
 set(suites_without_threads
-  "^(rules|binaries)\\.|^explain\\.(steps|causes|report|recorded_loops|reader|comparison|compare_command)$")
+  "^(rules|binaries)\\.|^explain\\.(steps|causes|report|recorded_loops|reader|comparison|gate|compare_command)$")
 
 # One CTest test for each doctest suite. A suite that matches no case fails.
 function(add_suites target prefix)

@@ -121,6 +121,31 @@ TEST_CASE_FIXTURE(environment, "PyTorch's cuDNN: shadowed by an older one, or go
   }
 }
 
+TEST_CASE_FIXTURE(imitation, "a cuDNN that is older than another wheel of the same release asks for") {
+  add_cudnn_8("site/nvidia/cudnn/lib/", "0x080500");
+  list_wheel("nvidia_cudnn_cu12-8.5.0.96", {"nvidia/cudnn/lib/libcudnn.so.8"});
+  // It has device code, and loads cuDNN on demand.
+  add("site/jax_plugins/xla_cuda_plugin.so", "const char* loaded = \"cudnnDestroy\";");
+  const std::string code = path("kernels");
+  REQUIRE(run({"objcopy", "--dump-section", ".nv_fatbin=" + code, LIBRARY_FOR_SM80, path("copy")}).status ==
+          0);
+  REQUIRE(run({"objcopy", "--add-section", ".nv_fatbin=" + code, path("site/jax_plugins/xla_cuda_plugin.so")})
+              .status == 0);
+  list_wheel("jax_cuda12_pjrt-0.4.34", {"jax_plugins/xla_cuda_plugin.so"});
+  CHECK(verdict("site") == mentions("pass: cuDNN 8.5.0"));
+  list_wheel("jax_cuda12_plugin-0.4.34", {}, {"nvidia-cudnn-cu12 <9.0,>=8.9 ; extra == 'with_cuda'"});
+  CHECK(verdict("site") == mentions("fail: cuDNN 8.5.0 is loaded, older than the 8.9"));
+  CHECK(verdict("site") == mentions("pip install --no-deps 'nvidia-cudnn-cu12>=8.9,<9'"));
+}
+
+TEST_CASE_FIXTURE(imitation, "a missing cuDNN is asked for in the major version that the file links") {
+  add("elsewhere/libcudnn.so.7");
+  add("site/net/libprovider.so", "", {path("elsewhere/libcudnn.so.7")});
+  list_wheel("net-1.17.0", {"net/libprovider.so"});
+  CHECK(verdict("site") == mentions("it links cuDNN (libcudnn.so.7), which the loader would not find"));
+  CHECK(verdict("site") == mentions("the libcudnn7 package"));
+}
+
 TEST_CASE_FIXTURE(imitation, "symbols are told by their version, and cuBLAS's two halves by their release") {
   const std::string versions =
       "-Wl,--version-script," + write("versions", "libcublasLt.so.77 { global: *; };");
@@ -206,8 +231,8 @@ TEST_CASE_FIXTURE(environment, "an interpreter stands for its packages") {
           mentions("skipped: "));
   }
   SUBCASE("and gpuguard run says why a program never reached CUDA") {
-    const outcome result = run({"PYTHONPATH=" + path("site"), "GPUGUARD_SKIP=driver", GPUGUARD, "run", "--",
-                                path("venv/bin/python"), "-c", "exit(3)"});
+    const outcome result = run_until_quiet({"PYTHONPATH=" + path("site"), "GPUGUARD_SKIP=driver", GPUGUARD,
+                                            "run", "--", path("venv/bin/python"), "-c", "exit(3)"});
     CHECK(result.status == 3);
     CHECK(result.err == mentions(reinstall));
   }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -43,6 +44,10 @@ void train(int steps) {
 
 int main(int argc, char** argv) {
   const std::string mode = argc > 2 ? argv[2] : "";
+  if (mode == "in_child") {
+    // As a worker of Python's does, the child leaves through `_exit`.
+    if (::fork() != 0) return ::wait(nullptr) > 0 ? 7 : 1;
+  }
   load_injection();
   train(20);
   if (mode == "profile") {
@@ -57,11 +62,15 @@ int main(int argc, char** argv) {
   } else if (mode == "meet") {
     // Ranks wait for each other. Opening a named pipe returns once both of its ends are open.
     ::close(::open(argv[3], std::string(argv[4]) == "first" ? O_RDONLY : O_WRONLY));
+  } else if (mode == "become_rank") {
+    ::setenv("LOCAL_RANK", argv[3], 1);
   } else if (mode == "fork") {
     if (::fork() == 0) std::exit(EXIT_SUCCESS);
     ::wait(nullptr);
   }
   train(std::stoi(argv[1]));
+  if (mode == "in_child" || mode == "_exit") ::_exit(7);
+  if (mode == "signal") std::raise(std::stoi(argv[3]));
   std::printf("CUPTI is %s\n", stand_in_is_in_use() ? "in use" : "free");
   return 7;
 }

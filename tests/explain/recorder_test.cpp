@@ -157,6 +157,34 @@ TEST_CASE("where it cannot record, it says why and the program goes on") {
   CHECK(problem_of_recorder() == mentions("Nsight"));
 }
 
+TEST_CASE(
+    "a recorder makes way for a profiler that starts within it, and can record again once that has left") {
+  using subscribe_function = int(void**, void (*)(), void*);
+  const auto cupti = gpuguard::detail::shared_library::if_loaded("libcupti.so.13");
+  auto* const subscribe = cupti.find<subscribe_function>("cuptiSubscribe");
+  gpuguard::recorder recorder;
+  stand_in_launch("before", 1000);
+  void* subscriber = nullptr;
+  CHECK(subscribe(
+            &subscriber, [] {}, nullptr) == 0);
+  const gpuguard::recording run = recorder.stop();
+  CHECK(run.work.size() == 1);
+  CHECK(run.problem == mentions("another profiler"));
+  CHECK_FALSE(gpuguard::recorder().stop().problem.empty());
+  cupti.find<int(void*)>("cuptiUnsubscribe")(subscriber);
+  CHECK(gpuguard::recorder().stop().problem.empty());
+}
+
+TEST_CASE("a recording is saved beside a file of the user's, and not over it") {
+  scratch_directory scratch;
+  const std::string model = scratch.write("model.pt", "precious");
+  scratch.write("model.gpuguard.pt", "precious too");
+  CHECK(capture_stderr([&] { save_recording(gpuguard::recording(), model); }) ==
+        mentions("model.gpuguard-2.pt"));
+  CHECK(read_file(model) == "precious");
+  CHECK(command::load_recording(scratch / "model.gpuguard-2.pt").work.empty());
+}
+
 TEST_CASE("a loaded CUPTI is the only one tried, and wheels come before the toolkit") {
   using gpuguard::detail::cupti_candidates;
   scratch_directory scratch;

@@ -3,31 +3,10 @@
 #include <csignal>
 #include <sstream>
 
-#include "support/host.hpp"
+#include "explain/gpuguard_run.hpp"
 #include "support/text.hpp"
 
 using namespace support;
-
-namespace {
-
-outcome gpuguard_run(std::vector<std::string> arguments, std::vector<std::string> before = {}) {
-  before.insert(before.begin(), "LD_LIBRARY_PATH=" STAND_INS);
-  before.insert(before.end(), {GPUGUARD, "run"});
-  before.insert(before.end(), arguments.begin(), arguments.end());
-  return run(before);
-}
-
-/// Prints how many SIGUSR1 a command got, after `send` with gpuguard's id in $0.
-std::string signals_after(const std::string& send) {
-  const std::string count =
-      "import os, signal, subprocess, sys, time\n"
-      "got = []\nsignal.signal(signal.SIGUSR1, lambda *_: got.append(1))\ntime.sleep(0.3)\n"
-      "subprocess.run(['sh', '-c', sys.argv[1], str(os.getppid())], start_new_session=True)\n"
-      "time.sleep(0.7)\nprint(len(got), end='')";
-  return gpuguard_run({"python3", "-c", count, send}, {"setsid", "-w"}).out;
-}
-
-}  // namespace
 
 TEST_SUITE_BEGIN("run");
 
@@ -44,9 +23,12 @@ TEST_CASE("input, output, arguments and the exit status are the command's") {
         run({"nohup", "grep", "^Sig[BI]", "/proc/self/status"}).out);
 }
 
-TEST_CASE("a signal reaches the command once, whether it is sent to gpuguard or to the whole group") {
-  CHECK(signals_after("kill -USR1 $0") == "1");
-  CHECK(signals_after("kill -CONT -$0; kill -USR1 -$0") == "1");
+TEST_CASE("the command takes gpuguard's place, and has no child that it did not start") {
+  const outcome result =
+      gpuguard_run({"sh", "-c", "read -r children </proc/$$/task/$$/children; echo $$ $children"},
+                   {"sh", "-c", "echo $$; exec \"$@\"", "-"});
+  const std::string own_id = result.out.substr(0, result.out.find('\n') + 1);
+  CHECK(result.out == own_id + own_id);
 }
 
 TEST_CASE("bad usage or a failed check starts nothing, and no foreign file is overwritten") {
@@ -60,6 +42,8 @@ TEST_CASE("bad usage or a failed check starts nothing, and no foreign file is ov
       {{"--for", "5s", "--every", "2s", "echo"}, "longer than --for"},
       {{"--json", script, "echo"}, "will not overwrite"},
       {{"--html", script, "echo"}, "will not overwrite"},
+      {{"--json", scratch / "a.json", "--save", scratch / "./a.json", "echo"}, "name the same file"},
+      {{"--json", scratch.write("metrics.json", R"({"step_ns": 5})"), "echo"}, "will not overwrite"},
       {{"--save", scratch / "absent/run.json", "echo"}, "cannot write"}};
   for (const auto& each : cases) {
     const outcome result = gpuguard_run(each.first);
@@ -127,6 +111,13 @@ TEST_CASE("it makes way for any other profiler") {
       gpuguard_run({"sh", "-c", "echo $CUDA_INJECTION64_PATH"}, {"CUDA_INJECTION64_PATH=theirs.so"});
   CHECK(outside.out == "theirs.so\n");
   CHECK(outside.err == mentions("not recording"));
+  for (const char* variable :
+       {"NV_NSIGHT_INJECTION_PORT_BASE=49152", "NV_SANITIZER_INJECTION_PORT_BASE=49152"}) {
+    CHECK(gpuguard_run({"sh", "-c", "echo $CUDA_INJECTION64_PATH"}, {variable}).out == "\n");
+    const outcome inside = gpuguard_run({"env", variable, PRETEND_TRAINING, "5"});
+    CHECK(inside.out == "CUPTI is free\n");
+    CHECK(inside.err == mentions("is attached to this process"));
+  }
 }
 
 TEST_CASE("gpuguard doctor is the doctor") {

@@ -126,6 +126,29 @@ TEST_CASE("a job that moves, pauses briefly, is suspended or only starts others 
   CHECK(slow.said() == mentions("GPU idle"));
 }
 
+TEST_CASE("--kill ends no job while one of its processes is not watched" * doctest::test_suite("no_alarm")) {
+  const std::string quick_exit = "export TSAN_OPTIONS=atexit_sleep_ms=0; ";
+  const watched_run profiling(quick_exit + "$0 train profiling_parent", killing);
+  const watched_run unwatched(quick_exit + "mkdir dev; echo >dev/nvidia-uvm; $0 train unwatched_parent",
+                              killing);
+  const watched_run beside(quick_exit + "$0 profile sleep sleep & $0 train spin; wait", killing);
+  const watched_run afterwards(quick_exit + "$0 train profiling_parent forever", killing);
+  CHECK(profiling.alarms() == 0);
+  for (const watched_run* each : {&profiling, &unwatched, &beside}) {
+    INFO(each->said());
+    CHECK(each->ended().status == 0);
+    CHECK(each->ended().out == mentions("slept soundly"));
+  }
+  CHECK(unwatched.said() == mentions("not ending the job"));
+  CHECK(beside.said() == mentions("not ending the job"));
+  CHECK(afterwards.ended().status == 124);
+}
+
+TEST_CASE("a hang names ranks that have only LOCAL_RANK" * doctest::test_suite("stalls")) {
+  const watched_run ranks("LOCAL_RANK=0 $0 train collective & LOCAL_RANK=1 $0 train starve; wait");
+  CHECK(ranks.said() == mentions("for rank 1 on "));
+}
+
 TEST_CASE("a fault, a signal and --kill are told, then and afterwards" * doctest::test_suite("endings")) {
   const watched_run faulty("$0 train fault");
   const watched_run killed("exec $0 train queue die");
@@ -149,6 +172,8 @@ TEST_CASE("a fault, a signal and --kill are told, then and afterwards" * doctest
   CHECK(with_its_run.status().status == 1);
 
   CHECK(polite.ended().status == 124);
+  CHECK(polite.said() == mentions("(median of "));
+  CHECK(polite.said() != mentions("stoi"));
   CHECK(polite.status().out == mentions("its last report was: the GPU has been stuck"));
   CHECK(stubborn.ended().status == 124);
   const std::string child = read_file(stubborn.scratch / "child");
@@ -180,6 +205,10 @@ TEST_CASE(
     CHECK((entry.status().permissions() & (perms::group_all | perms::others_all)) == perms::none);
   }
 
+  const outcome without_folder = run({"LD_LIBRARY_PATH=" STAND_INS, "TMPDIR=/proc", GPUGUARD, "run",
+                                      "--hang-after", "1m", "echo", "started"});
+  CHECK(std::tuple(without_folder.status, without_folder.out) == std::tuple(0, "started\n"));
+  CHECK(without_folder.err == mentions("not watching for hangs"));
   CHECK(gpuguard({"run", "--kill", "true"}).err == mentions("--hang-after"));
   CHECK(gpuguard({"run", "--hang-after", "10ms", "true"}).err == mentions("a second or more"));
   CHECK(gpuguard({"run", "--state", "/proc/none", "true"}).err == mentions("cannot write to /proc/none"));

@@ -2,6 +2,8 @@
 
 #include <cupti_callbacks.h>
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -89,6 +91,12 @@ void run_in_shell(const std::string& command) {
   std::printf("%d\n", std::system(command.c_str()));  // NOLINT(bugprone-command-processor)
 }
 
+/// As a context does. The file is the test's own.
+void map_device() {
+  const int device = ::open("dev/nvidia-uvm", O_RDONLY);
+  if (device < 0 || ::mmap(nullptr, 1, PROT_READ, MAP_PRIVATE, device, 0) == MAP_FAILED) std::abort();
+}
+
 void be_suspended() {
   run_in_shell("(sleep 3; kill -CONT " + std::to_string(::getpid()) + ") &");
   std::raise(SIGSTOP);
@@ -130,6 +138,12 @@ int main(int argc, char** argv) {
       {"forever", [] { std::this_thread::sleep_for(1min); }},
       {"parent",
        [argv] { run_in_shell(argv[0] + std::string(" train train train train train train train")); }},
+      {"profiling_parent", [argv] { run_in_shell(argv[0] + std::string(" profile sleep")); }},
+      {"unwatched_parent",
+       [argv] {
+         run_in_shell(std::string("env -u CUDA_INJECTION64_PATH ") + argv[0] + " map_device sleep");
+       }},
+      {"map_device", map_device},
       {"profile", [] {
          CUpti_SubscriberHandle subscriber = nullptr;
          std::printf(

@@ -34,6 +34,19 @@ def test_a_timer_leaves_a_graph_capture_whole():
     assert (value.item(), timer.gpu_ns) == (1, None)
 
 
+@pytest.mark.parametrize("begins", ["before", "within"])
+def test_a_recording_that_ends_in_a_capture_leaves_it_whole(begins):
+    graph, value = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+    recording = gpuguard.record() if begins == "before" else None
+    value += 1
+    with torch.cuda.graph(graph):
+        with recording or gpuguard.record():
+            value += 1
+        value += 1
+    graph.replay()
+    assert value.item() == 3
+
+
 def test_a_recording_blames_the_line_that_waits():
     values = torch.ones(1 << 24, device="cuda")
     with gpuguard.record() as recording:

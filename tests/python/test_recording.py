@@ -89,3 +89,50 @@ def test_a_file_that_cannot_be_read_is_an_exception(tmp_path):
             gpuguard.explain(tmp_path / name)
     with pytest.raises(ValueError, match="null character"):
         gpuguard.explain("a\0b")
+
+
+@pytest.mark.parametrize("begins", ["before", "within"])
+def test_a_recording_that_ends_in_a_capture_does_not_wait_for_the_device(on_stand_ins, begins):
+    on_stand_ins(f"""
+        keep_busy(new_stream(), 3_600_000 * MS)
+        if {begins == "before"}:
+            cupti.stand_in_begin_capture()
+        with gpuguard.record() as recording:
+            if {begins == "within"}:
+                launch_gemm(MS)
+                cupti.stand_in_begin_capture()
+            launch_gemm(MS)
+        assert recording.problem == ""
+        driver.cudaDeviceReset()
+    """)
+
+
+def test_a_profiler_with_its_own_copy_of_cupti_gets_it_during_and_after_a_recording(on_stand_ins, tmp_path):
+    on_stand_ins(f"""
+        import shutil
+
+        def subscribe_through_copy(name):
+            original = os.path.join(os.environ["LD_LIBRARY_PATH"], "libcupti.so.13")
+            copy = ctypes.CDLL(shutil.copy(original, os.path.join({str(tmp_path)!r}, name)))
+            subscriber = ctypes.c_void_p()
+            assert copy.cuptiSubscribe(ctypes.byref(subscriber), ctypes.c_void_p(1), None) == 0
+            copy.cuptiUnsubscribe(subscriber)
+
+        with gpuguard.record() as recording:
+            launch_gemm(MS)
+            subscribe_through_copy("libfirst.so")
+        assert "another profiler" in recording.problem
+        subscribe_through_copy("libsecond.so")
+    """)
+
+
+def test_saving_spares_a_file_that_is_no_recording(on_stand_ins, tmp_path):
+    model = tmp_path / "model.pt"
+    model.write_text("precious")
+    said = on_stand_ins(f"""
+        with gpuguard.record() as recording:
+            launch_gemm(MS)
+        recording.save({str(model)!r})
+    """).stderr
+    assert model.read_text() == "precious" and "model.gpuguard.pt" in said
+    assert gpuguard.explain(tmp_path / "model.gpuguard.pt").kernels[0].name == "gemm"

@@ -31,4 +31,5 @@ set_target_properties(stand_in_libtorch PROPERTIES OUTPUT_NAME torch_cpu SOVERSI
 add_library(stand_in_cupti SHARED cupti.cpp)
 set_target_properties(stand_in_cupti PROPERTIES
   OUTPUT_NAME cupti SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lib)
+target_link_libraries(stand_in_cupti PRIVATE stand_in_driver)
 target_include_directories(stand_in_cupti SYSTEM PUBLIC ${CUPTI_INCLUDE_DIR})

@@ -19,6 +19,9 @@
 #include <utility>
 #include <vector>
 
+/// The driver's.
+extern "C" bool stand_in_attach_tool(const void* tool);
+
 struct CUgraphNode_st {
   std::uint64_t id;
   const char* kernel;
@@ -31,15 +34,23 @@ using kernel_record = CUpti_ActivityKernel9;
 using copy_record = CUpti_ActivityMemcpy5;
 constexpr std::size_t record_room = 256;
 
-constexpr std::array<const char*, 6> driver_names{nullptr,           "cuLaunchKernel", "cuStreamSynchronize",
-                                                  "cuMemcpyHtoD_v2", "cuCtxGetDevice", "cuModuleLoadData"};
-constexpr std::array<const char*, 6> runtime_names{nullptr,
+constexpr std::array<const char*, 8> driver_names{
+    nullptr,          "cuLaunchKernel",   "cuStreamSynchronize",     "cuMemcpyHtoD_v2",
+    "cuCtxGetDevice", "cuModuleLoadData", "cuStreamBeginCapture_v2", "cuStreamEndCapture"};
+constexpr std::array<const char*, 8> runtime_names{nullptr,
                                                    "cudaLaunchKernel_v7000",
                                                    "cudaStreamSynchronize_v3020",
                                                    "cudaMemcpy_v3020",
                                                    "cudaGetDevice_v3020",
                                                    nullptr};
-enum function : CUpti_CallbackId { launch_kernel = 1, synchronize, copy_memory, load_module = 5 };
+enum function : CUpti_CallbackId {
+  launch_kernel = 1,
+  synchronize,
+  copy_memory,
+  load_module = 5,
+  begin_capture,
+  end_capture
+};
 
 struct activity_buffer {
   std::uint8_t* bytes = nullptr;
@@ -198,7 +209,7 @@ void stand_in_launch(const char* kernel, std::int64_t nanoseconds) {
 }
 
 void stand_in_begin_capture() {
-  own().change([] {
+  own().call(begin_capture, [] {
     own().is_capturing = true;
     own().graph.clear();
     own().tell_of_graph(CUPTI_CBID_RESOURCE_GRAPH_CREATED);
@@ -206,7 +217,7 @@ void stand_in_begin_capture() {
 }
 
 void stand_in_end_capture() {
-  own().change([] {
+  own().call(end_capture, [] {
     own().is_capturing = false;
     for (CUgraphNode_st& node : own().graph) {
       CUgraphNode_st original = node;
@@ -265,7 +276,8 @@ bool stand_in_is_in_use() {
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
   const std::lock_guard lock(own().mutex);
-  if (own().callback != nullptr) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  if (own().callback != nullptr || !stand_in_attach_tool(&own()))
+    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   if (own().refusal == CUPTI_SUCCESS) own().callback = callback;
   return own().refusal;
 }

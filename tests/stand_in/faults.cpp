@@ -46,3 +46,9 @@ void wait_if_stalled(const char* function) {
 }
 
 }  // namespace stand_in
+
+/// Like the real driver, it serves only the first copy of CUPTI that asks.
+extern "C" bool stand_in_attach_tool(const void* tool) {
+  static const void* const first = tool;
+  return tool == first;
+}

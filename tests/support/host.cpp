@@ -89,6 +89,16 @@ outcome run(const std::vector<std::string>& words, std::chrono::seconds patience
   });
 }
 
+outcome run_until_quiet(const std::vector<std::string>& words) {
+  const scratch_directory scratch;
+  std::vector<std::string> all{"sh", "-c", R"(exec 2>"$0"; flock 2; exec env "$@")", scratch / "err"};
+  all.insert(all.end(), words.begin(), words.end());
+  outcome result = run(all);
+  // The lock lasts until the last process has closed the file.
+  result.err = run({"flock", scratch / "err", "cat", scratch / "err"}).out;
+  return result;
+}
+
 std::string capture_stderr(const std::function<void()>& work) {
   const scratch_directory scratch;
   struct restorer {

@@ -60,6 +60,9 @@ struct outcome {
 /// Leading NAME=VALUE words set variables, as in a shell. A program that hangs is killed.
 outcome run(const std::vector<std::string>& words, std::chrono::seconds patience = std::chrono::minutes(2));
 
+/// The same, and then waits for whatever the program has left behind to close its standard error.
+outcome run_until_quiet(const std::vector<std::string>& words);
+
 /// Runs `work` in a forked child, which leaves through exit() with the value returned.
 outcome run_in_child(const std::function<int()>& work);
 

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -196,16 +198,22 @@ TEST_CASE_FIXTURE(cache_on_disk, "a process killed in mid-write loses no earlier
   for (int i = 0; i < 20; ++i) add(std::to_string(i));
   const std::string before = read_file(path);
   const outcome killed = run_in_child([&] {
-    // The kernel ends the process when a write reaches this size.
-    const rlimit half{before.size() / 2, before.size() / 2};
-    const rlimit no_core{0, 0};
-    setrlimit(RLIMIT_CORE, &no_core);
-    setrlimit(RLIMIT_FSIZE, &half);
-    std::signal(SIGXFSZ, SIG_DFL);
+    // The kernel ends the process at its first write in that directory.
+    const int writes = ::inotify_init();
+    ::inotify_add_watch(writes, std::filesystem::path(path).parent_path().c_str(), IN_MODIFY);
+    ::fcntl(writes, F_SETOWN, ::getpid());
+    ::fcntl(writes, F_SETFL, O_ASYNC);
     cache_file(path).add(key_for("unlucky"), plan());
     return 0;
   });
-  CHECK(killed.status == 128 + SIGXFSZ);
+  CHECK(killed.status == 128 + SIGIO);
+  const outcome limited = run_in_child([&] {
+    const rlimit half{before.size() / 2, before.size() / 2};
+    setrlimit(RLIMIT_FSIZE, &half);
+    cache_file(path).add(key_for("too large"), plan());
+    return 0;
+  });
+  CHECK(limited.status == 0);
   CHECK(read_file(path) == before);
   CHECK(add("after").empty());
   CHECK(parse_cache(read_file(path)).plans.size() == 21);

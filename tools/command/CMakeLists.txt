@@ -5,7 +5,8 @@ set_target_properties(recording_reader PROPERTIES UNITY_BUILD ON POSITION_INDEPE
 
 # Like the doctor, it links no CUDA library.
 add_executable(gpuguard-cli main.cpp explain_command.cpp run_command.cpp child_process.cpp window_reporter.cpp
-  status_command.cpp state_folder.cpp hang_reporter.cpp process_tree.cpp compare_command.cpp output_file.cpp)
+  status_command.cpp state_folder.cpp hang_reporter.cpp process_tree.cpp compare_command.cpp output_file.cpp
+  result_files.cpp reporter_process.cpp find_program.cpp)
 target_link_libraries(gpuguard-cli PRIVATE doctor_command recording_reader study progress_files CLI11::CLI11)
 target_include_directories(gpuguard-cli PRIVATE ../inject)
 add_dependencies(gpuguard-cli gpuguard-inject)

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 #include <utility>
@@ -63,6 +64,13 @@ std::uint64_t pending_in(pid_t process) {
 
 }  // namespace
 
+void survive_failed_writes() {
+  for (const int signal : {SIGPIPE, SIGXFSZ}) {
+    // Unlike SIG_IGN, a handler does not outlast `exec`.
+    if (std::signal(signal, [](int) {}) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
 void become(const std::vector<std::string>& command) {
   execute(command);
   fail_to_start(command.front(), errno);
@@ -77,6 +85,8 @@ child_process::child_process(const std::vector<std::string>& command) {
   // Were it ignored, there would be no status to wait for.
   const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
 
+  // Its id then lies next to ours, so a sender that goes by ids reaches it next.
+  replace_witness();
   id_ = fork_dependent();
   if (id_ == 0) {
     std::signal(SIGCHLD, inherited_handler);
@@ -93,31 +103,40 @@ child_process::child_process(const std::vector<std::string>& command) {
 }
 
 /// A signal does not say whether it was sent to us alone, or to the command too, as a terminal's and a
-/// scheduler's are. So an idle process stands beside us with all signals blocked: what is pending there went
-/// to everyone. It is another program, so that `pkill gpuguard` does not reach it.
+/// scheduler's are. So an idle process stands in the command's group with all signals blocked: what is
+/// pending there went to the command too. It is another program, so that `pkill gpuguard` does not reach it.
 void child_process::replace_witness() {
   dismiss(witness_);
+  witnessed_group_ = ::getpgid(id_);
   witness_ = fork_dependent();
   if (witness_ != 0) return;
-  ::close(STDERR_FILENO);
+  if (witnessed_group_ != ::getpgrp() && ::setpgid(0, witnessed_group_) != 0) ::setpgid(0, 0);
+  // It must keep none of the command's pipes open.
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored))
+    ::fcntl(std::stoi(entry.path().filename()), F_SETFD, FD_CLOEXEC);
   execute({"sleep", "2147483647"});
   std::_Exit(EXIT_FAILURE);
 }
 
 void child_process::pass_on(int signal) {
+  using namespace std::chrono_literals;
+  const std::uint64_t bit = std::uint64_t{1} << static_cast<unsigned>(signal - 1);
   // A scheduler signals a job's processes one after another.
-  std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  for (const auto deadline = std::chrono::steady_clock::now() + 250ms;
+       ((pending_in(witness_) | sent_to_everyone_) & bit) == 0 &&
+       std::chrono::steady_clock::now() < deadline;)
+    std::this_thread::sleep_for(2ms);
+  const bool has_left_group = ::getpgid(id_) != witnessed_group_;
   if (const std::uint64_t witnessed = pending_in(witness_)) {
     sent_to_everyone_ |= witnessed;
     replace_witness();
   }
-  const std::uint64_t bit = std::uint64_t{1} << static_cast<unsigned>(signal - 1);
-  if ((sent_to_everyone_ & bit) == 0 || ::getpgid(id_) != ::getpgrp()) ::kill(id_, signal);
+  if ((sent_to_everyone_ & bit) == 0 || has_left_group) ::kill(id_, signal);
   sent_to_everyone_ &= ~bit;
 }
 
 void child_process::wait() {
-  replace_witness();
   const sigset_t all = all_signals();
   bool is_stopped = false;
   bool was_told_to_stop = false;
@@ -127,8 +146,16 @@ void child_process::wait() {
     if (changed > 0) is_stopped = WIFSTOPPED(status_);
     // The shell must see its job stop.
     if (is_stopped && std::exchange(was_told_to_stop, false)) ::raise(SIGSTOP);
-    const int signal = changed > 0 ? 0 : ::sigwaitinfo(&all, nullptr);
+    const bool had_witnessed = pending_in(witness_) != 0 || sent_to_everyone_ != 0;
+    const timespec patience{0, had_witnessed ? 300'000'000 : 50'000'000};
+    const int signal = changed > 0 ? 0 : ::sigtimedwait(&all, nullptr, &patience);
     if (signal > 0 && signal != SIGCHLD) pass_on(signal);
+    // A signal to our children alone must not hide the next one to us, and the command may have changed its
+    // group.
+    if (signal < 0 && errno == EAGAIN && (had_witnessed || ::getpgid(id_) != witnessed_group_)) {
+      sent_to_everyone_ = 0;
+      replace_witness();
+    }
     was_told_to_stop = was_told_to_stop || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
   }
   dismiss(witness_);

@@ -9,6 +9,10 @@
 
 namespace command {
 
+/// Keeps a closed pipe or a limit on files' sizes from ending this process. The command still inherits what
+/// this process did.
+void survive_failed_writes();
+
 /// Replaces this process with the command. Returns only with an `input_error`.
 [[noreturn]] void become(const std::vector<std::string>& command);
 
@@ -35,6 +39,7 @@ class child_process {
 
   pid_t id_ = 0;
   pid_t witness_ = 0;
+  pid_t witnessed_group_ = 0;
   std::uint64_t sent_to_everyone_ = 0;
   int status_ = 0;
 };

@@ -80,7 +80,7 @@ void hang_reporter::report_end(std::optional<int> wait_status) noexcept {
 }
 
 /// The ranks of other hosts are in the shared folder, which is read only when they matter.
-std::vector<gpuguard::finding> hang_reporter::judge_with_other_ranks(const states& own) {
+hang_reporter::states hang_reporter::with_other_ranks(const states& own) {
   states all = own;
   const auto waits = std::find_if(own.begin(), own.end(), [](const auto& state) {
     return stall_of(state.progress) == stall::collective ||
@@ -104,7 +104,11 @@ std::vector<gpuguard::finding> hang_reporter::judge_with_other_ranks(const state
         all.push_back(other);
     }
   }
-  std::vector<gpuguard::finding> findings = judge_processes(all);
+  return all;
+}
+
+std::vector<gpuguard::finding> hang_reporter::judge_with_other_ranks(const states& own) {
+  std::vector<gpuguard::finding> findings = judge_processes(with_other_ranks(own));
   findings.resize(own.size());
   const gpuguard::detail::operator_switches switches{};
   for (gpuguard::finding& each : findings) switches.apply(each, false);
@@ -146,7 +150,37 @@ void hang_reporter::report(states own, bool has_command_failed) {
   if (is_any_hung && !hung_since_) hung_since_ = clock::now();
   // The other ranks get time to save where they are.
   constexpr std::chrono::seconds delay{2};
-  if (options_.kill && hung_since_ && clock::now() - *hung_since_ >= delay) kill_job(own);
+  if (!options_.kill || !hung_since_ || clock::now() - *hung_since_ < delay) return;
+  if (const std::optional<int> process = unwatched_process(own)) {
+    last_unwatched_ = clock::now();
+    return say_once(gpuguard::detail::cat("not ending the job: process ", *process,
+                                          " is not being watched, and may be making progress"));
+  }
+  // The others may have been waiting for it, and need time to go on.
+  if (!last_unwatched_ || clock::now() - *last_unwatched_ >= options_.hang_after) kill_job(own);
+}
+
+std::optional<int> hang_reporter::unwatched_process(const states& own) {
+  std::vector<int> watched;
+  for (const progress::observed_state& state : with_other_ranks(own)) {
+    if (is_alive(state) && !state.not_watched.empty()) return state.process.id;
+  }
+  for (const progress::observed_state& state : own) {
+    if (is_alive(state)) watched.push_back(state.process.id);
+  }
+  for (const int id : with_descendants(processes_of_job(own))) {
+    if (!gpuguard::detail::holds(watched, id) && has_own_cuda_context(id)) return id;
+  }
+  return std::nullopt;
+}
+
+std::vector<int> hang_reporter::processes_of_job(const states& own) const {
+  std::vector<int> roots{command_};
+  // Their parent may have gone.
+  for (const progress::observed_state& state : own) {
+    if (is_alive(state)) roots.push_back(state.process.id);
+  }
+  return roots;
 }
 
 void hang_reporter::print(states own, const std::vector<std::size_t>& news) {
@@ -166,12 +200,7 @@ void hang_reporter::kill_job(const states& own) {
   has_killed_ = true;
   const std::ofstream mark(directory_ + killed_mark);
   say("ending the job, as --kill asks; `gpuguard status " + options_.state + "` shows where it was");
-  std::vector<int> roots{command_};
-  // Their parent may have gone.
-  for (const progress::observed_state& state : own) {
-    if (is_alive(state)) roots.push_back(state.process.id);
-  }
-  end_with_descendants(roots);
+  end_with_descendants(processes_of_job(own));
 }
 
 }  // namespace command

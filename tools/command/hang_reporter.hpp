@@ -39,7 +39,11 @@ class hang_reporter {
                       bool has_command_failed, told before);
   void report(states own, bool has_command_failed);
   void print(states own, const std::vector<std::size_t>& news);
+  [[nodiscard]] states with_other_ranks(const states& own);
   [[nodiscard]] std::vector<gpuguard::finding> judge_with_other_ranks(const states& own);
+  /// One that uses CUDA, and has made way for another profiler or never loaded our library.
+  [[nodiscard]] std::optional<int> unwatched_process(const states& own);
+  [[nodiscard]] std::vector<int> processes_of_job(const states& own) const;
   void kill_job(const states& own);
 
   std::string directory_;
@@ -49,6 +53,7 @@ class hang_reporter {
   /// By process id and start.
   std::map<std::pair<int, std::uint64_t>, told> told_;
   std::optional<clock::time_point> hung_since_;
+  std::optional<clock::time_point> last_unwatched_;
   bool has_killed_ = false;
   /// The shared folder, as last read.
   states shared_;

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "child_process.hpp"
 #include "compare_command.hpp"
 #include "doctor_command.hpp"
 #include "explain_command.hpp"
@@ -101,7 +102,14 @@ void read_hang_options(const CLI::App& run, command::run_options& options) {
   if (run.count("--hang-after") + run.count("--state") == 0) return;
   options.hang_after = run.count("--hang-after") > 0 ? duration_of(run, "--hang-after") : 5min;
   if (options.hang_after < 1s) throw doctor::input_error("--hang-after needs a second or more");
-  options.state = command::prepare_state_folder(options.state);
+  try {
+    options.state = command::prepare_state_folder(options.state);
+  } catch (const doctor::input_error& failure) {
+    // The user has asked for no folder, so a fault of ours must not cost the job.
+    if (!options.state.empty()) throw;
+    command::say(std::string("not watching for hangs: ") + failure.what());
+    options.hang_after = 0ms;
+  }
 }
 
 }  // namespace
@@ -110,6 +118,7 @@ int main(int argc, char** argv) try {
   const std::string_view verb = argc > 1 ? argv[1] : "";
   if (verb == "doctor") return doctor::command("gpuguard doctor", argc - 1, argv + 1);
   doctor::end_when_out_of_memory();
+  if (verb == "run") command::survive_failed_writes();
 
   CLI::App app("Finds out why a CUDA program is slow, and where it is stuck.", "gpuguard");
   command::run_options running;
@@ -123,7 +132,9 @@ int main(int argc, char** argv) try {
   app.add_subcommand("doctor", "Check this host's GPUs, and CUDA binaries against them");
   app.set_version_flag("--version", doctor::version());
   app.require_subcommand(1);
-  app.footer("Exit status: 0 nothing failed, 1 a check failed, 2 bad usage or unreadable input.");
+  app.footer(
+      "Exit status: 0 nothing failed, 1 a check failed, 2 bad usage, unreadable input, or a gate that cannot "
+      "tell.");
 
   // The parser never sees the command, whose words it would take for lists and options.
   int own_words = argc;

@@ -4,7 +4,6 @@
 
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
 
 #include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/detail/system/save_text.hpp>
@@ -30,12 +29,23 @@ void require_ours(const output_file& file) {
     throw doctor::input_error(cat("cannot write ", path, ": give ", file.flag,
                                   " a file in a directory that exists and can be written to"));
   }
-  if (!doctor::would_overwrite(path)) return;
-  std::string start(1024, '\0');
-  std::ifstream(path).read(start.data(), static_cast<std::streamsize>(start.size()));
-  if (!contains(start, file.mark))
+  if (gpuguard::detail::holds_other_data(path, file.marks))
     throw doctor::input_error(
         cat("will not overwrite ", path, ", which ", file.flag, " did not write: give it another name"));
+  if (!gpuguard::detail::is_written_in_place(path) &&
+      (doctor::is_open_as(STDOUT_FILENO, path) || doctor::is_open_as(STDERR_FILENO, path)))
+    throw doctor::input_error(cat("will not replace ", path, ", to which output is redirected: give ",
+                                  file.flag, " another name, or - for standard output"));
+}
+
+bool is_same_file(const std::string& one, const std::string& other) {
+  const auto resolved = [](const std::string& path) {
+    std::error_code failure;
+    const std::filesystem::path whole =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(path, failure), failure);
+    return failure ? path : whole.string();
+  };
+  return resolved(one) == resolved(other);
 }
 
 }  // namespace
@@ -48,7 +58,7 @@ void require_usable(const std::vector<output_file>& files) {
   for (auto file = files.begin(); file != files.end(); ++file) {
     require_ours(*file);
     for (auto earlier = files.begin(); earlier != file; ++earlier) {
-      if (!file->path.empty() && file->path == earlier->path)
+      if (!file->path.empty() && !earlier->path.empty() && is_same_file(file->path, earlier->path))
         throw doctor::input_error(cat(earlier->flag, " and ", file->flag, " name the same file"));
     }
   }

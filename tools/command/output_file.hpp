@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include <gpuguard/detail/system/own_files.hpp>
+
 namespace command {
 
 /// A file that an option names.
@@ -10,8 +12,7 @@ struct output_file {
   const char* flag;
   /// Empty if the option was not given.
   std::string path;
-  /// It stands near the start of every file of this kind.
-  const char* mark;
+  gpuguard::detail::file_marks marks;
 };
 
 /// Whether the name has %r or %p in it.

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <exception>
+#include <set>
 #include <string>
 
 #include "printable.hpp"
@@ -10,6 +11,11 @@ namespace command {
 
 inline void say(const std::string& message) {
   std::fprintf(stderr, "gpuguard: %s\n", doctor::printable(message).c_str());
+}
+
+inline void say_once(const std::string& message) {
+  static std::set<std::string> said;
+  if (said.insert(message).second) say(message);
 }
 
 template <class Work>

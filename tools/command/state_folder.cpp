@@ -8,6 +8,8 @@
 #include <chrono>
 #include <cstring>
 #include <filesystem>
+#include <limits>
+#include <map>
 #include <tuple>
 
 #include <gpuguard/detail/recorder/native_source.hpp>
@@ -44,6 +46,18 @@ void remove_old_states(const std::string& folder) {
     std::error_code failure;
     const auto written = fs::last_write_time(path, failure);
     if (!failure && fs::file_time_type::clock::now() - written > a_week) fs::remove(path, failure);
+  }
+}
+
+/// `torch.multiprocessing.spawn` tells its processes their ranks, but not how many there are.
+void count_ranks(std::vector<progress::observed_state>& states) {
+  std::map<std::string, int> highest;
+  for (const progress::observed_state& state : states)
+    highest[state.process.job] = std::max(highest[state.process.job], state.process.rank.value_or(0));
+  for (progress::observed_state& state : states) {
+    if (state.process.rank && !state.process.ranks &&
+        highest[state.process.job] < std::numeric_limits<int>::max())
+      state.process.ranks = highest[state.process.job] + 1;
   }
 }
 
@@ -84,6 +98,7 @@ folder_contents read_state_folder(const std::string& path) {
           {gpuguard::detail::progress_check, gpuguard::status::unknown, file, failure.what()});
     }
   }
+  count_ranks(contents.states);
   gpuguard::detail::sort_stably(contents.states, [](const auto& a, const auto& b) {
     return std::tie(a.process.rank, a.began) < std::tie(b.process.rank, b.began);
   });

@@ -43,6 +43,7 @@ progress_listener::role progress_listener::role_of(std::string_view name, call_k
 std::string progress_listener::join() {
   cupti_link& link = cupti_link::own();
   const std::lock_guard lock(link.changing);
+  if (link.was_wanted()) return wanted_by_another;
   if (std::string problem = link.connect(); !problem.empty()) return problem;
   link.api().for_each_function([this](int domain, std::uint32_t id, std::string_view name) {
     const bool is_drivers = domain == cupti::driver_domain;

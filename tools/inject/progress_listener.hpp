@@ -15,9 +15,10 @@ namespace inject {
 /// Enters CUPTI's calls and records into a ledger and a list of threads.
 class progress_listener final : public gpuguard::detail::cupti_listener {
  public:
-  /// `on_fault` is called once, on the thread whose call has failed.
-  progress_listener(work_ledger& ledger, host_threads& threads, std::function<void()> on_fault)
-      : ledger_(ledger), threads_(threads), on_fault_(std::move(on_fault)) {}
+  /// `on_fault` is called once, on the thread whose call has failed. `make_way` must call `leave`.
+  progress_listener(work_ledger& ledger, host_threads& threads, std::function<void()> on_fault,
+                    std::function<void()> make_way)
+      : ledger_(ledger), threads_(threads), on_fault_(std::move(on_fault)), make_way_(std::move(make_way)) {}
 
   /// Returns why it cannot, if so.
   std::string join();
@@ -44,12 +45,14 @@ class progress_listener final : public gpuguard::detail::cupti_listener {
   void on_callback(int domain, std::uint32_t id, const void* data) override;
   void on_record(const void* record) override;
   void on_lost_records(std::size_t) override {}
+  void on_displaced() override { make_way_(); }
   void on_return(const watched_function& function, std::size_t level,
                  const gpuguard::detail::cupti::callback_data& call, std::uint64_t launches_before);
 
   work_ledger& ledger_;
   host_threads& threads_;
   std::function<void()> on_fault_;
+  std::function<void()> make_way_;
   /// The runtime's, and then the driver's.
   std::array<std::array<watched_function, gpuguard::detail::cupti::most_functions>, 2> functions_;
   /// What is launched into a capture does not run.

@@ -17,7 +17,7 @@
 #include <gpuguard/detail/system/threads.hpp>
 
 #include "fork_gate.hpp"
-#include "other_profilers.hpp"
+#include "own_rank.hpp"
 #include "process_table.hpp"
 #include "progress_listener.hpp"
 #include "protocol.hpp"
@@ -37,13 +37,14 @@ class progress_monitor {
 
   explicit progress_monitor(std::chrono::milliseconds hang_after) : ledger_(hang_after) {
     saved_.process = progress::identify_this_process(run_directory_);
+    take_place(own_place_in_job());
+    saved_.progress.limit = hang_after;
     saved_.began = progress::wall_clock_now();
   }
 
   void begin() {
-    watch_for_other_profilers();
     const std::lock_guard no_fork(fork_gate());
-    if (saved_.not_watched.empty()) saved_.not_watched = listener_.join();
+    saved_.not_watched = listener_.join();
     const bool is_listening = saved_.not_watched.empty();
     run_at_exit();
     start("gpuguard-state", &progress_monitor::keep_state);
@@ -74,11 +75,10 @@ class progress_monitor {
     listener_.leave();
   }
 
-  static void watch_for_other_profilers() {
-    const std::lock_guard no_fork(fork_gate());
-    on_other_profiler([] {
-      if (::getpid() == own->saved_.process.id) own->stop_watching(wanted_by_another);
-    });
+  void take_place(const job_place& place) {
+    saved_.process.rank = place.rank;
+    saved_.process.ranks = place.ranks;
+    if (!place.job.empty()) saved_.process.job = place.job;
   }
 
   /// Handlers run in reverse order, so each call gets ahead of what CUDA has registered since the last.
@@ -111,7 +111,7 @@ class progress_monitor {
   void keep_flushing() {
     cupti_link& link = cupti_link::own();
     bool had_launched = false;
-    for (std::uint64_t ticks = 1; !ending_.wait_for(awake_clock::tick); ++ticks) {
+    while (!ending_.wait_for(awake_clock::tick)) {
       link.visit(listener_role::progress, [&](cupti_listener&) {
         link.api().flush(0);
         std::uint64_t now = 0;
@@ -121,8 +121,6 @@ class progress_monitor {
         ledger_.end_forced_flush();
       });
       if (ledger_.launches() > 0 && !std::exchange(had_launched, true)) run_at_exit();
-      if (const std::unique_lock gate(fork_gate(), std::try_to_lock); gate && ticks % 5 == 0)
-        watch_for_other_profilers();
     }
     listener_.leave();
     has_stopped_flushing_.raise();
@@ -132,7 +130,10 @@ class progress_monitor {
     progress::state_file file(run_directory_, saved_.process);
     std::vector<thread_place> places;
     for (std::uint64_t ticks = 0;; ++ticks) {
+      const std::optional<job_place> place =
+          ticks % 5 == 1 ? std::optional(own_place_in_job()) : std::nullopt;
       std::unique_lock lock(mutex_);
+      if (place) take_place(*place);
       if (ticks > 0)
         changed_.wait_for(lock, awake_clock::tick, [this] { return writes_wanted_ > writes_passed_on_; });
       const std::uint64_t request = writes_wanted_;
@@ -184,7 +185,8 @@ class progress_monitor {
   const std::string state_directory_ = setting(state_variable);
   work_ledger ledger_;
   host_threads threads_;
-  progress_listener listener_{ledger_, threads_, [this] { on_fault(); }};
+  progress_listener listener_{ledger_, threads_, [this] { on_fault(); },
+                              [this] { stop_watching(wanted_by_another); }};
 
   waitable_flag ending_;
   waitable_flag has_stopped_flushing_;

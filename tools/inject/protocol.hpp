@@ -7,7 +7,8 @@
 
 namespace inject {
 
-/// Names a directory, in which each process leaves files that begin with its id.
+/// Names a directory, in which each process leaves its files. While the command holds a lock on it, a process
+/// that exits waits for its report: nothing else would keep the shell waiting.
 inline constexpr const char* directory_variable = "GPUGUARD_RUN_DIRECTORY";
 /// The three times of a `schedule`, in milliseconds.
 inline constexpr const char* schedule_variable = "GPUGUARD_RUN_SCHEDULE";
@@ -17,10 +18,19 @@ inline constexpr const char* schedule_variable = "GPUGUARD_RUN_SCHEDULE";
 inline constexpr const char* hang_after_variable = "GPUGUARD_RUN_HANG_AFTER";
 inline constexpr const char* state_variable = "GPUGUARD_RUN_STATE";
 
-/// The process has started CUDA. The file holds its rank, if it has one.
+/// A file is named PROCESS-NUMBER.SUFFIX. These three are empty, so that a full disk has room for them.
+/// The process has started CUDA.
 inline constexpr const char* started_suffix = ".started";
+/// The number is its rank.
+inline constexpr const char* rank_suffix = ".rank";
+/// It could not write a file. The number is the errno value.
+inline constexpr const char* failure_suffix = ".failure";
+
+/// The number counts the windows. The command removes the file once it has dealt with it.
 inline constexpr const char* recording_suffix = ".recording";
-/// What the start-up checks read from inside the process.
+/// The window so far, which stands in for it if the process is killed.
+inline constexpr const char* partial_suffix = ".partial";
+/// What the start-up checks read from inside the process. It is removed likewise.
 inline constexpr const char* snapshot_suffix = ".snapshot";
 
 struct schedule {

@@ -141,13 +141,10 @@ std::vector<stack_frame> locate_frames() {
   visit_mapped_modules([&frames](const mapped_module& module) {
     for (std::size_t i = 0; i < frames.size(); ++i) {
       // Within the call, not after it.
-      const std::uintptr_t offset =
-          reinterpret_cast<std::uintptr_t>(request.frames[i]) - 1 - module.dlpi_addr;
-      for (int part = 0; part < module.dlpi_phnum; ++part) {
-        const elf_segment& segment = module.dlpi_phdr[part];
-        if (segment.p_type == segment_type::load && offset - segment.p_vaddr < segment.p_memsz)
-          frames[i] = {module.dlpi_name[0] != '\0' ? module.dlpi_name : "/proc/self/exe", offset};
-      }
+      const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(request.frames[i]) - 1;
+      if (holds_address(module, address))
+        frames[i] = {module.dlpi_name[0] != '\0' ? module.dlpi_name : "/proc/self/exe",
+                     address - module.dlpi_addr};
     }
     return true;
   });

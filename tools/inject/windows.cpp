@@ -1,12 +1,8 @@
 #include "windows.hpp"
 
-#include <unistd.h>
-
-#include <atomic>
+#include <algorithm>
 #include <chrono>
-#include <cstdio>
-#include <cstdlib>
-#include <ctime>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -17,8 +13,10 @@
 #include <gpuguard/host/snapshot_json.hpp>
 #include <gpuguard/preflight/run.hpp>
 
+#include "endings.hpp"
 #include "fork_gate.hpp"
-#include "other_profilers.hpp"
+#include "hand_over.hpp"
+#include "own_rank.hpp"
 #include "protocol.hpp"
 #include "steadiness.hpp"
 
@@ -43,65 +41,52 @@ class window_keeper {
  public:
   static inline window_keeper* own = nullptr;
 
-  explicit window_keeper(schedule times) : times_(times) {}
+  window_keeper(schedule times, const std::string& directory) : times_(times), files_(directory) {}
+
+  [[nodiscard]] bool is_wanted() const { return files_.is_wanted(); }
 
   void begin() {
-    const std::optional<int> rank = gpuguard::detail::job_rank();
-    hand_over(started_suffix, rank ? cat(*rank) : "");
-    watch_for_other_profilers();
+    files_.mark(0, started_suffix);
+    note_rank();
     // Here and now, to see the context being made.
     if (times_.after == 0ms) open_window();
     const auto keep = [this] {
       contained([this] { keep_windows(); });
-      drop_session();
+      session_.reset();
+      has_handed_over_.raise();
+      contained([this] { files_.wait_for_report(longest_report); });
+      was_reported_.raise();
     };
-    contained([&] { thread_ = start_named_thread("gpuguard-run", keep, call_site()); });
-    if (!thread_) drop_session();
-    run_at_exit();
+    bool has_thread = false;
+    contained(
+        [&] { has_thread = pthread_detach(start_named_thread("gpuguard-run", keep, call_site())) == 0; });
+    has_thread ? call_at_ending(finish) : session_.reset();
   }
 
   template <class Work>
   static void contained(Work work) noexcept {
-    run_or_tell(work, [](const char* reason) {
-      std::fprintf(stderr, "gpuguard: recording has failed: %s\n", reason);
-    });
+    run_or_tell(work, [](const char* reason) { warn_once("run", cat("recording has failed: ", reason)); });
   }
 
  private:
-  /// Handlers run in reverse order, so each call gets ahead of what CUDA has registered since the last.
-  void run_at_exit() {
-    constexpr int most_registrations = 16;
-    if (++exit_registrations_ > most_registrations) return;
-    std::atexit([] {
-      if (::getpid() != own->process_ || !own->thread_) return;
-      own->ending_.raise();
-      // A signal handler may have called exit() with a lock held that our thread needs.
-      const timespec limit{std::time(nullptr) + 5, 0};
-      pthread_timedjoin_np(*std::exchange(own->thread_, std::nullopt), nullptr, &limit);
-    });
+  static constexpr std::chrono::seconds longest_report{10};
+
+  /// Our thread does the work, and may never finish it: a signal handler can exit with a lock held.
+  static void finish() {
+    if (own->ending_.raised()) return;
+    own->ending_.raise();
+    if (own->has_handed_over_.wait_for(5s)) own->was_reported_.wait_for(longest_report);
   }
 
-  void drop_session() {
-    const std::lock_guard lock(mutex_);
-    session_.reset();
-  }
-
-  void watch_for_other_profilers() {
-    const std::lock_guard no_fork(fork_gate());
-    on_other_profiler([] {
-      if (::getpid() != own->process_) return;
-      const std::lock_guard lock(own->mutex_);
-      own->is_displaced_ = true;
-      if (own->session_) own->session_->end(wanted_by_another);
-    });
+  void note_rank() {
+    const std::optional<int> rank = own_place_in_job().rank;
+    if (rank >= 0 && std::exchange(rank_, rank) != rank) files_.mark(*rank, rank_suffix);
   }
 
   void open_window() {
     const std::lock_guard no_fork(fork_gate());
-    watch_for_other_profilers();
-    const std::lock_guard lock(mutex_);
     opened_ = steady_clock::now();
-    if (!is_displaced_) session_ = std::make_shared<session>(started_by::command);
+    session_ = std::make_unique<session>(started_by::command);
   }
 
   void keep_windows() {
@@ -110,7 +95,7 @@ class window_keeper {
       if (!session_) {
         if (ending_.wait_for(due - steady_clock::now())) return;
         open_window();
-        run_at_exit();
+        call_at_ending(finish);
       }
       wait_for_window();
       if (!close_window() || times_.every == 0ms) return;
@@ -119,59 +104,66 @@ class window_keeper {
 
   void wait_for_window() {
     const bool is_timed = times_.length > 0ms;
-    for (nanoseconds pause = 500ms; session_ && session_->is_recording();) {
-      const nanoseconds elapsed = steady_clock::now() - opened_;
-      if (is_timed && elapsed >= times_.length) return;
-      if (ending_.wait_for(is_timed ? std::min<nanoseconds>(pause, times_.length - elapsed) : pause)) return;
-      run_at_exit();
-      watch_for_other_profilers();
-      if (!is_timed && has_steady_steps(session_->so_far(), elapsed + pause)) return;
-      // Where nothing ever settles, looking must not cost a core.
-      pause = std::clamp<nanoseconds>(elapsed / 10, 500ms, 10s);
+    nanoseconds next_look = 500ms;
+    std::uint64_t work_saved = 0;
+    for (nanoseconds pause = 100ms; session_->is_recording();) {
+      const nanoseconds left = times_.length - (steady_clock::now() - opened_);
+      if (ending_.wait_for(is_timed ? std::min(pause, left) : pause) || (is_timed && left <= pause)) return;
+      const steady_clock::time_point now = steady_clock::now();
+      const bool is_look_due = now - opened_ >= next_look;
+      if (is_look_due) {
+        call_at_ending(finish);
+        // Where nothing ever settles, looking must not cost a core.
+        next_look = now - opened_ + std::clamp<nanoseconds>((now - opened_) / 10, 500ms, 10s);
+      }
+      const std::uint64_t work_seen = session_->work_seen();
+      const bool has_news = std::exchange(work_saved, work_seen) != work_seen;
+      if (!has_news && (is_timed || !is_look_due)) continue;
+      gpuguard::recording run = session_->so_far();
+      if (is_look_due && !is_timed && has_steady_steps(run, now - opened_)) return;
+      if (has_news) save_partial(std::move(run));
+      pause = std::clamp<nanoseconds>(20 * (steady_clock::now() - now), 100ms, 1s);
     }
+  }
+
+  void save_partial(gpuguard::recording run) {
+    note_rank();
+    run.rank = rank_;
+    run.problem =
+        "the process ended without handing it over, as by a signal, so its last moments are missing";
+    {
+      const std::lock_guard no_fork(fork_gate());
+      make_portable(run, list_loaded_modules());
+    }
+    files_.leave(windows_, partial_suffix, to_json(run));
   }
 
   /// Returns whether there may be another.
   bool close_window() {
     const std::lock_guard no_fork(fork_gate());
-    gpuguard::recording run;
-    run.problem = wanted_by_another;
-    if (session_) run = session_->finish();
-    drop_session();
-    hand_over(cat("-", windows_++, recording_suffix), to_json(run));
+    gpuguard::recording run = std::exchange(session_, nullptr)->finish();
+    note_rank();
+    run.rank = rank_;
+    files_.leave(windows_++, recording_suffix, to_json(run));
     if (!run.work.empty() && !std::exchange(has_looked_inside_, true)) {
       gpuguard::requirements needs;
       needs.devices = {static_cast<int>(run.work.back().gpu)};
-      hand_over(snapshot_suffix, to_json(gpuguard::take_snapshot(needs)));
+      files_.leave(0, snapshot_suffix, to_json(gpuguard::take_snapshot(needs)));
     }
-    return run.problem.empty() && ::access(directory_.c_str(), W_OK) == 0;
-  }
-
-  /// Renamed into place, so that the command never reads half a file.
-  void hand_over(const std::string& suffix, const std::string& content) const {
-    const std::string path = cat(directory_, "/", process_, suffix);
-    const std::string draft = path + ".draft";
-    const file_descriptor made(::open(draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    const int failure = made ? write_whole(draft, 0, content) : errno;
-    if (failure == 0) std::rename(draft.c_str(), path.c_str());
-    if (failure != 0 && failure != ENOENT) warn_once("run", write_failure_text(path, failure));
+    return run.problem.empty() && files_.is_wanted();
   }
 
   const schedule times_;
-  const std::string directory_ = setting(directory_variable);
-  const pid_t process_ = ::getpid();
   const steady_clock::time_point began_ = steady_clock::now();
-  std::optional<pthread_t> thread_;
+  hand_over files_;
   waitable_flag ending_;
+  waitable_flag has_handed_over_;
+  waitable_flag was_reported_;
 
-  /// Guards these two against another profiler's thread. Only ours sets `session_`.
-  std::recursive_mutex mutex_;
-  std::shared_ptr<session> session_;
-  bool is_displaced_ = false;
-
+  std::unique_ptr<session> session_;
   steady_clock::time_point opened_;
+  std::optional<int> rank_;
   int windows_ = 0;
-  std::atomic<int> exit_registrations_{0};
   bool has_looked_inside_ = false;
 };
 
@@ -180,10 +172,10 @@ class window_keeper {
 void begin_windows() noexcept {
   window_keeper::contained([] {
     const std::optional<schedule> times = read_schedule();
-    // Without the directory, `gpuguard run` has ended and nobody would read the recording.
-    if (window_keeper::own != nullptr || !times || ::access(setting(directory_variable).c_str(), W_OK) != 0)
-      return;
-    window_keeper::own = std::make_unique<window_keeper>(*times).release();
+    if (window_keeper::own != nullptr || !times) return;
+    auto keeper = std::make_unique<window_keeper>(*times, setting(directory_variable));
+    if (!keeper->is_wanted()) return;
+    window_keeper::own = keeper.release();
     window_keeper::own->begin();
   });
 }

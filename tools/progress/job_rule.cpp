@@ -118,6 +118,11 @@ class job {
     for (const int ancestor : state.process.ancestors) busy_parents_.emplace(state.process.machine, ancestor);
   }
 
+  void doubt_parents_of(const observed_state& state) {
+    for (const int ancestor : state.process.ancestors)
+      parents_of_unwatched_.emplace(state.process.machine, ancestor);
+  }
+
   void add(const observed_state& state) {
     if (is_moving(state)) ++moving_;
     if (!is_rank(state)) return;
@@ -139,6 +144,9 @@ class job {
     if (has_failed && is_alive(state) && !state.progress.fault && stall_of(state.progress) == stall::idle) {
       if (busy_parents_.count({state.process.machine, state.process.id}) == 1)
         return verdict(status::pass, "it launches nothing, but its children do");
+      if (parents_of_unwatched_.count({state.process.machine, state.process.id}) == 1)
+        return verdict(status::unknown,
+                       "it launches nothing, and the progress of its children cannot be seen");
       // It may be waiting its turn, as while one rank evaluates.
       if (moving_ > 0) soften(result);
     }
@@ -204,6 +212,7 @@ class job {
 
   int moving_ = 0;
   std::set<std::pair<std::string, int>> busy_parents_;
+  std::set<std::pair<std::string, int>> parents_of_unwatched_;
   std::map<int, const observed_state*> ranks_;
   std::vector<std::string> hosts_;
   std::optional<finding> absent_;
@@ -239,6 +248,8 @@ std::vector<finding> judge_processes(const std::vector<observed_state>& states) 
   std::map<std::string, job> jobs;
   for (const observed_state& state : states) {
     if (has_moved_lately(state)) jobs[state.process.job].excuse_parents_of(state);
+    if (!state.not_watched.empty() && (is_alive(state) || state.age < state.progress.limit))
+      jobs[state.process.job].doubt_parents_of(state);
     if (!is_earlier(state)) jobs[state.process.job].add(state);
   }
   std::vector<finding> findings;

@@ -29,8 +29,18 @@ std::optional<process_entry> look_up_process(int id) {
   const std::vector<std::string> fields = split(line.substr(line.rfind(')') + 1), " ");
   constexpr std::size_t start_field = 19;
   if (fields.size() <= start_field) return std::nullopt;
-  return process_entry{fields[0][0], parse_integer<int>(fields[1]).value_or(0),
-                       parse_integer<std::uint64_t>(fields[start_field]).value_or(0)};
+  constexpr unsigned forked_without_exec = 0x40;
+  // A process whose first thread alone has ended shows as ended too.
+  const bool has_more_threads = parse_integer<int>(fields[17]) > 1;
+  return process_entry{fields[0][0] == 'Z' && has_more_threads ? 'S' : fields[0][0],
+                       parse_integer<int>(fields[1]).value_or(0),
+                       parse_integer<std::uint64_t>(fields[start_field]).value_or(0),
+                       (parse_integer<unsigned>(fields[6]).value_or(0) & forked_without_exec) != 0};
+}
+
+bool has_ended(int id, std::uint64_t start) {
+  const std::optional<process_entry> entry = look_up_process(id);
+  return !entry || entry->start != start || entry->state == 'Z' || entry->state == 'X';
 }
 
 std::vector<int> ancestors_of(int id) {
@@ -43,14 +53,14 @@ std::vector<int> ancestors_of(int id) {
 }
 
 process_identity identify_this_process(const std::string& run) {
-  process_identity own{host_name(), this_machine(), ::getpid(), 0, ancestors_of(::getpid()),
-                       run,         job_rank(),     job_size()};
-  own.start = look_up_process(own.id).value_or(process_entry()).start;
-  if (!own.rank || own.ranks.value_or(1) <= 1) return own;
-  own.job = cat(*own.ranks, " ranks");
-  for (const char* name : {"SLURM_JOB_ID", "MASTER_PORT", "PMIX_NAMESPACE"})
-    own.job += " " + setting(name).substr(0, 256);
-  return own;
+  return {host_name(),
+          this_machine(),
+          ::getpid(),
+          look_up_process(::getpid()).value_or(process_entry()).start,
+          ancestors_of(::getpid()),
+          run,
+          std::nullopt,
+          std::nullopt};
 }
 
 observed_state observe(saved_state state, wall_time now) {
@@ -64,10 +74,10 @@ observed_state observe(saved_state state, wall_time now) {
     if (seen.exit_status || seen.signal) seen.life = life::gone;
     return seen;
   }
-  const std::optional<process_entry> entry = look_up_process(seen.process.id);
-  if (!entry || entry->start != seen.process.start || entry->state == 'Z' || entry->state == 'X') {
+  if (has_ended(seen.process.id, seen.process.start)) {
     seen.life = life::gone;
-  } else if (entry->state == 'T' || entry->state == 't') {
+  } else if (const char letter = look_up_process(seen.process.id).value_or(process_entry()).state;
+             letter == 'T' || letter == 't') {
     seen.life = life::suspended;
   }
   return seen;

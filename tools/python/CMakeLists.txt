@@ -11,3 +11,10 @@ endif()
 # The package is an install prefix with these at its top.
 install(TARGETS gpuguard-python DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY gpuguard/ DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+
+# A launcher in Python would ignore SIGPIPE before it could see whether the job should. So pip gets the programs
+# themselves, and the library where they look for it.
+if(building_wheel)
+  install(TARGETS gpuguard-cli gpuguard-doctor DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS gpuguard-inject DESTINATION ${SKBUILD_DATA_DIR}/lib/gpuguard)
+endif()

@@ -6,6 +6,7 @@
 #include <gpuguard/detail/explain/explain_impl.hpp>
 #include <gpuguard/detail/explain/explanation_formats_impl.hpp>
 #include <gpuguard/detail/explain/recording_json_impl.hpp>
+#include <gpuguard/detail/explain/recording_name_impl.hpp>
 #include <gpuguard/detail/files/probe_files_impl.hpp>
 #include <gpuguard/detail/recorder/recorder_calls_impl.hpp>
 #endif

@@ -11,7 +11,8 @@ namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 /// memory is bounded: a long recording keeps the latest work.
 ///
 /// It never throws. Where it cannot record, as without CUPTI or under another profiler, it says so on
-/// standard error and in `recording::problem`, and the program goes on.
+/// standard error and in `recording::problem`, and the program goes on. It ends early if another
+/// profiler starts.
 class recorder {
  public:
   recorder() : session_(detail::start_recording()) {}
@@ -19,7 +20,7 @@ class recorder {
   recorder& operator=(const recorder&) = delete;
   ~recorder() = default;
 
-  /// Waits for the current GPU, so call it outside a graph capture. A second call returns an empty recording.
+  /// Waits for the current GPU, unless a graph is being captured. A second call returns an empty recording.
   [[nodiscard]] recording stop() { return detail::finish_recording(*session_); }
 
  private:

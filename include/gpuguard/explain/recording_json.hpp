@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <gpuguard/detail/explain/recording_name.hpp>
 #include <gpuguard/detail/system/save_text.hpp>
 #include <gpuguard/explain/recording.hpp>
 
@@ -14,9 +15,10 @@ namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
 
 namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
 
+/// If `path` holds anything but a recording, it stays, and standard error says which name was taken instead.
 /// Throws `error` if the file cannot be written; an existing file is then left as it was.
 inline void save_recording(const recording& run, const std::string& path) {
-  detail::save_text(path, to_json(run), detail::call_site());
+  detail::save_text(detail::name_for_recording(path), to_json(run), detail::call_site());
 }
 
 }}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD

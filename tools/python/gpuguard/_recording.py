@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import ctypes
 import os
 
+from . import _PREFIX
 from ._explanation import Explanation, explanation_of, path_bytes
 from ._held import HeldRecording
 from ._native import library
@@ -11,11 +13,13 @@ class Recording:
     """The GPU work, CUDA calls and scopes of this process, from `record()` until `stop()` or the end of a `with` block.
 
     Where it cannot record, as without CUPTI, the program goes on. It says why on standard error, and in `problem` once
-    it has stopped.
+    it has stopped. It ends early if another profiler starts.
     """
 
     def __init__(self) -> None:
         self.problem = ""
+        # It hands any copy of CUPTI that is loaded later over to the one that records.
+        ctypes.CDLL(os.path.join(_PREFIX, "lib", "gpuguard", "libgpuguard-inject.so"), ctypes.RTLD_GLOBAL)
         self._held = HeldRecording()
         self._held.call(library.gpuguard_start_recording)
 
@@ -30,7 +34,7 @@ class Recording:
         self.problem = self._held.call(library.gpuguard_stop_recording, with_context=with_context)["problem"]
 
     def stop(self) -> None:
-        """Waits for the current GPU, so call it outside a graph capture. A second call does nothing."""
+        """Waits for the current GPU, unless a graph is being captured. A second call does nothing."""
         self._stop(with_context=True)
 
     def explain(self) -> Explanation:
@@ -39,7 +43,10 @@ class Recording:
         return explanation_of(self._held)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Stops, and writes a file for `gpuguard explain` and `gpuguard compare`."""
+        """Stops, and writes a file for `gpuguard explain` and `gpuguard compare`.
+
+        If `path` holds anything but a recording, it stays, and standard error says which name was taken instead.
+        """
         self.stop()
         self._held.call(library.gpuguard_save_recording, path_bytes(path))
 

@@ -32,7 +32,7 @@ struct elf_header {
   std::uint16_t e_ehsize, e_phentsize, e_phnum, e_shentsize, e_shnum, e_shstrndx;
 };
 
-enum class segment_type : std::uint32_t { none = 0, load = 1, interpreter = 3, note = 4 };
+enum class segment_type : std::uint32_t { none = 0, load = 1, dynamic = 2, interpreter = 3, note = 4 };
 
 struct elf_segment {
   segment_type p_type;
@@ -74,6 +74,7 @@ struct elf_symbol {
 enum class dynamic_tag : std::int64_t {
   end = 0,
   needed = 1,
+  strings = 5,
   soname = 14,
   rpath = 15,
   bind_now = 24,

@@ -43,6 +43,36 @@ void visit_mapped_modules(Visit visit) {
       &visit);
 }
 
+inline bool holds_address(const mapped_module& module, std::uintptr_t address) {
+  for (int i = 0; i < module.dlpi_phnum; ++i) {
+    const elf_segment& segment = module.dlpi_phdr[i];
+    if (segment.p_type == segment_type::load &&
+        address - module.dlpi_addr - segment.p_vaddr < segment.p_memsz)
+      return true;
+  }
+  return false;
+}
+
+/// The name that the library was linked under, whatever its file is called; empty if it has none.
+inline const char* soname_of(const mapped_module& module) {
+  std::uintptr_t strings = 0;
+  const elf_dynamic_entry* name = nullptr;
+  // NOLINTBEGIN(performance-no-int-to-ptr): the loader reports addresses as integers
+  for (int i = 0; i < module.dlpi_phnum; ++i) {
+    if (module.dlpi_phdr[i].p_type != segment_type::dynamic) continue;
+    for (const auto* entry =
+             reinterpret_cast<const elf_dynamic_entry*>(module.dlpi_addr + module.dlpi_phdr[i].p_vaddr);
+         entry->d_tag != dynamic_tag::end; ++entry) {
+      if (entry->d_tag == dynamic_tag::strings) strings = entry->d_val;
+      if (entry->d_tag == dynamic_tag::soname) name = entry;
+    }
+  }
+  // The loader has added the base, but not where the dynamic section is read-only.
+  if (!holds_address(module, strings)) strings += module.dlpi_addr;
+  return name != nullptr ? reinterpret_cast<const char*>(strings + name->d_val) : "";
+  // NOLINTEND(performance-no-int-to-ptr)
+}
+
 inline constexpr unsigned long interpreter_address_key = 7;
 inline constexpr unsigned long platform_address_key = 15;
 inline constexpr unsigned long vdso_address_key = 33;

@@ -13,6 +13,7 @@
 #include <gpuguard/detail/errors/contain.hpp>
 #include <gpuguard/detail/recorder/cupti_api.hpp>
 #include <gpuguard/detail/recorder/cupti_search.hpp>
+#include <gpuguard/detail/recorder/other_profilers.hpp>
 
 namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
 
@@ -22,6 +23,8 @@ class cupti_listener {
   virtual void on_callback(int domain, std::uint32_t id, const void* data) = 0;
   virtual void on_record(const void* record) = 0;
   virtual void on_lost_records(std::size_t count) = 0;
+  /// Another profiler is about to take CUPTI, so the listener must leave.
+  virtual void on_displaced() = 0;
 
  protected:
   ~cupti_listener() = default;
@@ -40,10 +43,29 @@ class cupti_link {
   /// Hold it from `connect` to `join`, and for `leave`.
   std::recursive_mutex changing;
 
+  /// From now on, another profiler that asks for CUPTI displaces the listeners.
+  static void watch_for_other_profilers() {
+    other_profilers::own().make_way = [] { own().make_way(); };
+    other_profilers::own().notice_loaded_libraries();
+  }
+
+  /// Whether another profiler has asked for CUPTI. It may still be using it, and CUPTI would not always tell.
+  [[nodiscard]] bool was_wanted() const { return was_wanted_; }
+
+  void make_way() {
+    const std::lock_guard lock(changing);
+    if (is_calling_) return;
+    was_wanted_ = true;
+    for (const listener_role role : roles) {
+      if (cupti_listener* listener = listener_in(role)) listener->on_displaced();
+    }
+  }
+
   /// Returns why CUPTI cannot be had, if so. Otherwise `join` must follow.
   std::string connect() {
     if (has_listener()) return {};
-    if (!setting("NSYS_PROFILING_SESSION_ID").empty()) return "Nsight Systems is profiling this process";
+    if (const char* tool = outer_tool()) return cat(tool, " is attached to this process");
+    watch_for_other_profilers();
     std::string problem =
         "CUPTI was not found; `pip install nvidia-cuda-cupti` (for CUDA 12, nvidia-cuda-cupti-cu12), which "
         "the Python package's extras gpuguard[cu13] and gpuguard[cu12] bring, or put "
@@ -52,9 +74,15 @@ class cupti_link {
          api_ ? std::vector{api_->library.path()} : cupti_candidates(list_loaded_modules())) {
       const cupti_api found(shared_library::load(path.c_str()));
       if (!found.library) continue;
-      const int status = found.subscribe(&subscriber_, pass_on_callback, nullptr);
+      if (!other_profilers::own().watch(found.library))
+        return "this system lets no loaded code be changed, so gpuguard could not make way for other "
+               "profilers";
+      const int status =
+          as_own_call(found, [&] { return found.subscribe(&subscriber_, pass_on_callback, nullptr); });
       if (status == cupti::success) {
         if (!api_) api_.emplace(found);
+        other_profilers::own().serve_from(found.library);
+        other_profilers::own().notice_loaded_libraries();
         return {};
       }
       problem = failure_text(found, status);
@@ -67,21 +95,21 @@ class cupti_link {
   std::string join(listener_role role, cupti_listener& listener) {
     const bool is_first = !has_listener();
     seat_of(role).listener = &listener;
-    if (!is_first) return {};
-    int status = api_->set_buffer_callbacks(give_buffer, take_buffer);
-    if (status == cupti::success) status = api_->enable(cupti::kernel);
-    if (status != cupti::success) {
-      leave(role);
-      return failure_text(*api_, status);
-    }
-    for (const int kind : work_kinds) api_->enable(kind);
-    return {};
+    const int status = as_own_call(*api_, [&] {
+      const int started = is_first ? start_tracing() : cupti::success;
+      if (started == cupti::success && role == listener_role::recorder) api_->enable(cupti::overhead);
+      return started;
+    });
+    if (status == cupti::success) return {};
+    leave(role);
+    return failure_text(*api_, status);
   }
 
   /// The listener gets what has finished, and then no more. After the last, CUPTI is free for another
   /// profiler.
   void leave(listener_role role) {
     seat& own_seat = seat_of(role);
+    if (role == listener_role::recorder) api_->disable(cupti::overhead);
     if (listener_in(role == listener_role::recorder ? listener_role::progress : listener_role::recorder) !=
         nullptr) {
       // A forced flush would cost the other one its sight of the work that has not finished.
@@ -127,9 +155,29 @@ class cupti_link {
   seat& seat_of(listener_role role) { return seats_[static_cast<std::size_t>(role)]; }
   bool has_listener() { return listener_in(roles[0]) != nullptr || listener_in(roles[1]) != nullptr; }
 
+  /// Our own calls go through the patched functions too, and must displace nobody.
+  template <class Call>
+  int as_own_call(const cupti_api& api, Call call) {
+    is_calling_ = true;
+    const int status = call();
+    is_calling_ = false;
+    other_profilers::own().watch(api.library);
+    return status;
+  }
+
+  [[nodiscard]] int start_tracing() const {
+    int status = api_->set_buffer_callbacks(give_buffer, take_buffer);
+    if (status == cupti::success) status = api_->enable(cupti::kernel);
+    if (status != cupti::success) return status;
+    for (const int kind : work_kinds) api_->enable(kind);
+    return status;
+  }
+
   static std::string failure_text(const cupti_api& api, int status) {
-    if (status == cupti::already_subscribed)
-      return "another profiler, such as torch.profiler or Nsight, is using CUPTI";
+    if (status == cupti::already_subscribed) {
+      return "another profiler has CUPTI, which serves only one; torch.profiler keeps it until the process "
+             "ends, so record before it starts, or give its trace to `gpuguard explain`";
+    }
     if (status == cupti::confidential_computing) return "confidential computing allows no profiling";
     const char* name = "an unknown error";
     api.result_text(status, &name);
@@ -172,6 +220,8 @@ class cupti_link {
   std::optional<cupti_api> api_;
   void* subscriber_ = nullptr;
   std::array<seat, 2> seats_;
+  bool is_calling_ = false;
+  std::atomic<bool> was_wanted_{false};
 };
 
 }}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

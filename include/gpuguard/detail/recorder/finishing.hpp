@@ -33,17 +33,21 @@ inline recorded_software probe_software(const std::vector<loaded_module>& loaded
           cudnn.loaded_by_app == false ? 0 : cudnn.loaded_version, probe_benchmark_mode().enabled};
 }
 
-inline recording finished(recording run) {
+/// Turns what means something only in this process into what another can read.
+inline void make_portable(recording& run, const std::vector<loaded_module>& loaded) {
   run.host = host_name();
-  run.rank = job_rank();
-  const std::vector<loaded_module> loaded = list_loaded_modules();
   run.framework = framework_of(loaded);
-  // The application's own source of its benchmark mode may throw.
-  if (!run.work.empty()) run_or_tell([&] { run.software = probe_software(loaded); }, [](const char*) {});
   for (std::string& text : run.texts) {
     if (starts_with(text, "_Z")) text = demangled(text);
     if (starts_with(text, addresses_mark)) text = as_offsets(text);
   }
+}
+
+inline recording finished(recording run) {
+  const std::vector<loaded_module> loaded = list_loaded_modules();
+  make_portable(run, loaded);
+  // The application's own source of its benchmark mode may throw.
+  if (!run.work.empty()) run_or_tell([&] { run.software = probe_software(loaded); }, [](const char*) {});
   return run;
 }
 

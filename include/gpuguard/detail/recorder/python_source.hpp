@@ -37,15 +37,17 @@ struct python_layout {
   /// The function's name comes next.
   int file_name;
   int line_table;
+  /// Of a frame's arguments.
+  int arguments;
 };
 
 inline constexpr std::array python_layouts{
-    python_layout{"3.9.", 24, python_layout::absent, 24, 32, 104, python_layout::absent, 1, 104, 120},
-    python_layout{"3.10.", 24, python_layout::absent, 24, 32, 96, python_layout::absent, 2, 104, 120},
-    python_layout{"3.11.", 56, 8, 48, 32, 56, 184, 2, 112, 136},
-    python_layout{"3.12.", 56, 0, 8, 0, 56, 192, 2, 112, 136},
-    python_layout{"3.13.", 72, python_layout::absent, 8, 0, 56, 200, 2, 112, 136},
-    python_layout{"3.14.", 72, python_layout::absent, 8, 0, 56, 208, 2, 112, 136},
+    python_layout{"3.9.", 24, python_layout::absent, 24, 32, 104, python_layout::absent, 1, 104, 120, 360},
+    python_layout{"3.10.", 24, python_layout::absent, 24, 32, 96, python_layout::absent, 2, 104, 120, 352},
+    python_layout{"3.11.", 56, 8, 48, 32, 56, 184, 2, 112, 136, 72},
+    python_layout{"3.12.", 56, 0, 8, 0, 56, 192, 2, 112, 136, 72},
+    python_layout{"3.13.", 72, python_layout::absent, 8, 0, 56, 200, 2, 112, 136, 72},
+    python_layout{"3.14.", 72, python_layout::absent, 8, 0, 56, 208, 2, 112, 136, 80},
 };
 
 /// Installed packages, the standard library and generated code are not the user's own.
@@ -82,13 +84,9 @@ class python_frames {
   /// The user's innermost line, and the library's within it; empty if the thread runs no Python.
   [[nodiscard]] std::string source() const { return source(own_thread()); }
   [[nodiscard]] std::string source(const std::byte* thread) const {
-    if (layout_ == nullptr || is_running_() == 0) return {};
-    const std::byte* frame = read(thread, layout_->frame);
-    if (layout_->frame_within != python_layout::absent) frame = read(frame, layout_->frame_within);
-
     std::string in_library;
     bool is_in_package = false;
-    constexpr int most_frames = 200;
+    const std::byte* frame = innermost_frame(thread);
     for (int depth = 0; frame != nullptr && depth < most_frames;
          ++depth, frame = read(frame, layout_->previous)) {
       const std::byte* code = code_of(frame);
@@ -107,7 +105,27 @@ class python_frames {
     return in_library;
   }
 
+  /// Which of `torch.multiprocessing.spawn`'s processes this is, if the calling thread runs under it. It sets
+  /// no variable, and tells that only to its function `_wrap(fn, i, ...)`.
+  [[nodiscard]] std::optional<int> spawn_index() const {
+    const std::byte* frame = innermost_frame(own_thread());
+    for (int depth = 0; frame != nullptr && depth < most_frames;
+         ++depth, frame = read(frame, layout_->previous)) {
+      const std::byte* code = code_of(frame);
+      if (code == nullptr || text_of(read(code, layout_->file_name + 8)) != "_wrap" ||
+          !ends_with(text_of(read(code, layout_->file_name)), "torch/multiprocessing/spawn.py"))
+        continue;
+      const std::byte* number = untagged(read(frame, layout_->arguments + 8));
+      constexpr int digits_offset = 24;
+      if (read(number, type_offset) != find<const std::byte>("PyLong_Type")) break;
+      // Before 3.12, zero has no digits.
+      return read<std::size_t>(number, length_offset) == 0 ? 0 : read<int>(number, digits_offset);
+    }
+    return std::nullopt;
+  }
+
  private:
+  static constexpr int most_frames = 200;
   static constexpr int type_offset = 8;
   static constexpr int length_offset = 16;
 
@@ -157,12 +175,20 @@ class python_frames {
     return line_at_(own.data(), offset);
   }
 
+  [[nodiscard]] const std::byte* innermost_frame(const std::byte* thread) const {
+    if (layout_ == nullptr || is_running_() == 0) return nullptr;
+    const std::byte* frame = read(thread, layout_->frame);
+    return layout_->frame_within != python_layout::absent ? read(frame, layout_->frame_within) : frame;
+  }
+
+  /// From 3.14 on, the lowest bits of a frame's references are flags.
+  static const std::byte* untagged(const std::byte* object) {
+    return object - (reinterpret_cast<std::uintptr_t>(object) & 3U);
+  }
+
   /// Null for a frame that only marks a call from C.
   [[nodiscard]] const std::byte* code_of(const std::byte* frame) const {
-    // From 3.14 on, the lowest bits are flags.
-    const std::byte* code = read(frame, layout_->code);
-    code -= reinterpret_cast<std::uintptr_t>(code) & 3U;
-
+    const std::byte* code = untagged(read(frame, layout_->code));
     return read(code, type_offset) == code_type_ ? code : nullptr;
   }
 

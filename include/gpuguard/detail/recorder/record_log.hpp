@@ -42,6 +42,17 @@ class record_log {
     const std::lock_guard lock(mutex_);
     work.name = texts_.add(name);
     add(data_.work, work);
+    ++work_seen_;
+  }
+
+  [[nodiscard]] std::uint64_t work_seen() {
+    const std::lock_guard lock(mutex_);
+    return work_seen_;
+  }
+
+  [[nodiscard]] bool has_launches() {
+    const std::lock_guard lock(mutex_);
+    return has_launches_;
   }
 
   void add_call(const host_call& call, call_kind kind) {
@@ -49,6 +60,7 @@ class record_log {
     const bool is_set_up = kind >= call_kind::make_context && kind <= call_kind::compile;
     // These outlast the rest, for the account of start-up.
     if (is_set_up && set_up_.size() < most_records / 10) return set_up_.push_back(call);
+    has_launches_ = has_launches_ || kind == call_kind::launch || kind == call_kind::copy;
     constexpr std::size_t most_launchers = 16;
     if (kind == call_kind::launch && launchers_.size() < most_launchers && !holds(launchers_, call.thread)) {
       launchers_.push_back(call.thread);
@@ -122,6 +134,8 @@ class record_log {
   text_table texts_{data_.texts};
   std::vector<host_call> set_up_;
   std::vector<std::uint32_t> launchers_;
+  std::uint64_t work_seen_ = 0;
+  bool has_launches_ = false;
   nanoseconds whole_from_ = nanoseconds::min();
 };
 

@@ -25,11 +25,14 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<session_handle> start_recording() {
 GPUGUARD_DETAIL_INLINE recording finish_recording(session_handle& handle) {
   auto& own = static_cast<session&>(handle);
   CUctx_st* current = nullptr;
-  if (own.is_recording() && may_call_cuda() && driver().context_current(&current) == cu::success &&
+  if (own.may_wait_for_device() && may_call_cuda() && driver().context_current(&current) == cu::success &&
       current != nullptr) {
     driver().context_synchronize();
   }
   recording run = own.finish();
+  run.rank = job_rank();
+  // Only under `gpuguard run` and in Python is each library noticed as it loads.
+  other_profilers::own().notice_loaded_libraries();
   name_native_sources(run);
   return run;
 }

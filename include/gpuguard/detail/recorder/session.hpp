@@ -13,6 +13,7 @@
 
 #include <gpuguard/detail/recorder/activity_records.hpp>
 #include <gpuguard/detail/recorder/call_watcher.hpp>
+#include <gpuguard/detail/recorder/capture_watcher.hpp>
 #include <gpuguard/detail/recorder/cupti_link.hpp>
 #include <gpuguard/detail/recorder/finishing.hpp>
 #include <gpuguard/detail/recorder/host_sampler.hpp>
@@ -49,6 +50,14 @@ class session final : public session_handle, public cupti_listener {
   }
   [[nodiscard]] started_by owner() const { return owner_; }
 
+  /// It only grows, so it tells whether `so_far` would have anything new.
+  [[nodiscard]] std::uint64_t work_seen() { return log_.work_seen(); }
+
+  /// Waiting for the device would break a capture on any thread, and is needless if nothing was launched.
+  [[nodiscard]] bool may_wait_for_device() {
+    return is_recording() && log_.has_launches() && captures_->is_surely_over();
+  }
+
   [[nodiscard]] recording so_far() {
     if (!is_recording()) return log_.copy();
     // The program's launches wait meanwhile.
@@ -66,7 +75,6 @@ class session final : public session_handle, public cupti_listener {
     if (owner_ == started_by::program) shared<range_listener>().listening = nullptr;
     ending_.raise();
     if (sampler_) pthread_join(*sampler_, nullptr);
-    api_->disable(cupti::overhead);
     link.leave(listener_role::recorder);
     if (sensors_ && may_call_cuda()) sensors_->add_new_gpus();
     log_.edit([&](recording& run) { run.problem = reason; });
@@ -105,16 +113,18 @@ class session final : public session_handle, public cupti_listener {
       if (other->owner_ == started_by::program) return "another gpuguard::recorder is running";
       other->end("the program started a recorder of its own");
     }
+    if (owner_ == started_by::command && link.was_wanted()) return wanted_by_another;
     if (std::string problem = link.connect(); !problem.empty()) return problem;
 
     api_ = &link.api();
     api_->timestamp(&origin_);
     calls_.emplace(*api_, log_, origin_);
     ranges_.emplace(*api_, log_, origin_);
+    captures_.emplace(*api_);
     if (std::string problem = link.join(listener_role::recorder, *this); !problem.empty()) return problem;
-    api_->enable(cupti::overhead);
     calls_->watch_through(link.subscriber());
     ranges_->watch_through(link.subscriber());
+    captures_->watch_through(link.subscriber());
 
     static constexpr range_listener::calls listener{
         [](std::string_view name) noexcept { visit([name](session& own) { own.push_range(name); }); },
@@ -130,6 +140,7 @@ class session final : public session_handle, public cupti_listener {
   }
 
   void on_callback(int domain, std::uint32_t id, const void* data) override {
+    captures_->on_callback(domain, id, data);
     if (domain == cupti::resource_domain)
       return ranges_->on_graph_event(id, *static_cast<const cupti::resource_data*>(data));
     calls_->on_call(domain, id, *static_cast<const cupti::callback_data*>(data));
@@ -141,12 +152,15 @@ class session final : public session_handle, public cupti_listener {
     log_.edit([count](recording& run) { run.lost_records += count; });
   }
 
+  void on_displaced() override { end(wanted_by_another); }
+
   void sample_until_ended() {
-    constexpr std::chrono::milliseconds interval{200};
+    // A process that is killed loses what CUPTI has not handed over.
+    constexpr std::chrono::milliseconds flush_interval{100};
     sensors_.emplace(log_);
-    while (!ending_.wait_for(interval) && may_call_cuda()) {
+    for (unsigned flushes = 1; !ending_.wait_for(flush_interval) && may_call_cuda(); ++flushes) {
       api_->flush(0);
-      sensors_->sample(calls_->now());
+      if (flushes % 2 == 0) sensors_->sample(calls_->now());
     }
   }
 
@@ -157,6 +171,7 @@ class session final : public session_handle, public cupti_listener {
   std::uint64_t origin_ = 0;
   std::optional<call_watcher> calls_;
   std::optional<range_watcher> ranges_;
+  std::optional<capture_watcher> captures_;
   std::optional<host_sampler> sensors_;
   std::optional<pthread_t> sampler_;
   waitable_flag ending_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -75,13 +76,21 @@ inline std::string real_path(const std::string& path) {
   return ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
 }
 
+/// A write past `ulimit -f` would raise SIGXFSZ, which ends the process.
+inline bool is_over_size_limit(int file, std::size_t more_bytes) {
+  rlimit limit{};
+  struct stat facts {};
+  return ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && ::fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) &&
+         static_cast<rlim_t>(facts.st_size) + more_bytes > limit.rlim_cur;
+}
+
 /// Returns 0 or an errno value.
 inline int write_whole(const std::string& path, int flags, std::string_view content,
                        std::optional<mode_t> mode = {}) {
   const int file = ::open(path.c_str(), O_WRONLY | O_CLOEXEC | flags, 0666);
   if (file < 0) return errno;
   if (mode) ::fchmod(file, *mode);
-  int failure = 0;
+  int failure = is_over_size_limit(file, content.size()) ? EFBIG : 0;
   while (!content.empty() && failure == 0) {
     const ssize_t written = ::write(file, content.data(), content.size());
     if (written >= 0) {
@@ -123,7 +132,7 @@ __attribute__((cold)) inline int replace_file(const std::string& path, std::stri
 }
 
 inline std::string write_failure_text(const std::string& path, int code) {
-  return cat("cannot write ", path, ": ", std::strerror(code));
+  return cat("cannot write ", path, ": ", std::strerror(code), code == EFBIG ? " for `ulimit -f`" : "");
 }
 
 }}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD

@@ -1,0 +1,63 @@
+#include "hand_over.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <string_view>
+#include <thread>
+
+#include <gpuguard/detail/system/files.hpp>
+
+#include "protocol.hpp"
+
+namespace inject {
+namespace {
+
+using namespace gpuguard::detail;
+
+/// Returns 0 or an errno value.
+int make_empty_file(const std::string& path) {
+  const file_descriptor made(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  return made ? 0 : errno;
+}
+
+}  // namespace
+
+bool hand_over::is_wanted() const { return ::access(directory_.c_str(), W_OK) == 0; }
+
+std::string hand_over::path_of(int number, const char* suffix) const {
+  return cat(directory_, "/", process_, "-", number, suffix);
+}
+
+void hand_over::mark(int number, const char* suffix) const { make_empty_file(path_of(number, suffix)); }
+
+void hand_over::leave(int number, const char* suffix, const std::string& content) {
+  const std::string path = path_of(number, suffix);
+  // It is renamed into place, so that the command never reads half a file.
+  const std::string draft = path + ".draft";
+  int failure = make_empty_file(draft);
+  if (failure == 0) failure = write_whole(draft, 0, content);
+  if (failure == 0 && std::rename(draft.c_str(), path.c_str()) != 0) failure = errno;
+  if (failure != 0) {
+    ::unlink(draft.c_str());
+    return mark(failure, failure_suffix);
+  }
+  if (std::string_view(suffix) == recording_suffix) recording_ = path;
+  if (std::string_view(suffix) == snapshot_suffix) snapshot_ = path;
+}
+
+void hand_over::wait_for_report(std::chrono::seconds patience) const {
+  const auto is_there = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
+  const auto is_asked_to = [this] {
+    const file_descriptor directory = open_for_reading(directory_);
+    return ::flock(directory.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  };
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while ((is_there(recording_) || is_there(snapshot_)) && is_asked_to() &&
+         std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
+}  // namespace inject

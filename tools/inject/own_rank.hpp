@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace inject {
+
+struct job_place {
+  std::optional<int> rank;
+  std::optional<int> ranks;
+  /// The same in all ranks of one job; empty if this process is no rank.
+  std::string job;
+};
+
+/// As the variables stand now: a script often sets them itself, after CUDA has started. The first call must
+/// be made on the thread that started CUDA.
+job_place own_place_in_job();
+
+}  // namespace inject
