@@ -233,7 +233,8 @@ def test_the_processes_of_torchs_spawn_are_ranks(tmp_path, python):
     program = f"""
         child = "from gpu_job import train; from torch.multiprocessing.spawn import _wrap; _wrap(train, %d, [20], None)"
         for i in (0, 1, 300):
-            subprocess.run([{python!r}, "-c", "import sys; sys.path.insert(0, {str(tmp_path)!r}); " + child % i], check=True)
+            code = "import sys; sys.path.insert(0, {str(tmp_path)!r}); " + child % i
+            subprocess.run([{python!r}, "-c", code], check=True)
     """
     (tmp_path / "torch" / "__init__.py").touch()
     done, _ = run_job(tmp_path / "job", program, [GPUGUARD, "run", "--save", "%r", "--"], "", None)

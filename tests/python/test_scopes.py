@@ -120,7 +120,8 @@ def test_a_generator_that_holds_a_scope_may_end_on_another_thread(on_stand_ins, 
         timings = gpuguard.timings()
         assert not failures
         assert (timings.find("load").measured, timings.find("step").measured) == (2, 3)
-        assert [(each["name"], each["depth"]) for each in json.loads(recording.explain().to_json())["scopes"]] == [("step", 0)]
+        scopes = json.loads(recording.explain().to_json())["scopes"]
+        assert [(each["name"], each["depth"]) for each in scopes] == [("step", 0)]
     """)
 
 

@@ -6,7 +6,6 @@ import sys
 
 from . import _PREFIX
 
-
 if __name__ == "__main__":
     # Python has ignored these, and may have set a locale. The job that gpuguard runs must inherit neither.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
