@@ -1,4 +1,4 @@
-"""How long gpuguard takes to compile and to test, today and at the release that had one mode only."""
+"""How long gpuguard takes to compile and to test."""
 
 import os
 import pathlib
@@ -8,9 +8,9 @@ import tempfile
 import time
 from collections.abc import Sequence
 
-BASELINE = "b79a8c9"
 PROJECT = pathlib.Path(__file__).resolve().parent.parent
 ONE_HEADER = "#include <gpuguard/gpuguard.hpp>\n"
+TIMING = "#include <gpuguard/timing.hpp>\n"
 SCOPES = "#include <gpuguard/scopes.hpp>\n"
 TIMED_FUNCTION = 'void work(); void timed() { GPUGUARD_ASYNC_TIMER("work"); work(); }\n'
 
@@ -23,12 +23,6 @@ def seconds_of(command: Command, environment: dict[str, str]) -> float:
     return time.perf_counter() - began
 
 
-def clone(commit: str, place: pathlib.Path) -> pathlib.Path:
-    subprocess.run(["git", "clone", "--quiet", "--no-checkout", PROJECT, place], check=True)
-    subprocess.run(["git", "-C", place, "checkout", "--quiet", commit], check=True)
-    return place
-
-
 def compile_seconds(include_path: str, rounds: int = 3) -> dict[str, float]:
     """Median seconds to an object file, by name. Rounds are interleaved, so that drift hits all alike."""
     with tempfile.TemporaryDirectory() as name:
@@ -39,22 +33,23 @@ def compile_seconds(include_path: str, rounds: int = 3) -> dict[str, float]:
             return directory / file
 
         gcc, nvcc = ["g++"], [os.environ.get("CUDACXX", "nvcc"), "-x", "cu"]
-        baseline = [f"-I{clone(BASELINE, directory / 'baseline') / 'include'}"]
         header_only = [f"-I{PROJECT / 'include'}"]
         compiled = [*header_only, "-DGPUGUARD_COMPILED"]
         quick_start, one_header = PROJECT / "examples" / "quick_start.cpp", source("all.cpp", ONE_HEADER)
+        plain = PROJECT / "bench" / "quick_start_without_gpuguard.cpp"
+        timers = source("timers.cpp", TIMING + TIMED_FUNCTION)
         commands: dict[str, Command] = {
-            "g++ baseline": [*gcc, *baseline, quick_start],
+            "g++ plain": [*gcc, plain],
             "g++ header-only": [*gcc, *header_only, quick_start],
             "g++ compiled": [*gcc, *compiled, quick_start],
             "implementation": [*gcc, *compiled, PROJECT / "cmake" / "gpuguard.cpp"],
-            "nvcc plain": [*nvcc, PROJECT / "bench" / "quick_start_without_gpuguard.cpp"],
-            "nvcc baseline": [*nvcc, *baseline, quick_start],
+            "nvcc plain": [*nvcc, plain],
             "nvcc header-only": [*nvcc, *header_only, quick_start],
             "nvcc compiled": [*nvcc, *compiled, quick_start],
-            "include baseline": [*gcc, *baseline, one_header],
             "include header-only": [*gcc, *header_only, one_header],
             "include compiled": [*gcc, *compiled, one_header],
+            "g++ timers": [*gcc, *header_only, timers],
+            "nvcc timers": [*nvcc, *header_only, timers],
             "scopes": [*gcc, *header_only, source("scopes.cpp", SCOPES + TIMED_FUNCTION)],
             "nvtx": [*gcc, source("nvtx.cpp", "#include <nvtx3/nvtx3.hpp>\n")],
         }
@@ -67,8 +62,9 @@ def compile_seconds(include_path: str, rounds: int = 3) -> dict[str, float]:
     return {what: statistics.median(each) for what, each in times.items()}
 
 
-def fresh_test_seconds(commit: str) -> float:
+def fresh_test_seconds() -> float:
     """Of scripts/test in a new clone."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GPUGUARD_")}
     with tempfile.TemporaryDirectory() as directory:
-        return seconds_of([clone(commit, pathlib.Path(directory)) / "scripts" / "test"], environment)
+        subprocess.run(["git", "clone", "--quiet", PROJECT, directory], check=True)
+        return seconds_of([pathlib.Path(directory) / "scripts" / "test"], environment)

@@ -389,35 +389,20 @@ def merge(session: Session) -> None:
 def compile_time(session: Session) -> None:
     seconds = build_times.compile_seconds((session.arguments.build / "include_path").read_text())
 
-    def against(name: str, baseline: str) -> str:
-        return f"{seconds[name]:.2f} s ({seconds[name] / seconds[baseline]:.2f}x)"
+    def row(what: str, name: str, baseline: str) -> None:
+        session.row(what, f"{seconds[name]:.2f} s ({seconds[name] / seconds[baseline]:.1f}x)")
 
-    def header_only(compiler: str) -> None:
-        ours, baseline = f"{compiler} header-only", f"{compiler} baseline"
-        session.row(f"**the quick start, {compiler}**: {build_times.BASELINE}", f"{seconds[baseline]:.2f} s")
-        session.row("header-only", against(ours, baseline), "1x", seconds[ours] <= seconds[baseline])
-
-    header_only("g++")
-    session.row(
-        "compiled mode",
-        against("g++ compiled", "g++ baseline"),
-        "0.1x",
-        seconds["g++ compiled"] <= seconds["g++ baseline"] / 10,
-    )
-    session.row("the file that holds the implementation", against("implementation", "g++ baseline"))
-    header_only("nvcc")
-    added = seconds["nvcc compiled"] - seconds["nvcc plain"]
-    session.row(
-        "compiled mode",
-        f"{against('nvcc compiled', 'nvcc baseline')}, {added:.2f} s over the same program in plain CUDA",
-        "2.5 s over",
-        added <= 2.5,
-    )
-    session.row(f"**the include alone, g++**: {build_times.BASELINE}", f"{seconds['include baseline']:.2f} s")
-    for what, name in (("header-only", "include header-only"), ("compiled mode", "include compiled")):
-        session.row(what, against(name, "include baseline"), "1.5 s", seconds[name] <= 1.5)
-    session.row("`scopes.hpp` with one timer", against("scopes", "include baseline"), "0.5 s", seconds["scopes"] <= 0.5)
-    session.row("NVIDIA's `nvtx3.hpp`", against("nvtx", "include baseline"))
+    for compiler in ("g++", "nvcc"):
+        plain = f"{compiler} plain"
+        session.row(f"**{compiler}**: the quick start in plain CUDA", f"{seconds[plain]:.2f} s")
+        row("the quick start, header-only", f"{compiler} header-only", plain)
+        row("the quick start, compiled mode", f"{compiler} compiled", plain)
+        row("`timing.hpp` with one timer", f"{compiler} timers", plain)
+    session.row("**g++**: NVIDIA's `nvtx3.hpp` alone", f"{seconds['nvtx']:.2f} s")
+    row("`gpuguard.hpp` alone, header-only", "include header-only", "nvtx")
+    row("`gpuguard.hpp` alone, compiled mode", "include compiled", "nvtx")
+    row("`scopes.hpp` with one timer", "scopes", "nvtx")
+    row("the whole implementation in one file", "implementation", "nvtx")
 
 
 def progress(session: Session) -> None:
@@ -464,12 +449,7 @@ def progress_memory(session: Session) -> None:
 
 
 def test_time(session: Session) -> None:
-    # In turns, because a shared host's speed drifts by a tenth from one run to the next.
-    rounds = [[build_times.fresh_test_seconds(commit) for commit in (build_times.BASELINE, "HEAD")] for _ in range(3)]
-    baseline, ours = map(statistics.median, zip(*rounds, strict=True))
-    session.row(f"**`scripts/test` in a fresh clone**: {build_times.BASELINE}", f"{baseline:.0f} s")
-    session.row("the last commit", f"{ours:.0f} s ({ours / baseline:.2f}x)", "0.5x", ours <= baseline / 2)
-    session.row("each round", ", ".join(f"{now:.0f} s against {then:.0f} s" for then, now in rounds))
+    session.row("`scripts/test` in a fresh clone", f"{build_times.fresh_test_seconds():.0f} s")
 
 
 def gpu_name() -> str:

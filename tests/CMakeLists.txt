@@ -47,14 +47,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(APPEND compiler_settings
     "CXXFLAGS=string_append: ${gcc_large_heap}" "NVCC_APPEND_FLAGS=string_append: -Xcompiler=${gcc_large_heap}")
 endif()
-set(compiling_suites "^(integration|toolchains|matrix)\\.|^binaries\\.scan$|^released\\.interface$")
+set(compiling_suites "^(integration|toolchains|matrix)\\.|^binaries\\.scan$|^released\\.(interface|headers)$")
 
 # They start first, so that no core is left with one at the end. Most of those named here only wait, and so run beside
 # the compilers at no cost.
 set(slow_suites "${compiling_suites}|\\.(deadlines|flat_memory|hangs|threads?|load|run|results|stalls|no_alarm|endings)$")
 
 # Each compiles the whole library again, in a way that an everyday change seldom breaks. They join the matrix.
-set(matrix_suites "^matrix\\.|^integration\\.(makefile|.*_compiled)$|^released\\.(headers|torch|beside)$")
+set(matrix_suites "^matrix\\.|^integration\\.(makefile|.*_compiled)$|^released\\.(torch|beside)$")
 
 # These start no thread, so there is no race to find in them.
 set(suites_without_threads

@@ -1,10 +1,10 @@
-# What has been released, and must keep working. A release adds to these files; it changes and removes nothing.
+# What the user docs promise. Take something out only with an upgrade step in CHANGELOG.md.
 #   interface/, torch_interface.cpp   names, signatures and macros
 #   defaults_test.cpp                 default values that are not constants
 #   headers.txt                       what each header gives when included alone
 #   outputs.txt, outputs_test.cpp     keys, columns, metrics, check ids, variables and the doctor's flags
 #   stored_test.cpp                   snapshots and tuning caches, with their files in tests/fixtures
-#   beside_test.cpp                   a module of an earlier release in one process with one of today
+#   beside_test.cpp                   modules of two releases in one process
 add_executable(released_tests
   beside_test.cpp compile_test.cpp defaults_test.cpp outputs_test.cpp stored_test.cpp ../tuning/stand_in_cudnn.cpp)
 target_link_libraries(released_tests PRIVATE

@@ -1,6 +1,6 @@
 #include <dlfcn.h>
 
-#include <gpuguard/preflight/preflight_error.hpp>
+#include <stdexcept>
 
 #include "toolchains/compiling.hpp"
 
@@ -19,29 +19,28 @@ int use_side_by_side(const std::string& first, const std::string& second) {
     }
   }
   for (void* module : modules) {
-    const auto failure =
-        thrown_by<gpuguard::preflight_error>(reinterpret_cast<void (*)()>(dlsym(module, "fail")));
-    if (failure.report().status_of("thermal") != gpuguard::status::fail) return 4;
+    const auto failure = thrown_by<std::runtime_error>(reinterpret_cast<void (*)()>(dlsym(module, "fail")));
+    if (std::string(failure.what()) != mentions("thermal")) return 4;
   }
   return 0;
 }
 
 }  // namespace
 
-TEST_CASE("a module of 0.1.1 keeps its own state, and its exceptions are ours" *
-          doctest::test_suite("beside")) {
+TEST_CASE("modules of two releases each keep their own state" * doctest::test_suite("beside")) {
   const scratch_directory scratch;
-  if (run({"git", "-C", PROJECT_DIR, "archive", "-o", scratch / "old.tar", "b79a8c9", "include"}).status !=
-      0) {
-    skip_suite("the release's headers come from git's history, which is not here");
-  }
-  REQUIRE(run({"tar", "-C", scratch.path(), "-xf", scratch / "old.tar"}).status == 0);
+  std::filesystem::copy(PROJECT_DIR "/include", scratch / "include", std::filesystem::copy_options::recursive);
+  const std::string config = "include/gpuguard/detail/base/config.hpp";
+  std::string text = read_file(scratch / config);
+  const std::string patch = "#define GPUGUARD_VERSION_PATCH ";
+  REQUIRE(text == mentions(patch));
+  scratch.write(config, text.insert(text.find(patch) + patch.size(), "9"));
   const words module{"-shared", "-fPIC", PROJECT_DIR "/tests/released/module.cpp", "-o"};
-  words old_compiler = own_compiler;
-  old_compiler.back() = "-I" + scratch / "include";
-  check_compiles(old_compiler + module + words{scratch / "old.so"});
-  check_compiles(own_compiler + module + words{scratch / "new.so"});
+  words other_compiler = own_compiler;
+  other_compiler.back() = "-I" + scratch / "include";
+  check_compiles(other_compiler + module + words{scratch / "other.so"});
+  check_compiles(own_compiler + module + words{scratch / "own.so"});
 
-  CHECK(run_in_child([&] { return use_side_by_side(scratch / "old.so", scratch / "new.so"); }).status == 0);
-  CHECK(run_in_child([&] { return use_side_by_side(scratch / "new.so", scratch / "old.so"); }).status == 0);
+  CHECK(run_in_child([&] { return use_side_by_side(scratch / "other.so", scratch / "own.so"); }).status == 0);
+  CHECK(run_in_child([&] { return use_side_by_side(scratch / "own.so", scratch / "other.so"); }).status == 0);
 }

@@ -1,8 +1,8 @@
 // Built from each release's headers, with every symbol visible and none inlined.
 
-#include <gpuguard/memory/pinned_buffer.hpp>
-#include <gpuguard/preflight/preflight_error.hpp>
-#include <gpuguard/timing/host_timer.hpp>
+#include <gpuguard/memory.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/timing.hpp>
 
 /// Adds one timed scope and one live KiB. Returns whether it sees just the `calls` that it has made so far.
 extern "C" bool sees_only_itself(std::size_t calls) {

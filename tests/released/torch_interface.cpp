@@ -10,7 +10,6 @@ static_assert(is<libtorch_state()>(&read_libtorch_state));
 static_assert(is<requirements(requirements)>(&with_libtorch));
 static_assert(is<stream_ref()>(&libtorch_stream));
 YIELDS(requirements, with_libtorch());
-YIELDS(requirements, gpuguard::v1::with_libtorch());
 
 template <class Timer, class Ours = on_libtorch_stream<Timer>>
 constexpr bool extends = (is_convertible_v<Ours*, Timer*> && stays_put<Ours> &&

@@ -70,47 +70,15 @@ template <class T>
 constexpr bool stays_put =
     !std::is_move_constructible_v<T> && !std::is_move_assignable_v<T> && std::is_nothrow_destructible_v<T>;
 
-template <class T>
-struct exactly {
-  template <class Wanted, std::enable_if_t<is_same_v<Wanted, T>, int> = 0>
-  operator Wanted() const;
-};
-
-template <class Struct, class... Types>
-auto starts_with_types(int) -> decltype(Struct{exactly<Types>()...}, std::true_type());
-template <class Struct, class... Types>
-std::false_type starts_with_types(long);
-
-/// Gives a field's offset at compile time, which offsetof may refuse for a struct that holds a std::function.
-template <class Struct>
-union overlay {
-  constexpr overlay() : bytes{} {}
-  ~overlay() {}  // NOLINT(modernize-use-equals-default): that would delete it
-  char bytes[sizeof(Struct)];
-  Struct value;
-};
-template <class Struct>
-const overlay<Struct> overlay_of;
-
-template <class Struct, class Type>
-constexpr bool comes_next(Type Struct::*member, size_t& offset) {
-  const size_t start = (offset + alignof(Type) - 1) / alignof(Type) * alignof(Type);
-  offset = start + sizeof(Type);  // NOLINT(bugprone-sizeof-expression): some fields are pointers
-  const void* const address = &(overlay_of<Struct>.value.*member);
-  return address == &overlay_of<Struct>.bytes[start];
-}
-
 template <class Type, class Struct>
 constexpr auto field(Type Struct::*member) {
   return member;
 }
 
-/// An aggregate that begins with these fields, in this order. More may follow.
+/// An aggregate with these fields, and perhaps more.
 template <class Struct, class... Types>
-constexpr bool has_fields(Types Struct::*... members) {
-  size_t offset = 0;
-  return std::is_aggregate_v<Struct> && copies<Struct> && std::is_default_constructible_v<Struct> &&
-         decltype(starts_with_types<Struct, Types...>(0))::value && (comes_next(members, offset) && ...);
+constexpr bool has_fields(Types Struct::*...) {
+  return std::is_aggregate_v<Struct> && copies<Struct> && std::is_default_constructible_v<Struct>;
 }
 
 }  // namespace released

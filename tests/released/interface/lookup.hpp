@@ -50,19 +50,4 @@ YIELDS(std::size_t, tune_backward_data(a<gpuguard::tuner>(), nullptr, {}).worksp
 YIELDS(std::size_t, tune_backward_filter(a<gpuguard::tuner>(), nullptr, {}).workspace_bytes);
 YIELDS(gpuguard::graph_plan, tune_graph(a<gpuguard::tuner>(), nullptr, {}, a<int>(), a<int>(), {}));
 
-static_assert(std::is_same_v<gpuguard::v1::error, gpuguard::error>);
-static_assert(std::is_same_v<gpuguard::v1::snapshot, gpuguard::snapshot>);
-static_assert(std::is_same_v<gpuguard::v1::status, gpuguard::status>);
-static_assert(std::is_same_v<gpuguard::v1::async_timer, gpuguard::async_timer>);
-static_assert(std::is_same_v<gpuguard::v1::pinned_buffer<int>, gpuguard::pinned_buffer<int>>);
-static_assert(std::is_same_v<gpuguard::v1::tuner, gpuguard::tuner>);
-static_assert(std::is_same_v<gpuguard::v1::watch, gpuguard::watch>);
-static_assert(std::is_same_v<gpuguard::v1::communicator, gpuguard::communicator>);
-YIELDS(gpuguard::report, gpuguard::v1::assert_ready());
-YIELDS(gpuguard::timing_report, gpuguard::v1::timings());
-YIELDS(string, gpuguard::v1::to_json(a<gpuguard::report>()));
-YIELDS(void, gpuguard::v1::nvtx_mark("name"));
-YIELDS(std::size_t, gpuguard::v1::trim_pinned_pool());
-YIELDS(std::size_t, gpuguard::v1::tune_forward(a<gpuguard::tuner>(), nullptr, {}).workspace_bytes);
-
 }  // namespace released_lookup

@@ -27,8 +27,6 @@ struct rank_account {
 };
 
 inline constexpr std::string_view account_heading = "gpuguard preflight 2";
-/// It had no NCCL.
-inline constexpr std::string_view first_account_heading = "gpuguard preflight 1";
 
 /// Findings come worst first, so what does not fit in `most_bytes` is what matters least.
 inline std::string account_message(const rank_account& account, std::size_t most_bytes) {
@@ -61,12 +59,10 @@ inline rank_account read_account(std::string_view message) {
     return static_cast<status>(reader.number(static_cast<int>(status::skipped)));
   };
   rank_account account;
-  const bool has_nccl = !starts_with(message, fields(first_account_heading));
-  reader.expect(has_nccl ? account_heading : first_account_heading);
-  for (std::string* text :
-       {&account.own.host, &account.driver, &account.cudnn, &account.gpu_model, &account.gpu_uuid})
+  reader.expect(account_heading);
+  for (std::string* text : {&account.own.host, &account.driver, &account.cudnn, &account.gpu_model,
+                            &account.gpu_uuid, &account.nccl})
     *text = reader.text();
-  if (has_nccl) account.nccl = reader.text();
   account.difference = read_status();
   for (std::int64_t gpus = reader.number(); gpus > 0 && !reader.broken(); --gpus) {
     reported_gpu& gpu = account.own.gpus.emplace_back();
