@@ -62,7 +62,7 @@ void check_find_package(mode wanted) {
   fs::rename(scratch / "first", scratch / "moved");
   must_run({scratch / "moved/bin/gpuguard-doctor", "--version"});
   CHECK(run({"GPUGUARD_SKIP=driver", scratch / "moved/bin/gpuguard", "run", "sh", "-c",
-             "ls $CUDA_INJECTION64_PATH"})
+             "ls /${CUDA_INJECTION64_PATH##*../}"})
             .out == mentions("/moved/"));
   build_consumer(scratch, wanted, {"-DCMAKE_PREFIX_PATH=" + scratch / "moved"});
 }

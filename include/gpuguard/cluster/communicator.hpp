@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/cluster/check_communicator.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// The ranks of a job, and a way for them to talk.
 class communicator {
@@ -32,4 +32,4 @@ class communicator {
   all_gather gather_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,26 +5,22 @@
 
 #include <gpuguard/cluster/rank_timings.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A table for the terminal, which names stragglers.
-[[nodiscard]] std::string to_text(const rank_timings& timed);
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_text(const rank_timings& timed);
 
-[[nodiscard]] std::string to_json(const rank_timings& timed);
-
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
-
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_json(const rank_timings& timed);
 
 /// Every rank calls it, and rank 0 prints the table.
-inline void print_timings(const communicator& job, std::FILE* stream = stdout) {
+GPUGUARD_DETAIL_THROWS inline void print_timings(const communicator& job, std::FILE* stream = stdout) {
   const rank_timings timed = gather_timings(job);
   if (job.rank() != 0) return;
   std::fputs(to_text(timed).c_str(), stream);
   std::fflush(stream);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/cluster/rank_timing_formats_impl.hpp>

@@ -5,12 +5,12 @@
 #include <gpuguard/detail/cluster/gather_timings.hpp>
 #include <gpuguard/timing/timings.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Every rank calls it, waits as for `timings()`, and gets the same result. Throws only if the all-gather
 /// fails.
-[[nodiscard]] inline rank_timings gather_timings(const communicator& job) {
+[[nodiscard]] GPUGUARD_DETAIL_THROWS inline rank_timings gather_timings(const communicator& job) {
   return detail::exchange_timings(job, detail::call_site());
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERFACE

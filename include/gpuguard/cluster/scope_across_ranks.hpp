@@ -6,7 +6,7 @@
 
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// One scope over the ranks that measured it. A rank's time is its mean for one call, on its slowest device.
 struct scope_across_ranks {
@@ -33,4 +33,4 @@ struct rank_timings {
   int incomplete_ranks = 0;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// How convolution algorithms are picked.
 enum class algorithm_choice {
@@ -11,4 +11,4 @@ enum class algorithm_choice {
   deterministic,  ///< it is off on purpose, for reproducible results
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

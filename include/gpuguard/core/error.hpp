@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Whose status an error's code is.
 enum class error_source {
@@ -61,4 +61,4 @@ class __attribute__((visibility("default"))) error : public std::runtime_error {
   int line_;
 };
 
-}}  // namespace gpuguard::v1
+GPUGUARD_DETAIL_END_INTERFACE

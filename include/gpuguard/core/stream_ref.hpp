@@ -12,7 +12,7 @@
 #define GPUGUARD_DETAIL_DEFAULT_STREAM cudaStreamLegacy
 #endif
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A stream as the calling file means it: stream 0 is that file's default stream, legacy or per-thread.
 /// The choice is a default argument, made at the call, so files of both kinds can be linked together.
@@ -36,4 +36,4 @@ class stream_ref {
   cudaStream_t stream_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

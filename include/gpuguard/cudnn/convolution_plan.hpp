@@ -4,7 +4,7 @@
 
 #include <gpuguard/tuning/candidate.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// The algorithm to pass to cuDNN, with the descriptors as they were when it was tuned, and the workspace
 /// that it needs.
@@ -15,4 +15,4 @@ struct convolution_plan {
   plan_origin origin = plan_origin::heuristic;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -6,7 +6,7 @@
 #include <gpuguard/core/stream_ref.hpp>
 #include <gpuguard/tuning/candidate.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A convolution as the forward pass sees it. The backward passes take the same four.
 struct convolution_descriptors {
@@ -16,4 +16,4 @@ struct convolution_descriptors {
   cudnnTensorDescriptor_t output = nullptr;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,7 +5,7 @@
 
 #include <gpuguard/tuning/candidate.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A plan that has been built. Run it with `graph.execute_plan_at_index(handle, tensors, workspace, index)`.
 struct graph_plan {
@@ -20,4 +20,4 @@ struct graph_output {
   std::size_t bytes = 0;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

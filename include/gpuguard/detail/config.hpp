@@ -23,9 +23,9 @@
 #define GPUGUARD_DETAIL_PER_MODULE __attribute__((visibility("hidden")))
 
 // The linker keeps one copy of each inline function, so code that differs between files needs names that
-// differ. Each header therefore opens one of three inline namespaces, named after what its code depends on.
+// differ. The macros below put each such difference into the names.
 
-// 1. GPUGUARD_DETAIL_RELEASE, such as v0_2_0: types. Files that agree on it agree on every layout.
+// The release and the standard library, such as v0_4_0. Files that agree on this name agree on every layout.
 #if defined(_LIBCPP_VERSION)
 #define GPUGUARD_DETAIL_V libcxx_v
 #elif defined(_GLIBCXX_DEBUG) && !_GLIBCXX_USE_CXX11_ABI
@@ -43,13 +43,13 @@
   GPUGUARD_DETAIL_NAME_RELEASE(GPUGUARD_DETAIL_V, GPUGUARD_VERSION_MAJOR, GPUGUARD_VERSION_MINOR, \
                                GPUGUARD_VERSION_PATCH)
 
-// 2. GPUGUARD_DETAIL_BUILD: inline code, which differs under -fno-exceptions. A public class must stay one
-// type for both kinds of file, so its members that throw are told apart by GPUGUARD_DETAIL_THROWS instead.
+// Code differs under -fno-exceptions. Internal code has a namespace for that. A public class must stay one
+// type for both kinds of file, so each inline function of the interface that can throw carries a tag instead.
 #ifdef __cpp_exceptions
-#define GPUGUARD_DETAIL_BUILD GPUGUARD_DETAIL_RELEASE
+#define GPUGUARD_DETAIL_BUILD with_exceptions
 #define GPUGUARD_DETAIL_THROWS
 #else
-#define GPUGUARD_DETAIL_BUILD GPUGUARD_DETAIL_JOIN(GPUGUARD_DETAIL_RELEASE, _no_exceptions)
+#define GPUGUARD_DETAIL_BUILD no_exceptions
 #define GPUGUARD_DETAIL_THROWS __attribute__((abi_tag("no_exceptions")))
 #if defined(__NVCC__) && defined(__CUDACC__)
 // nvcc takes the tag on a class template's member template for a repeat of itself.
@@ -57,24 +57,31 @@
 #endif
 #endif
 
-// 3. GPUGUARD_DETAIL_LINKED: functions whose bodies are in a file named *_impl.hpp. In compiled mode its name
-// puts the fix into the linker's error, which a shared library gets too: it cannot borrow another's code.
+// A function of the interface whose body is in an impl.hpp is declared with GPUGUARD_DETAIL_API and defined
+// with GPUGUARD_DETAIL_INLINE. In compiled mode its tag puts the fix into the linker's error. A shared
+// library gets that error too, because it cannot borrow another module's code.
 #if defined(GPUGUARD_COMPILED) || defined(GPUGUARD_IMPLEMENTATION)
 #define GPUGUARD_DETAIL_COMPILED 1
-#define GPUGUARD_DETAIL_HEADER_ONLY 0
-#define GPUGUARD_DETAIL_LINKED                                                               \
-  GPUGUARD_DETAIL_JOIN(GPUGUARD_DETAIL_RELEASE, _define_GPUGUARD_IMPLEMENTATION_in_one_file) \
-  GPUGUARD_DETAIL_PER_MODULE
-#define GPUGUARD_DETAIL_INLINE
+#define GPUGUARD_DETAIL_API \
+  GPUGUARD_DETAIL_PER_MODULE __attribute__((abi_tag("define_GPUGUARD_IMPLEMENTATION_in_one_file")))
+#define GPUGUARD_DETAIL_INLINE GPUGUARD_DETAIL_API
 #else
 #define GPUGUARD_DETAIL_COMPILED 0
+#define GPUGUARD_DETAIL_API GPUGUARD_DETAIL_PER_MODULE GPUGUARD_DETAIL_THROWS
+#define GPUGUARD_DETAIL_INLINE GPUGUARD_DETAIL_API inline
+#endif
+#if GPUGUARD_DETAIL_COMPILED
+#define GPUGUARD_DETAIL_HEADER_ONLY 0
+#else
 #define GPUGUARD_DETAIL_HEADER_ONLY 1
-#define GPUGUARD_DETAIL_LINKED GPUGUARD_DETAIL_BUILD GPUGUARD_DETAIL_PER_MODULE
-#define GPUGUARD_DETAIL_INLINE inline
 #endif
 
-// `v1` is the same in every release, and holds the exceptions and what they carry: a module of one release
-// can catch another's. Never change the layout of a type in it.
-namespace gpuguard { inline namespace v1 {
-using namespace ::gpuguard;
-}}  // namespace gpuguard::v1
+// The headers outside detail/ use the first pair, as do the definitions of what they declare. All other code
+// uses the second pair.
+// clang-format off
+#define GPUGUARD_DETAIL_BEGIN_INTERFACE namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+#define GPUGUARD_DETAIL_END_INTERFACE }}
+#define GPUGUARD_DETAIL_BEGIN_INTERNAL \
+  GPUGUARD_DETAIL_BEGIN_INTERFACE namespace detail { inline namespace GPUGUARD_DETAIL_BUILD {
+#define GPUGUARD_DETAIL_END_INTERNAL }} GPUGUARD_DETAIL_END_INTERFACE
+// clang-format on

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// C++20's std::erase_if. With std::remove_if, GCC would compile `is_unwanted` eight times over.
 template <class Item, class Condition>
@@ -20,4 +20,4 @@ void erase_where(std::vector<Item>& items, Condition is_unwanted) {
   while (items.size() > kept) items.pop_back();
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// As std::any_of over the whole range, which instantiates a dozen templates for each predicate.
 template <class Range, class Predicate>
@@ -13,4 +13,4 @@ bool holds_any(const Range& range, const Predicate& matches) {
   return false;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// As std::make_shared, which instantiates three times as many templates for each type.
 template <class T, class... Arguments>
@@ -13,4 +13,4 @@ std::shared_ptr<T> new_shared(Arguments&&... arguments) {
   return std::shared_ptr<T>(new T(std::forward<Arguments>(arguments)...));  // NOLINT(modernize-make-shared)
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 
 // One std::sort serves all of <gpuguard/gpuguard.hpp>: another would add to every user's compile time.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Compared from the left. Each kind of std::tuple would cost a hundred instantiations.
 using sort_key = std::array<std::int64_t, 4>;
@@ -38,4 +38,4 @@ void sort_stably(std::vector<Item>& items, Before before) {
   items.swap(sorted);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

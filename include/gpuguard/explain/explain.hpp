@@ -8,20 +8,21 @@
 #include <gpuguard/explain/recording.hpp>
 #include <gpuguard/preflight/preflight_error.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Finds the steps, and what they lose time to. It needs no GPU, and reads nothing but its argument.
-[[nodiscard]] explanation explain(const recording& run);
+[[nodiscard]] GPUGUARD_DETAIL_API explanation explain(const recording& run);
 
 /// The same for the ranks of one job. The result describes the lowest, and has the rest in `others`.
-[[nodiscard]] explanation explain(const std::vector<recording>& ranks);
+[[nodiscard]] GPUGUARD_DETAIL_API explanation explain(const std::vector<recording>& ranks);
 
 /// Throws `preflight_error` on a warning of any GPU or rank, unless its check is in `allowed`. So it does if
 /// nothing was recorded, or fewer than two steps; that check is `steps`.
-void assert_efficient(const explanation& why, const std::vector<std::string>& allowed = {},
-                      detail::call_site where = detail::call_site());
+GPUGUARD_DETAIL_API void assert_efficient(const explanation& why,
+                                          const std::vector<std::string>& allowed = {},
+                                          detail::call_site where = detail::call_site());
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/explain/explain_impl.hpp>

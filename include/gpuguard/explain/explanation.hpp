@@ -9,7 +9,7 @@
 
 #include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A mean step. Each instant counts once: as compute, else communication, else copy, else idle.
 struct step_budget {
@@ -108,4 +108,4 @@ struct explanation {
   }
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

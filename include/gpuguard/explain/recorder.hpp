@@ -5,7 +5,7 @@
 #include <gpuguard/detail/recorder/recorder_calls.hpp>
 #include <gpuguard/explain/recording.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Records the process's GPU work, CUDA calls and scopes, on all threads, until `stop` or its own end. Its
 /// memory is bounded: a long recording keeps the latest work.
@@ -27,4 +27,4 @@ class recorder {
   std::shared_ptr<detail::session_handle> session_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -10,7 +10,7 @@
 
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// All times of a recording count from one origin.
 struct time_span {
@@ -109,4 +109,4 @@ struct recording {
   [[nodiscard]] const std::string& text(text_id id) const { return texts.at(static_cast<std::size_t>(id)); }
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

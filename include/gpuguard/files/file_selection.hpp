@@ -6,7 +6,7 @@
 
 #include <gpuguard/host/compute_capability.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Binaries to judge without running them.
 struct file_selection {
@@ -18,4 +18,4 @@ struct file_selection {
   std::function<void(const std::string& path)> progress = {};
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

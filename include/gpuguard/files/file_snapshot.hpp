@@ -6,13 +6,14 @@
 #include <gpuguard/host/snapshot.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Like `take_snapshot`, but of a program that is not this process: its files stand in for the loaded ones.
 /// Throws `error` if a path that was named cannot be read. A damaged file in a directory is noted in the
 /// snapshot instead.
-[[nodiscard]] inline snapshot take_snapshot_of(const file_selection& files, const requirements& needs = {}) {
+[[nodiscard]] GPUGUARD_DETAIL_THROWS inline snapshot take_snapshot_of(const file_selection& files,
+                                                                      const requirements& needs = {}) {
   return detail::probe_files(files, needs, detail::call_site());
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERFACE

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct compute_capability {
   int major = 0;
@@ -21,16 +21,13 @@ struct compute_capability {
   friend constexpr bool operator!=(compute_capability a, compute_capability b) noexcept { return !(a == b); }
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
-
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
-
-std::string to_string(compute_capability capability);
+GPUGUARD_DETAIL_API std::string to_string(compute_capability capability);
 
 /// Reads "9.0", "90", "sm_90" or "compute_90". A final `a` or `f` names the same GPU.
-[[nodiscard]] std::optional<compute_capability> parse_compute_capability(std::string_view text);
+[[nodiscard]] GPUGUARD_DETAIL_API std::optional<compute_capability> parse_compute_capability(
+    std::string_view text);
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/host/compute_capability_impl.hpp>

@@ -12,7 +12,7 @@
 
 #include <gpuguard/host/compute_capability.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct driver_snapshot {
   std::optional<int> init_error;
@@ -287,4 +287,4 @@ struct snapshot {
   interconnect_snapshot interconnect = {};
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -2,9 +2,9 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// What GPU work does to host memory.
 enum class gpu_access { reads, writes };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/memory/memory_resource.hpp>
 #include <gpuguard/memory/pinned_pool.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Pinned memory from the pool, for standard containers. Memory that `copy_to_device` or `copy_to_host` is
 /// still copying is not reused; but unlike `pinned_buffer`, a container cannot stop you from writing to it.
@@ -39,15 +39,12 @@ bool operator!=(const pinned_allocator<A>&, const pinned_allocator<B>&) noexcept
   return false;
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
-
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
-
 /// Call after putting your own copy or kernel on `stream`: the allocation or registration that `address` lies
 /// in is then not reused or unpinned until that work is done. Throws `error` for memory that gpuguard did not
 /// pin.
-inline void record_use(const void* address, stream_ref stream, gpu_access access = gpu_access::writes,
-                       source_location where = source_location::current()) {
+GPUGUARD_DETAIL_THROWS inline void record_use(const void* address, stream_ref stream,
+                                              gpu_access access = gpu_access::writes,
+                                              source_location where = source_location::current()) {
   detail::note_use_at(address, stream.get(), access, detail::call_site(where));
 }
 
@@ -55,11 +52,11 @@ inline void record_use(const void* address, stream_ref stream, gpu_access access
 
 /// The pool, for `std::pmr` containers. It behaves as `pinned_allocator` does, and lives as long as the
 /// process.
-[[nodiscard]] inline std::pmr::memory_resource* pinned_resource() {
+[[nodiscard]] GPUGUARD_DETAIL_THROWS inline std::pmr::memory_resource* pinned_resource() {
   static auto* const resource = new detail::pinned_memory_resource;
   return resource;
 }
 
 #endif
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERFACE

@@ -9,7 +9,7 @@
 #include <gpuguard/memory/pinned_pool.hpp>
 #include <gpuguard/memory/span.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// `size()` elements of page-locked host memory, uninitialised. It knows which of its copies are in flight:
 /// it is never reused, or handed out for writing, until they have finished.
@@ -138,4 +138,4 @@ class pinned_buffer {
   std::size_t size_ = 0;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Pinned memory is always portable: pinned for every device.
 enum class pinned_flags : unsigned {
@@ -17,4 +17,4 @@ constexpr pinned_flags operator|(pinned_flags a, pinned_flags b) noexcept {
   return static_cast<pinned_flags>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -9,19 +9,19 @@
 #include <gpuguard/memory/pinned_flags.hpp>
 #include <gpuguard/memory/pinned_statistics.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
-[[nodiscard]] pinned_statistics pinned_pool_statistics();
+[[nodiscard]] GPUGUARD_DETAIL_API pinned_statistics pinned_pool_statistics();
 
 /// Caps what the pool may pin, cache included. At the cap an allocation first empties the cache, then waits
 /// for copies in flight, then fails. `std::nullopt` lifts the cap.
-void set_pinned_limit(std::optional<std::size_t> bytes);
+GPUGUARD_DETAIL_API void set_pinned_limit(std::optional<std::size_t> bytes);
 
 /// Unpins cached memory until at most `keep_bytes` are left, and returns how much it gave back.
 /// CUDA waits for the device when it unpins.
-std::size_t trim_pinned_pool(std::size_t keep_bytes = 0);
+GPUGUARD_DETAIL_API std::size_t trim_pinned_pool(std::size_t keep_bytes = 0);
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/memory/pinned_pool_impl.hpp>

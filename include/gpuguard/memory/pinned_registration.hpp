@@ -6,7 +6,7 @@
 #include <gpuguard/detail/memory/register_memory.hpp>
 #include <gpuguard/memory/pinned_pool.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Pins memory that the application owns, for as long as this object lives. The memory must outlive it.
 class pinned_registration {
@@ -31,4 +31,4 @@ class pinned_registration {
   std::shared_ptr<void> pinned_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

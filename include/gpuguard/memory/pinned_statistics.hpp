@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct pinned_statistics {
   /// Pinned by the pool: the sum of the next three.
@@ -20,4 +20,4 @@ struct pinned_statistics {
   std::uint64_t growths = 0;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

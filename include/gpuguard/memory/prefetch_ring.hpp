@@ -15,7 +15,7 @@
 #include <gpuguard/memory/pinned_pool.hpp>
 #include <gpuguard/memory/span.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 template <class T>
 class prefetch_ring;
@@ -93,4 +93,4 @@ class prefetch_ring {
   std::shared_ptr<detail::ring_handle> ring_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -9,7 +9,7 @@
 #include <span>
 #endif
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A view of elements that it does not own. It converts to a pointer, and under C++20 to `std::span`.
 template <class T>
@@ -42,7 +42,7 @@ class span {
   std::size_t size_ = 0;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE
 
 #ifdef __cpp_lib_ranges
 template <class T>

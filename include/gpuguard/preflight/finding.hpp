@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace v1 {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Worst first.
 enum class status { fail, warn, unknown, pass, skipped };
@@ -21,10 +21,6 @@ struct finding {
   /// In a report on a whole job, the ranks that it holds for.
   std::vector<int> ranks = {};
 };
-
-}}  // namespace gpuguard::v1
-
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
 
 [[nodiscard]] constexpr const char* to_string(status value) noexcept {
   switch (value) {
@@ -42,4 +38,4 @@ namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
   return "skipped";
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

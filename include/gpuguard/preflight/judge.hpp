@@ -4,12 +4,12 @@
 #include <gpuguard/preflight/report.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Judges a snapshot, of this machine or another. Besides its arguments it reads only the GPUGUARD_ switches.
-[[nodiscard]] report judge(const snapshot& host, const requirements& needs = {});
+[[nodiscard]] GPUGUARD_DETAIL_API report judge(const snapshot& host, const requirements& needs = {});
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/preflight/judge_impl.hpp>

@@ -7,7 +7,7 @@
 #include <gpuguard/core/error.hpp>
 #include <gpuguard/preflight/report_text.hpp>
 
-namespace gpuguard { inline namespace v1 {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A check failed. `what()` is the whole report: what is wrong, the evidence and the fix.
 class __attribute__((visibility("default"))) preflight_error : public error {
@@ -28,4 +28,4 @@ class __attribute__((visibility("default"))) preflight_error : public error {
   std::shared_ptr<const gpuguard::report> report_;
 };
 
-}}  // namespace gpuguard::v1
+GPUGUARD_DETAIL_END_INTERFACE

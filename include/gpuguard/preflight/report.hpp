@@ -7,7 +7,7 @@
 
 #include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace v1 {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct reported_gpu {
   std::string name;
@@ -52,4 +52,4 @@ struct report {
   }
 };
 
-}}  // namespace gpuguard::v1
+GPUGUARD_DETAIL_END_INTERFACE

@@ -4,12 +4,12 @@
 
 #include <gpuguard/preflight/report.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// The form that `gpuguard-doctor --json` prints.
-[[nodiscard]] std::string to_json(const report& result);
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_json(const report& result);
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/preflight/report_json_impl.hpp>

@@ -10,7 +10,7 @@
 #include <gpuguard/host/snapshot.hpp>
 #include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 enum class usage {
   automatic,  ///< judge it if the process turns out to use it
@@ -65,4 +65,4 @@ struct requirements {
   }
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct text_style {
   bool colour = false;
@@ -10,4 +10,4 @@ struct text_style {
   bool verbose = false;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -10,23 +10,19 @@
 #include <gpuguard/timing/switches.hpp>
 #include <gpuguard/timing/timings.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Waits for the scopes that have ended, then prints the table, or what GPUGUARD_REPORT asks for in its
 /// place.
-void print_timings(std::FILE* stream = stdout);
-
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
-
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_API void print_timings(std::FILE* stream = stdout);
 
 /// Waits like `print_timings`. `{rank}`, `{host}` and `{pid}` in the path are filled in.
 /// Throws `error` if the file cannot be written; an existing file is then left as it was.
-inline void save_timings(const std::string& path, timing_format format) {
+GPUGUARD_DETAIL_THROWS inline void save_timings(const std::string& path, timing_format format) {
   detail::write_timings(path, format, detail::call_site());
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/timing_formats/print_timings_impl.hpp>

@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/timing/scope_settings.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A literal, a C string, a `std::string` or a `std::string_view`. It need not outlive the call that takes
 /// it.
@@ -94,4 +94,4 @@ class scope_options {
   }
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

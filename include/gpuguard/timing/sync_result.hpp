@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// All empty if the scope was not measured.
 struct sync_result {
@@ -17,4 +17,4 @@ struct sync_result {
   std::optional<std::chrono::nanoseconds> backlog;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// How long a `watch` has seen one GPU slowed by heat or a power brake.
 struct throttled_time {
@@ -13,4 +13,4 @@ struct throttled_time {
   std::chrono::nanoseconds watched{0};
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

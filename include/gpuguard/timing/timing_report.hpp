@@ -10,7 +10,7 @@
 
 #include <gpuguard/timing/throttled_time.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 enum class timer_kind { async, sync, host };
 
@@ -95,4 +95,4 @@ struct timing_report {
   }
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -8,7 +8,9 @@
 #include <gpuguard/timing/nvtx_range.hpp>
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Names the calling thread in Nsight Systems and in the trace.
 inline void name_thread(std::string_view name) noexcept {
@@ -25,4 +27,6 @@ inline void name_stream(stream_ref stream, std::string_view name) noexcept {
   }
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

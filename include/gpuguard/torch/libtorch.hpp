@@ -13,7 +13,7 @@
 #define GPUGUARD_TORCH_ASYNC_TIMER(...) GPUGUARD_DETAIL_SCOPE(libtorch_async_timer, __VA_ARGS__)
 #define GPUGUARD_TORCH_SYNC_TIMER(...) GPUGUARD_DETAIL_SCOPE(libtorch_sync_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 [[nodiscard]] inline libtorch_state read_libtorch_state() {
   const at::Context& settings = at::globalContext();
@@ -34,9 +34,7 @@ namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
   return {c10::cuda::getCurrentCUDAStream().stream(), cudaStreamLegacy};
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
-
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// `Timer` on the stream that is libtorch's current one when it starts.
 template <class Timer>
@@ -49,4 +47,6 @@ class on_libtorch_stream : public Timer {
 using libtorch_async_timer = on_libtorch_stream<async_timer>;
 using libtorch_sync_timer = on_libtorch_stream<sync_timer>;
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

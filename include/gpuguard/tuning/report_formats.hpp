@@ -4,14 +4,14 @@
 
 #include <gpuguard/tuning/tuning_report.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// What tuning gained on each problem, and what it cost.
-[[nodiscard]] std::string to_text(const tuning_report& report);
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_text(const tuning_report& report);
 
-[[nodiscard]] std::string to_json(const tuning_report& report);
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_json(const tuning_report& report);
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/tuning/report_formats_impl.hpp>

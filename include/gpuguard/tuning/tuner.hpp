@@ -8,7 +8,7 @@
 #include <gpuguard/core/stream_ref.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Benchmark mode: it times the ways to do a piece of work, and remembers the fastest. While it lives it is a
 /// source for the `benchmark_mode` check, and `set_benchmark_mode` switches it. Making one starts no CUDA.
@@ -39,4 +39,4 @@ class tuner {
   std::shared_ptr<detail::solver_handle> solver_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct tuner_options {
   /// A file that keeps choices between runs. Empty: the one that GPUGUARD_TUNING_CACHE names, or none.
@@ -17,4 +17,4 @@ struct tuner_options {
   bool deterministic = false;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

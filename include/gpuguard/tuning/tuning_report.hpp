@@ -7,7 +7,7 @@
 
 #include <gpuguard/tuning/candidate.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct tuned_problem {
   std::string operation;
@@ -36,4 +36,4 @@ struct tuning_report {
   std::chrono::nanoseconds search_time{0};
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

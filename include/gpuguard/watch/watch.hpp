@@ -9,7 +9,7 @@
 #include <gpuguard/preflight/preflight_error.hpp>
 #include <gpuguard/timing/nvtx_range.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// While it lives, one background thread samples the GPU's sensors and applies preflight's `thermal` and
 /// `power` rules. With `hang_after`, a second one follows the GPU's progress. It creates no CUDA context. In
@@ -57,4 +57,4 @@ class watch {
   std::shared_ptr<detail::watch_handle> watcher_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

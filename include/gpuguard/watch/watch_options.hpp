@@ -6,7 +6,7 @@
 
 #include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 struct watch_options {
   /// CUDA ordinals. Empty: the current device.
@@ -30,4 +30,4 @@ struct watch_options {
   std::chrono::milliseconds hang_after{0};
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -11,7 +11,7 @@
 // Reads a cuDNN library's version and symbols from its file. Loading it is no option: a broken install
 // aborts the process, and a healthy one costs tens of MiB.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct cudnn_file {
   std::string problem;
@@ -113,4 +113,4 @@ __attribute__((cold)) inline cudnn_file read_cudnn_file(const std::string& path)
   return file;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/elf/shared_library.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One raw LZ4 block, as CUDA 12 packs device code. Nothing unless it gives exactly `size` bytes.
 inline std::optional<std::string> unpack_lz4(std::string_view packed, std::size_t size) {
@@ -57,4 +57,4 @@ inline std::optional<std::string> unpack_zstd(std::string_view packed, std::size
   return out;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

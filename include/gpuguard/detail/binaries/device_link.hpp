@@ -14,7 +14,7 @@
 // After a device link (-rdc) the linked container holds cubins alone, or nothing. The PTX and the -G mark
 // stay with its inputs, which the driver compiles and links when no cubin fits.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::vector<std::string> targets_starting(const container_group& code, std::string_view prefix) {
   std::vector<std::string> targets;
@@ -87,4 +87,4 @@ __attribute__((cold)) inline void inherit_from_link_inputs(const elf_file& elf,
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

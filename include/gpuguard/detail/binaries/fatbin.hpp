@@ -14,7 +14,7 @@
 
 // Reads the headers of nvcc's fat binaries. NVIDIA does not document the layout; docs/architecture.md does.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::uint32_t fatbin_magic = 0xBA55ED50;
 
@@ -229,4 +229,4 @@ class fatbin_reader {
   std::int64_t unpack_bytes_left_ = std::int64_t{256} << 20U;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

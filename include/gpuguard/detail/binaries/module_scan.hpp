@@ -10,7 +10,7 @@
 #include <gpuguard/detail/elf/elf_linkage.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Everything that one pass over a file learns.
 struct scanned_file {
@@ -161,4 +161,4 @@ inline scanned_file scan_file(const std::string& path) {
   return result;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/preflight/enforce.hpp>
 #include <gpuguard/detail/preflight/probe_host.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void note_versions(const snapshot& host, rank_account& account) {
   account.driver = host.driver.kernel_module_version;
@@ -74,9 +74,9 @@ inline void print_once(const communicator& job, const report& result) {
   if (!result.ok()) exchange_number(job, 0);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE report run_preflight(const communicator& job, const requirements& needs,
                                             detail::calling_file caller) {
@@ -107,4 +107,4 @@ GPUGUARD_DETAIL_INLINE report ready_or_exit(const communicator& job, const requi
   return result;
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

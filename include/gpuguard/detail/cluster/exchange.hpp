@@ -9,7 +9,7 @@
 #include <gpuguard/cluster/communicator.hpp>
 #include <gpuguard/detail/errors/raise.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Every rank holds every rank's message, padded to the longest, so a large job's must be short.
 inline std::size_t longest_message(const communicator& job) {
@@ -42,4 +42,4 @@ inline std::vector<std::string> exchange(const communicator& job, std::string mi
   return messages;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

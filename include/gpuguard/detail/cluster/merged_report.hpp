@@ -9,7 +9,7 @@
 #include <gpuguard/detail/cluster/rank_rules.hpp>
 #include <gpuguard/detail/sorting.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// All ranks' findings as one report, with those that are equal but for their GPU and evidence in one group.
 class report_merger {
@@ -107,4 +107,4 @@ class report_merger {
   std::vector<group> groups_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

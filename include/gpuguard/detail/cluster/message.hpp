@@ -8,7 +8,7 @@
 
 // What ranks send each other: a row of fields, each written as its length, a colon and its bytes.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void put_field(std::string& message, std::string_view text) { message += cat(text.size(), ":", text); }
 
@@ -57,4 +57,4 @@ class field_reader {
   bool broken_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

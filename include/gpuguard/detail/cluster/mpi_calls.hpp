@@ -9,7 +9,7 @@
 #include <gpuguard/cluster/communicator.hpp>
 #include <gpuguard/detail/errors/raise.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// MPI's overloads are templates so that `assert_ready({})` does not take its braces for a null
 /// communicator.
@@ -47,4 +47,4 @@ inline communicator communicator_of(MPI_Comm comm, call_site where) {
   return {rank, size, gather, where.where};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/preflight/operator_switches.hpp>
 #include <gpuguard/preflight/report.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What one rank tells the others of its preflight.
 struct rank_account {
@@ -88,4 +88,4 @@ inline rank_account read_account(std::string_view message) {
   return account;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// "rank 3 on node7", or "ranks 0-7, 16 on node1, node3". However many there are, it stays short. `ranks`
 /// ascend, and index `hosts`.
@@ -32,4 +32,4 @@ inline std::string ranks_text(const std::vector<int>& ranks, const std::vector<s
   return cat(ranks.size() == 1 ? "rank " : "ranks ", numbers, names.empty() ? "" : " on ", names);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 
 // What only shows when ranks are compared.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The ranks that have each value, the largest group first. Ranks where it is not known are left out.
 inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_account>& all,
@@ -97,4 +97,4 @@ class rank_comparison {
   std::vector<finding> findings_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

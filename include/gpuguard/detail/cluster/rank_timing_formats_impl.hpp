@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/json_writer.hpp>
 #include <gpuguard/detail/text/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string straggler_text(const scope_across_ranks& scope) {
   if (!scope.straggler) return "";
@@ -16,9 +16,9 @@ inline std::string straggler_text(const scope_across_ranks& scope) {
   return scope.slowest_was_throttled ? text + ", throttled" : text;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_text(const rank_timings& timed) {
   using detail::duration_text;
@@ -63,4 +63,4 @@ GPUGUARD_DETAIL_INLINE std::string to_json(const rank_timings& timed) {
   return json.finish();
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -16,7 +16,7 @@
 #include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/detail/timing_formats/columns.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::string_view timings_heading = "gpuguard timings 1";
 
@@ -137,4 +137,4 @@ class timings_merger {
   std::map<std::string, std::size_t> places_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/cudnn/descriptors.hpp>
 #include <gpuguard/detail/cudnn/handle.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using extents = std::array<int, CUDNN_DIM_MAX>;
 
@@ -79,4 +79,4 @@ struct convolution_facts {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -18,7 +18,7 @@
 #include <gpuguard/detail/tuning/limits.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// cuDNN's search times each algorithm once, which finds the few worth timing properly. Both run on memory of
 /// our own.
@@ -170,4 +170,4 @@ class convolution_problem final : public tuning_problem {
   plan chosen_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -17,7 +17,7 @@
 #include <gpuguard/detail/tuning/limits.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Only for its type: the frontend's `NumericalNote_t`.
 template <class Graph, class Note>
@@ -190,4 +190,4 @@ graph_plan plan_graph(solver_handle& tuning, cudnnHandle_t handle, tuning_key ke
   return {problem.chosen.index, problem.chosen.workspace_bytes, origin};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 #define GPUGUARD_DETAIL_CUDNN(where, function, ...) \
   ::gpuguard::detail::check(function(__VA_ARGS__), #function, where)
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// cuDNN is built with the legacy default stream, whatever the calling file is.
 inline cudaStream_t stream_of(cudnnHandle_t handle, call_site where) {
@@ -28,4 +28,4 @@ inline std::string cudnn_platform() {
              setting("NVIDIA_TF32_OVERRIDE") == "0" ? ", no TF32" : "");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

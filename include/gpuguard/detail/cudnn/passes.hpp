@@ -6,7 +6,7 @@
 
 // cuDNN's calls for the three passes, under the same names and argument order.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct convolution_call {
   cudnnHandle_t handle;
@@ -101,4 +101,4 @@ struct backward_filter_pass {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

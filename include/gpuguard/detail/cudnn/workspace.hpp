@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/driver/scratch_memory.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct search_workspace {
   void* memory = nullptr;
@@ -28,4 +28,4 @@ search_workspace take_workspace(scratch_memory& scratch, const std::vector<Plan>
   return {};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

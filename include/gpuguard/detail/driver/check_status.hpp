@@ -7,17 +7,15 @@
 
 #include <gpuguard/detail/errors/call_site.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
-[[noreturn]] void raise_driver_status(int code, const char* call, call_site where);
+namespace detail {
+
+[[noreturn]] GPUGUARD_DETAIL_API void raise_driver_status(int code, const char* call, call_site where);
 
 /// `meaning` may be null.
-[[noreturn]] void raise_status(error_source from, int code, const char* name, const char* meaning,
-                               const char* call, call_site where);
-
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
-
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+[[noreturn]] GPUGUARD_DETAIL_API void raise_status(error_source from, int code, const char* name,
+                                                   const char* meaning, const char* call, call_site where);
 
 // A status is recognised by the error-text function that argument-dependent lookup finds for it, so its
 // header may be included before or after this one, or not at all.
@@ -50,7 +48,9 @@ void check(Status status, const char* call, call_site where) {
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/driver/check_status_impl.hpp>

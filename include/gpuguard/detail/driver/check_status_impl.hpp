@@ -5,7 +5,9 @@
 #include <gpuguard/detail/errors/raise.hpp>
 #include <gpuguard/detail/process/fault_tracer.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE void raise_driver_status(int code, const char* call, call_site where) {
   raise_failed_call(error_source::cuda_driver, code, call, driver_error_text(code) + fault_remark(code),
@@ -20,4 +22,6 @@ GPUGUARD_DETAIL_INLINE void raise_status(error_source from, int code, const char
                     where);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

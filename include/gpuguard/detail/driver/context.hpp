@@ -7,7 +7,7 @@
 #include <gpuguard/detail/process/fault_tracer.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One life of a CUDA context. `cudaDeviceReset` keeps the handle and changes the id.
 struct context {
@@ -167,4 +167,4 @@ inline driver_api::id capture_id_of(cudaStream_t stream) {
   return status == 1 ? capture : 0;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

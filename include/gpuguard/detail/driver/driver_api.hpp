@@ -18,7 +18,7 @@ struct CUfunc_st;
 struct CUgreenCtx_st;
 struct CUmod_st;
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct driver_api {
   template <class... Arguments>
@@ -126,4 +126,4 @@ inline std::string driver_error_text(int code) {
   return cat(name, " (", code, "): ", meaning);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Destroyed with its last owner, unless its context has gone first.
 using shared_event = std::shared_ptr<CUevent_st>;
@@ -34,4 +34,4 @@ inline int time_between(const shared_event& start, const shared_event& stop, std
   return queried == cu::success ? code : queried;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

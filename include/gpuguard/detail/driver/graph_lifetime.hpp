@@ -6,7 +6,7 @@
 #include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Knows whether a graph, or anything cloned or instantiated from it, still exists.
 class graph_lifetime {
@@ -43,4 +43,4 @@ class graph_lifetime {
   flag ended_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -12,7 +12,7 @@
 struct nvmlDevice_st;
 struct nvmlEventSet_st;
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 namespace nvml {
 using device = nvmlDevice_st*;
@@ -192,4 +192,4 @@ class nvml_session {
   function<nvml::event_set> free_events{library_, "nvmlEventSetFree"};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Device memory for the length of one measurement. One context must be current throughout its life.
 class scratch_memory {
@@ -30,4 +30,4 @@ class scratch_memory {
   std::vector<void*> blocks_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

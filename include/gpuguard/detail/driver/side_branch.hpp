@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/driver/driver_api.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What is captured from `stream` during this scope leads nowhere. The application may already have joined
 /// the stream to another. A node after that would be unjoined work and fail the capture, unless the stream is
@@ -34,4 +34,4 @@ class side_branch {
   bool is_known_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/driver/event.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Times work on a stream and waits for it.
 class gpu_stopwatch {
@@ -33,4 +33,4 @@ class gpu_stopwatch {
   call_status made_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

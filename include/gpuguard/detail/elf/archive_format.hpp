@@ -7,7 +7,7 @@
 
 // A static library, without the macros of <ar.h>.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::string_view archive_magic = "!<arch>\n";
 
@@ -20,4 +20,4 @@ struct archive_member_header {
   std::array<char, 2> end_mark;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

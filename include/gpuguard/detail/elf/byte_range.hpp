@@ -13,7 +13,7 @@
 
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Part of an open file, or of memory. Every read is bounds-checked, since the bytes are not to be trusted.
 /// Files are read rather than mapped: that adds nothing to the process's memory, and survives truncation.
@@ -114,4 +114,4 @@ inline std::string_view text_at(std::string_view table, std::uint64_t at) {
   return rest.substr(0, rest.find('\0'));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/elf/byte_range.hpp>
 #include <gpuguard/detail/elf/elf_format.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool has_elf_magic(const byte_range& bytes) { return bytes.starts_with(elf_magic); }
 
@@ -132,4 +132,4 @@ class elf_file {
   const char* problem_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -10,7 +10,7 @@
 // The parts of 64-bit ELF that gpuguard reads, with the standard's field names. <elf.h> would hand the
 // application thousands of macros, some of which break libev's, LLVM's and the kernel's headers.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::string_view elf_magic = "\177ELF";
 
@@ -104,4 +104,4 @@ struct elf_note {
   std::uint32_t n_namesz, n_descsz, n_type;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

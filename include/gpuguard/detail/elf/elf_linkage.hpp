@@ -7,7 +7,7 @@
 #include <gpuguard/detail/elf/elf_file.hpp>
 #include <gpuguard/detail/holds_any.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a file asks of the dynamic loader.
 struct elf_linkage {
@@ -71,4 +71,4 @@ __attribute__((cold)) void for_each_dynamic_symbol(const elf_file& elf, Visit&& 
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -14,7 +14,7 @@
 
 #include <gpuguard/detail/elf/elf_format.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct machine_code {
   std::array<std::uint8_t, 16> bytes{};
@@ -104,4 +104,4 @@ class function_patch {
   machine_code original_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/elf/loader_api.hpp>
 #include <gpuguard/detail/elf/shared_library.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 #ifdef __aarch64__
 inline constexpr elf_machine host_machine = elf_machine::aarch64;
@@ -177,4 +177,4 @@ class library_search {
   std::optional<std::string> cache_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 
 struct dl_phdr_info;
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The first members of `link_map`.
 struct loader_entry {
@@ -81,4 +81,4 @@ inline constexpr unsigned long vdso_address_key = 33;
 __attribute__((visibility("default"))) unsigned long auxiliary_value(unsigned long key) noexcept
     __asm__("getauxval");
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

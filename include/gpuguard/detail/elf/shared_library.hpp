@@ -8,7 +8,7 @@
 #include <gpuguard/detail/elf/call_notice.hpp>
 #include <gpuguard/detail/elf/loader_api.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A library found at run time. It is never unloaded, so what `find` returns stays valid.
 class shared_library {
@@ -85,4 +85,4 @@ class library_function {
   const char* name_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

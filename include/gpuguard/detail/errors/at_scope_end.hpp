@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Runs `action` once: at `now`, or else when an exception or a return leaves the scope.
 template <class Action>
@@ -24,4 +24,4 @@ class at_scope_end {
   bool is_done_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,15 +11,13 @@
 #define GPUGUARD_DETAIL_ON_FAILURE ::gpuguard::detail::print_and_exit
 #endif
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// Does nothing. An implementation that cannot throw lacks it, so a file that expects exceptions of one fails
 /// to link.
-void compile_that_file_with_exceptions(const char* message);
-
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
-
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_API void compile_that_file_with_exceptions(const char* message);
 
 [[noreturn]] inline void print_and_exit(const char* message) {
   std::fprintf(stderr, "%s\n", message);
@@ -37,7 +35,9 @@ struct call_site {
   void (*before_throwing)(const char* message);
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/errors/call_site_impl.hpp>

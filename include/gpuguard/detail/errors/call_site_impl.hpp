@@ -2,12 +2,14 @@
 
 #include <gpuguard/detail/errors/call_site.hpp>
 
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
+
 #ifdef __cpp_exceptions
-
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
-
 GPUGUARD_DETAIL_INLINE void compile_that_file_with_exceptions(const char*) {}
-
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
-
 #endif
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

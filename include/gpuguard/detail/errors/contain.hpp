@@ -4,12 +4,14 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// Runs the application's code where nothing may escape. If it throws, `tell` gets the reason, and the result
 /// is false.
 template <class Work, class Tell>
-inline bool run_or_tell(Work&& work, [[maybe_unused]] const Tell& tell) {
+GPUGUARD_DETAIL_THROWS inline bool run_or_tell(Work&& work, [[maybe_unused]] const Tell& tell) {
 #ifdef __cpp_exceptions
   try {
     work();
@@ -26,4 +28,6 @@ inline bool run_or_tell(Work&& work, [[maybe_unused]] const Tell& tell) {
   return true;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/errors/contain.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 template <class Error>
 [[noreturn]] void throw_or_exit(const Error& failure, [[maybe_unused]] call_site site) {
@@ -40,4 +40,4 @@ inline bool run_contained(Work&& work, std::string& reason) {
   return run_or_tell(work, [&reason](const char* thrown) { reason = thrown; });
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

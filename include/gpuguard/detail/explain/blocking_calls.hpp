@@ -9,7 +9,7 @@
 
 #include <gpuguard/detail/explain/timeline.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 enum class idle_cause { input_stall, launch_bound, host_sync, pageable_copy, allocation };
 
@@ -82,4 +82,4 @@ inline std::vector<blocking_call> find_blocking_calls(const timeline& line) {
   return found;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 enum class call_kind : std::uint8_t {
   other,
@@ -74,4 +74,4 @@ inline call_kind kind_of_call(std::string_view name) {
                                                                          : call_kind::other;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/explain/idle_gaps.hpp>
 #include <gpuguard/detail/explain/new_code.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Tuning, and the idle time of compiling. A framework's own compiler shows only as a gap that ends with a
 /// load.
@@ -53,4 +53,4 @@ inline span_set time_on_unfolded_convolutions(const timeline& line) {
   return span_set(std::move(claimed));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

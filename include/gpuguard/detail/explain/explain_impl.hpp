@@ -14,7 +14,7 @@
 #include <gpuguard/explain/explain.hpp>
 #include <gpuguard/explain/explanation_formats.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void apply_rules(const step_facts& facts, explanation& why) {
   for (const step_check& check : step_checks) {
@@ -124,9 +124,9 @@ inline void add_failures(const explanation& why, const std::vector<std::string>&
   for (const explanation& other : why.others) add_failures(other, allowed, failures);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE explanation explain(const recording& run) { return detail::explain_ranks({&run}); }
 
@@ -149,4 +149,4 @@ GPUGUARD_DETAIL_INLINE void assert_efficient(const explanation& why, const std::
   detail::throw_or_exit(preflight_error(std::move(failures), std::string(detail::trim(text))), where);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

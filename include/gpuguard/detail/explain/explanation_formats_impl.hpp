@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/json_writer.hpp>
 #include <gpuguard/explain/explanation_formats.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Writes `items` under `key`, each as an object whose members `write` gives.
 template <class Items, class Write>
@@ -79,9 +79,9 @@ inline void write_explanation(json_writer& json, const explanation& why) {
                 [&](const explanation& other) { write_explanation(json, other); });
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_text(const explanation& why, const text_style& style) {
   std::string text = detail::verdict_text(why, style);
@@ -107,4 +107,4 @@ GPUGUARD_DETAIL_INLINE void print_explanation(const explanation& why, std::FILE*
   std::fflush(stream);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

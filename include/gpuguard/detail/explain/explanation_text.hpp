@@ -7,7 +7,7 @@
 #include <gpuguard/detail/preflight/report_wording.hpp>
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string place_of(const explanation& why) {
   std::string place = why.rank ? cat("rank ", *why.rank) : "";
@@ -140,4 +140,4 @@ inline std::string others_text(const explanation& why, const text_style& style) 
   return text;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

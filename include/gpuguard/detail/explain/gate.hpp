@@ -4,7 +4,7 @@
 
 #include <gpuguard/explain/explanation.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Stalls, allocations and compiling show only by coming back, so the absence of a warning proves nothing
 /// without a second step.
@@ -19,4 +19,4 @@ inline std::optional<finding> too_few_steps(const explanation& why) {
                  "record several steps, and put a range named `step` around each"};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

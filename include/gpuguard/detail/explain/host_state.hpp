@@ -10,7 +10,7 @@
 #include <gpuguard/detail/explain/time_slices.hpp>
 #include <gpuguard/detail/rules/samples.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Each is empty where there are no readings.
 struct host_state {
@@ -75,4 +75,4 @@ inline host_state read_host_state(const timeline& line, const std::vector<time_s
   return state;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 #include <gpuguard/detail/explain/blocking_calls.hpp>
 #include <gpuguard/detail/explain/idle_gaps.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The calls from one place in the program.
 struct culprit {
@@ -225,4 +225,4 @@ class idle_accountant {
   idle_blame blame_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/explain/timeline.hpp>
 #include <gpuguard/detail/holds_any.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A stretch in which the GPU ran nothing.
 struct idle_gap {
@@ -47,4 +47,4 @@ inline std::vector<idle_gap> find_gaps(const timeline& line) {
   return gaps;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

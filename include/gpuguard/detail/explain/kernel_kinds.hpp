@@ -9,7 +9,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 enum class kernel_kind : std::uint8_t {
   other,
@@ -65,4 +65,4 @@ inline kernel_kind kind_of_kernel(std::string_view full_name) {
              : kernel_kind::matrix;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

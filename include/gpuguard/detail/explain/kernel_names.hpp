@@ -10,7 +10,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string demangled(const std::string& name) {
   const std::unique_ptr<char, void (*)(void*)> plain(
@@ -41,4 +41,4 @@ inline std::string plain_kernel_name(std::string_view name) {
 
 inline std::string short_kernel_name(std::string_view name) { return shortened(plain_kernel_name(name), 80); }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Orders records by the start of their `time`, with an outer one before those inside it.
 struct outer_first {
@@ -14,4 +14,4 @@ struct outer_first {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -14,7 +14,7 @@
 #include <gpuguard/detail/explain/timeline.hpp>
 #include <gpuguard/detail/holds_any.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Kernels that are launched, waited for and timed, one after another.
 struct timed_trials {
@@ -78,4 +78,4 @@ struct new_code {
   span_set any;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

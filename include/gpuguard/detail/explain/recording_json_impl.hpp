@@ -11,7 +11,7 @@
 #include <gpuguard/detail/text/json_writer.hpp>
 #include <gpuguard/explain/recording_json.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void write_row(json_writer& json, std::initializer_list<std::int64_t> numbers,
                       std::int64_t unless_zero = 0) {
@@ -45,9 +45,9 @@ inline void write_gpu(json_writer& json, const device_snapshot& device) {
   json.end_object();
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_json(const recording& run) {
   using detail::write_row;
@@ -101,4 +101,4 @@ GPUGUARD_DETAIL_INLINE std::string to_json(const recording& run) {
   return json.finish();
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -4,12 +4,16 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// `path`, unless a recording would replace another kind of file there.
-std::string name_for_recording(const std::string& path);
+GPUGUARD_DETAIL_API std::string name_for_recording(const std::string& path);
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/explain/recording_name_impl.hpp>

@@ -6,7 +6,9 @@
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/detail/system/own_files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE std::string name_for_recording(const std::string& path) {
   std::string free = first_free_name(
@@ -15,4 +17,6 @@ GPUGUARD_DETAIL_INLINE std::string name_for_recording(const std::string& path) {
   return free;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,11 +5,11 @@
 
 #include <gpuguard/explain/recording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline const char* framework_name(framework which) {
   constexpr std::array<const char*, 4> names{"cuda", "pytorch", "jax", "cupy"};
   return names.at(static_cast<std::size_t>(which));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

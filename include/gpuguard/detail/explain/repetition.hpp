@@ -13,7 +13,7 @@
 
 #include <gpuguard/detail/explain/timeline.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using work_list = std::vector<timed_work>;
 
@@ -207,4 +207,4 @@ inline std::vector<nanoseconds> edges_by_repetition(const work_list& work,
   return edges;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

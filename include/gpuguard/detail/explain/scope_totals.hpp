@@ -12,7 +12,7 @@
 #include <gpuguard/detail/explain/nesting_order.hpp>
 #include <gpuguard/detail/explain/step_facts.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Gives each piece of work to the ranges that were open when it was launched, and below them to those
 /// that it was captured in.
@@ -127,4 +127,4 @@ class scope_accountant {
   std::vector<scope_total> totals_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 
 #include <gpuguard/explain/recording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using std::chrono::nanoseconds;
 
@@ -99,4 +99,4 @@ class span_set {
   std::vector<nanoseconds> before_{nanoseconds(0)};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/explain/steps.hpp>
 #include <gpuguard/explain/explanation.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// All that the rules know of one GPU's steps. It must have some work.
 class step_facts {
@@ -89,4 +89,4 @@ class step_facts {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

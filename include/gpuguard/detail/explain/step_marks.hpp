@@ -10,7 +10,7 @@
 
 #include <gpuguard/detail/explain/timeline.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// "step" for "step 12" and "step#12".
 inline std::string unnumbered(const std::string& name) {
@@ -96,4 +96,4 @@ inline marked_steps edges_by_marks(const timeline& line) {
   return best;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -12,7 +12,7 @@
 #include <gpuguard/detail/explain/repetition.hpp>
 #include <gpuguard/detail/explain/step_marks.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct found_steps {
   /// Empty if nothing repeats.
@@ -177,4 +177,4 @@ inline found_steps find_steps(const timeline& line, const new_code& fresh) {
   return found;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

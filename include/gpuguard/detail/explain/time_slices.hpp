@@ -14,7 +14,7 @@
 
 #include <gpuguard/detail/explain/timeline.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The steps that run the most common set of work, as places in `timeline::work`.
 inline std::vector<std::pair<std::size_t, std::size_t>> like_steps(const timeline& line,
@@ -84,4 +84,4 @@ inline std::optional<double> share_of_other_processes(const timeline& line,
   return own >= 20ms ? std::optional(0.0) : std::nullopt;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

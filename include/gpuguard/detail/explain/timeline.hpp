@@ -11,7 +11,7 @@
 #include <gpuguard/detail/explain/nesting_order.hpp>
 #include <gpuguard/detail/explain/span_set.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct timed_call : host_call {
   call_kind kind = call_kind::other;
@@ -122,4 +122,4 @@ class timeline {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -12,7 +12,7 @@
 #include <gpuguard/detail/explain/step_facts.hpp>
 #include <gpuguard/detail/sorting.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::vector<kernel_total> kernel_totals(const step_facts& facts) {
   std::map<text_id, kernel_total> by_name;
@@ -59,4 +59,4 @@ inline std::vector<start_up_cost> start_up_costs(const step_facts& facts) {
   return costs;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

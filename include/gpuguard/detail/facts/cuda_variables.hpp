@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/spelling.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The variables that CUDA, cuDNN and NVIDIA's container runtime obey.
 inline std::vector<std::string> cuda_variable_names() {
@@ -46,4 +46,4 @@ __attribute__((cold)) inline std::string intended_cuda_variable(std::string_view
   return closest;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline int encode_cudnn_version(int major, int minor, int patch) {
   return major * (major >= 9 ? 10000 : 1000) + minor * 100 + patch;
@@ -15,4 +15,4 @@ inline std::string cudnn_version_text(int version) {
   return cat(cudnn_major(version), ".", cudnn_minor(version), ".", version % 100);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

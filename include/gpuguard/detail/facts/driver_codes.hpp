@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The `CUresult` values that gpuguard tells apart. `driver_too_old` is the runtime's own.
 namespace cu {
@@ -69,4 +69,4 @@ inline constexpr int pointer_is_managed = 8;
 inline constexpr unsigned memory_type_host = 1;
 }  // namespace cu
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// "libcudnn" from "/lib/libcudnn.so.9", and from the renamed copies in wheels: "libcudnn-1a2b3c4d.so.9".
 inline std::string_view library_stem(std::string_view path) {
@@ -61,4 +61,4 @@ __attribute__((cold)) inline bool is_nvidia_library(std::string_view path) {
   return contains(names, cat(" ", stem, " "));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

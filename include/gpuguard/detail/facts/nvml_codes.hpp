@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// NVML's statuses, and its reasons for holding a clock down.
 namespace nvml {
@@ -52,4 +52,4 @@ inline constexpr int busy_percent = 90;
 inline constexpr int lasting_samples = 3;
 inline constexpr std::chrono::milliseconds lasting_time{1000};
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

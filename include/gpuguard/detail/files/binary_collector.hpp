@@ -18,7 +18,7 @@
 #include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/files/file_selection.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct binary : scanned_file {
   /// Given by its own path, not found in a directory.
@@ -127,4 +127,4 @@ class binary_collector {
   std::set<std::pair<dev_t, ino_t>> seen_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/host/cudnn_install.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 enum class cudnn_use { none, on_demand, built_in };
 
@@ -209,4 +209,4 @@ class install_finder {
   std::vector<cudnn_snapshot> installs_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

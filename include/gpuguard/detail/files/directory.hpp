@@ -10,7 +10,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Calls `visit(name, is_link)` for each entry. Returns 0 or an errno value. It avoids <filesystem>, which
 /// g++ 8 keeps in another library.
@@ -32,4 +32,4 @@ int visit_directory(const std::string& directory, Visit visit) {
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

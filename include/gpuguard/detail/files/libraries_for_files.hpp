@@ -10,7 +10,7 @@
 #include <gpuguard/detail/host/cudnn_install.hpp>
 #include <gpuguard/detail/host/library_probe.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A module that only wraps one library is imported when someone asks for that library, and may lack it.
 inline bool is_optional(const library_request& request, const std::vector<binary>& files) {
@@ -138,4 +138,4 @@ class library_lister {
   std::map<std::string, std::size_t> places_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

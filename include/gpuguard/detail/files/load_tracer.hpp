@@ -10,7 +10,7 @@
 #include <gpuguard/detail/files/binary_collector.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One file's need for one of NVIDIA's libraries, and what the loader would make of it.
 struct library_request {
@@ -180,4 +180,4 @@ class load_tracer {
   std::vector<library_request> requests_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

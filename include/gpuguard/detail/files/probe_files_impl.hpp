@@ -8,7 +8,7 @@
 #include <gpuguard/detail/files/torch_extensions.hpp>
 #include <gpuguard/detail/preflight/probe_hardware.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline snapshot imagined_host(const std::vector<compute_capability>& targets) {
   snapshot host;
@@ -54,9 +54,11 @@ inline void describe_files(const std::vector<binary>& binaries, bool for_host_al
   host.other_cudnn.erase(host.other_cudnn.begin());
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE snapshot probe_files(const file_selection& files, const requirements& needs,
                                             call_site where) {
@@ -68,4 +70,6 @@ GPUGUARD_DETAIL_INLINE snapshot probe_files(const file_selection& files, const r
   return host;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

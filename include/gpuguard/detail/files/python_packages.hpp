@@ -12,7 +12,7 @@
 #include <gpuguard/detail/rules/library_remedy.hpp>
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A wheel, as its .dist-info directory describes it.
 struct python_package {
@@ -145,4 +145,4 @@ class python_packages {
   std::map<std::string, std::string> sites_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

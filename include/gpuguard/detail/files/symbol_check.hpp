@@ -9,7 +9,7 @@
 #include <gpuguard/detail/files/load_tracer.hpp>
 #include <gpuguard/detail/sorting.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// For each of a file's version numbers, the library that it belongs to.
 inline std::map<std::uint16_t, std::string> libraries_by_version(const elf_file& elf) {
@@ -113,4 +113,4 @@ class symbol_check {
   std::map<std::string, symbols> files_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

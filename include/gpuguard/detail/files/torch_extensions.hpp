@@ -8,7 +8,7 @@
 #include <gpuguard/detail/files/binary_collector.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using symbol_set = std::set<std::string, std::less<>>;
 
@@ -75,4 +75,4 @@ inline void find_foreign_extensions(const std::vector<binary>& files, python_pac
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 
 // Which wheel pip must install to put a library right.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The name of NVIDIA's wheel for a library, less its "-cu12".
 inline std::string wheel_stem_for(const std::string& library) {
@@ -115,4 +115,4 @@ inline void describe_loaded_wheels(snapshot& host) {
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -4,7 +4,7 @@
 #include <gpuguard/detail/process/libtorch.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline benchmark_mode_snapshot probe_benchmark_mode() {
   benchmark_mode_snapshot mode;
@@ -28,4 +28,4 @@ __attribute__((cold)) inline benchmark_mode_snapshot probe_benchmark_mode() {
   return mode;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/compute_capability.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_string(compute_capability capability) {
   return detail::cat(capability.major, ".", capability.minor);
@@ -36,4 +36,4 @@ __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::optional<compute_capability> p
   return compute_capability{*number / 10, *number % 10};
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

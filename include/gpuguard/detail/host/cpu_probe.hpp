@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/cpu_list.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool is_any_set(std::initializer_list<const char*> variables) {
   for (const char* name : variables) {
@@ -50,4 +50,4 @@ inline std::string cpus_near(const std::string& pci_bus_id, const std::string& r
   return read_system_value(cat(root, "/sys/devices/system/node/node", node, "/cpulist"));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/host/loaded_modules.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The libraries that libcudnn.so.`major` loads on demand, each after those that it needs.
 __attribute__((cold)) inline std::vector<std::string> cudnn_part_names(int major) {
@@ -164,4 +164,4 @@ inline std::string find_installed_cudnn(library_search& search, const std::strin
   return path.empty() ? search.find("libcudnn.so.8", requester, linkage) : path;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

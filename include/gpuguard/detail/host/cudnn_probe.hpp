@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/host/cudnn_install.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 // Null unless the module links cuDNN, which is how a static cuDNN shows. A weak reference asks nothing of the
 // linker.
@@ -44,4 +44,4 @@ __attribute__((cold)) inline cudnn_snapshot probe_cudnn(const std::vector<loaded
   return cudnn;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

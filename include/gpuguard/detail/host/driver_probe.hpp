@@ -14,7 +14,7 @@
 #include <gpuguard/detail/system/kernel_module.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Starts the driver if asked to, but creates no context. `session` may be null.
 __attribute__((cold)) inline driver_snapshot probe_driver(const nvml_session* session, bool start_cuda) {
@@ -132,4 +132,4 @@ __attribute__((cold)) inline device_snapshot probe_cuda_device(int ordinal) {
   return gpu;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/facts/cuda_variables.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// By name and not by prefix: snapshots get attached to bug reports, and NVIDIA_API_KEY must stay out.
 inline std::map<std::string, std::string> probe_environment() {
@@ -24,4 +24,4 @@ inline std::map<std::string, std::string> probe_environment() {
   return variables;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -15,7 +15,7 @@
 #include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/detail/process/identity.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct gpu_selection {
   /// Empty: the current device.
@@ -135,4 +135,4 @@ inline snapshot begin_snapshot() {
   return host;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

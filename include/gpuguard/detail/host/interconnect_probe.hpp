@@ -11,7 +11,7 @@
 #include <gpuguard/detail/system/cgroup.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The environment outranks the user's file, and that the host's.
 __attribute__((cold)) inline std::vector<std::string> probe_nccl_switches(const std::string& root) {
@@ -59,4 +59,4 @@ __attribute__((cold)) inline interconnect_snapshot probe_interconnect(const std:
   return state;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 
 // What a snapshot says of how the job's GPUs will talk. Probes ask, to skip what no rule will need.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline const library_snapshot* nccl_of(const snapshot& host) {
   for (const library_snapshot& library : host.libraries) {
@@ -30,4 +30,4 @@ inline std::string nccl_switch(const snapshot& host, std::string_view name) {
   return "";
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/host/loaded_modules.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The sizes of a library's code and constants: they differ between releases, and survive patchelf and strip.
 inline std::string release_mark(const std::string& path) {
@@ -97,4 +97,4 @@ __attribute__((cold)) inline void probe_loaded_libraries(const std::vector<loade
   if (host.modules && host.modules->empty()) host.framework_without_cuda = frameworks.without_cuda(false);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

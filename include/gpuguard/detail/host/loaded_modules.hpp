@@ -9,7 +9,7 @@
 #include <gpuguard/detail/facts/nvidia_libraries.hpp>
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct loaded_module {
   std::string path;
@@ -99,4 +99,4 @@ __attribute__((cold)) inline std::vector<module_snapshot> probe_loaded_modules(
   return modules;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

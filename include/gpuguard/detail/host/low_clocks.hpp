@@ -3,7 +3,7 @@
 #include <gpuguard/detail/facts/nvml_codes.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Below this, a card is not slowing itself down for heat, whatever it flags.
 inline constexpr int warm_c = 60;
@@ -23,4 +23,4 @@ inline bool is_slow_without_reason(const device_sample& sample, const device_sna
          (by_default ? *gpu.default_sm_clock_mhz / 2 : gpu.max_sm_clock_mhz.value_or(0) / 4);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

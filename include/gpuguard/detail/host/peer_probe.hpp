@@ -7,7 +7,7 @@
 #include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct nvlink_count {
   int up = 0;
@@ -59,4 +59,4 @@ __attribute__((cold)) inline peer_snapshot probe_peers(const nvml_session& sessi
   return peers;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 
 // Works out from NVML and the environment which GPUs CUDA would offer, without starting it.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct predicted_devices {
   /// In CUDA's order if `exact`; otherwise every GPU that it might offer.
@@ -110,4 +110,4 @@ __attribute__((cold)) inline predicted_devices predict_devices(const nvml_sessio
   return predicted;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

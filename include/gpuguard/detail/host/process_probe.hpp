@@ -11,7 +11,7 @@
 #include <gpuguard/detail/system/cgroup.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Calls `visit(pid, bytes)` for each. In a container the ids may be the host's, and some may be missing.
 /// `bytes` is 0 where NVML cannot tell.
@@ -79,4 +79,4 @@ __attribute__((cold)) inline void probe_other_processes(const nvml_session& sess
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

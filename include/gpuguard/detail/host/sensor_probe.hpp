@@ -17,7 +17,7 @@
 #include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// NVML tells neither the card's own lanes nor the slot's. `root` stands for "/".
 inline void read_lanes(device_snapshot& gpu, const std::string& root = "") {
@@ -242,4 +242,4 @@ __attribute__((cold)) inline void probe_sensors(const nvml_session& session,
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/text/json_writer.hpp>
 #include <gpuguard/host/snapshot_json.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class snapshot_writer {
  public:
@@ -75,12 +75,12 @@ class snapshot_writer {
   json_writer json_{4};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_json(const snapshot& host) {
   return detail::snapshot_writer().document(host);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,7 +5,7 @@
 // The JSON key of every snapshot field, once, for both the writer and the doctor's reader.
 // Stored snapshots depend on these keys: add to them, never rename.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr int snapshot_format = 1;
 
@@ -249,4 +249,4 @@ void visit_keys(keys_of<snapshot>, Visit&& visit) {
   visit("interconnect", &record::interconnect);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

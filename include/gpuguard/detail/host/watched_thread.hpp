@@ -22,7 +22,7 @@
 #include <gpuguard/detail/text/table.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Threads that were given up, and are still inside the driver.
 struct stuck_threads {
@@ -169,4 +169,4 @@ __attribute__((cold)) inline bool probe_with_deadline(std::chrono::milliseconds 
   return has_ended;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -12,7 +12,7 @@
 #include <gpuguard/detail/memory/upload_slots.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A `prefetch_ring` without its element type: the slots, and the thread that fills them.
 class batch_ring : public ring_handle {
@@ -113,4 +113,4 @@ class batch_ring : public ring_handle {
   std::unique_ptr<std::thread> filler_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,9 @@
 #include <gpuguard/memory/gpu_access.hpp>
 #include <gpuguard/memory/pinned_flags.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// Some elements of a buffer, as the application gave them: not yet checked.
 struct buffer_part {
@@ -19,34 +21,34 @@ struct buffer_part {
   std::size_t count;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
-
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
-
 /// Null for no elements.
-block_handle* allocate_block(std::size_t count, std::size_t element_size, pinned_flags flags,
-                             call_site where);
+GPUGUARD_DETAIL_API block_handle* allocate_block(std::size_t count, std::size_t element_size,
+                                                 pinned_flags flags, call_site where);
 
-void release_block(block_handle* block) noexcept;
+GPUGUARD_DETAIL_API void release_block(block_handle* block) noexcept;
 
-void release_block_at(const void* address) noexcept;
+GPUGUARD_DETAIL_API void release_block_at(const void* address) noexcept;
 
-void wait_for_block(block_handle& block, bool for_readers_too, call_site where);
+GPUGUARD_DETAIL_API void wait_for_block(block_handle& block, bool for_readers_too, call_site where);
 
-bool block_is_idle(block_handle& block) noexcept;
+GPUGUARD_DETAIL_API bool block_is_idle(block_handle& block) noexcept;
 
 /// `block` may be null where nothing is copied.
-void copy_part(block_handle* block, buffer_part part, const void* device, gpu_access access,
-               cudaStream_t stream, call_site where);
+GPUGUARD_DETAIL_API void copy_part(block_handle* block, buffer_part part, const void* device,
+                                   gpu_access access, cudaStream_t stream, call_site where);
 
-void note_use(block_handle& block, cudaStream_t stream, gpu_access access, call_site where);
+GPUGUARD_DETAIL_API void note_use(block_handle& block, cudaStream_t stream, gpu_access access,
+                                  call_site where);
 
-void note_use_at(const void* address, cudaStream_t stream, gpu_access access, call_site where);
+GPUGUARD_DETAIL_API void note_use_at(const void* address, cudaStream_t stream, gpu_access access,
+                                     call_site where);
 
 /// On the current device.
-void* device_address(const block_handle& block, call_site where);
+GPUGUARD_DETAIL_API void* device_address(const block_handle& block, call_site where);
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/memory/block_calls_impl.hpp>

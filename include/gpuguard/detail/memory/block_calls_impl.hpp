@@ -7,13 +7,15 @@
 #include <gpuguard/detail/memory/block_calls.hpp>
 #include <gpuguard/detail/memory/pinned_pool.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline copy_tracker& copies_of(block_handle& block) { return static_cast<pinned_block&>(block).copies; }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE block_handle* allocate_block(std::size_t count, std::size_t element_size,
                                                     pinned_flags flags, call_site where) {
@@ -74,4 +76,6 @@ GPUGUARD_DETAIL_INLINE void* device_address(const block_handle& block, call_site
   return address;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,7 +5,9 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 inline constexpr std::size_t block_alignment = 256;
 
@@ -26,4 +28,6 @@ struct block_handle {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -17,7 +17,7 @@
 #include <gpuguard/detail/memory/pinned_block.hpp>
 #include <gpuguard/memory/pinned_statistics.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct bin_key {
   pinned_flags flags = {};
@@ -302,4 +302,4 @@ class block_store {
   std::uint64_t bytes_drained_ = 0;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

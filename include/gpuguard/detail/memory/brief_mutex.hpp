@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// For sections of a few nanoseconds, where std::mutex's second atomic instruction would be much of the cost.
 class brief_mutex {
@@ -30,4 +30,4 @@ class brief_mutex {
   std::atomic<bool> locked_{false};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -12,7 +12,7 @@
 
 #include <gpuguard/detail/memory/pinned_pages.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// How a copy is cut up.
 struct staging_plan {
@@ -142,4 +142,4 @@ class chunk_board {
   std::atomic<std::size_t> claimed_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,9 @@
 #include <gpuguard/detail/memory/copy_host_memory.hpp>
 #include <gpuguard/detail/memory/host_copy.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE void copy_host_memory(void* to, const void* from, std::size_t bytes, bool to_device,
                                              cudaStream_t stream, call_site where) {
@@ -18,4 +20,6 @@ GPUGUARD_DETAIL_INLINE void copy_host_memory(void* to, const void* from, std::si
   require(host_copy(to, from, bytes, to_device, stream).run(), where);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/memory/copy_threads.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct copy_thread_setting {
   static constexpr const char* shared_name = "copy threads";
@@ -23,9 +23,9 @@ struct cpu_count {
   std::atomic<unsigned> cpus{usable_cpus()};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE void set_copy_threads(unsigned count) {
   detail::shared<detail::copy_thread_setting>().wanted = count;
@@ -39,4 +39,4 @@ GPUGUARD_DETAIL_INLINE unsigned copy_threads() {
                      : std::clamp(cpus - 1, 1U, detail::copy_thread_setting::most_by_default);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

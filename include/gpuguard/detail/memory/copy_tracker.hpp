@@ -17,7 +17,7 @@
 #include <gpuguard/detail/process/interruptible_mutex.hpp>
 #include <gpuguard/memory/gpu_access.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Remembers the GPU work in flight on one block of host memory, until it is known to have finished.
 /// Thread-safe.
@@ -211,4 +211,4 @@ class copy_tracker {
   std::size_t tidy_at_ = 4;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

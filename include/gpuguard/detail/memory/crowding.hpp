@@ -9,7 +9,7 @@
 #include <gpuguard/detail/memory/workers.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Whether the workers would have to share their cores, as beside data loaders. The load average cannot tell,
 /// since in a container it counts CPUs that are not ours. So a few workers offer their cores, and see whether
@@ -59,4 +59,4 @@ class crowding {
   std::atomic<unsigned> displaced_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 #include <gpuguard/detail/memory/staged_copy.hpp>
 #include <gpuguard/memory/is_pinned.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 enum class cores { free, crowded };
 
@@ -131,4 +131,4 @@ class host_copy {
   context owner_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

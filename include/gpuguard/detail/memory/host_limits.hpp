@@ -10,7 +10,7 @@
 
 #include <gpuguard/detail/system/cgroup.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct memory_room {
   std::uint64_t bytes = std::numeric_limits<std::uint64_t>::max();
@@ -66,4 +66,4 @@ inline unsigned usable_cpus(const std::string& root = "") {
   return static_cast<unsigned>(std::max<std::uint64_t>(cpus, 1));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,10 +8,14 @@
 
 #if __has_include(<memory_resource>)
 #include <memory_resource>
+#endif
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
-class pinned_memory_resource final : public std::pmr::memory_resource {
+namespace detail {
+
+#if __has_include(<memory_resource>)
+class GPUGUARD_DETAIL_THROWS pinned_memory_resource final : public std::pmr::memory_resource {
   void* do_allocate(std::size_t bytes, std::size_t alignment) override {
     // The pool finds a block from any address inside it, so stricter alignment needs only some slack.
     const std::size_t slack = alignment > block_alignment ? alignment : 0;
@@ -26,7 +30,8 @@ class pinned_memory_resource final : public std::pmr::memory_resource {
     return this == &other;
   }
 };
-
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
-
 #endif
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr int any_numa_node = -1;
 
@@ -50,4 +50,4 @@ inline bool prefer_numa_node(void* memory, std::size_t bytes, int node) {
   return ::syscall(SYS_mbind, memory, bytes, preferred, mask.data(), mask.size() * 64 + 1, 0U) == 0;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

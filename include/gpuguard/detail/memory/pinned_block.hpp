@@ -9,7 +9,7 @@
 #include <gpuguard/detail/memory/copy_tracker.hpp>
 #include <gpuguard/detail/memory/pinned_pages.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct pinned_region;
 struct block_bin;
@@ -85,4 +85,4 @@ constexpr std::size_t block_size_for(std::size_t bytes) {
   return bytes > largest_classed_block ? round_up(bytes, std::size_t{1} << 20U) : size_class_of(bytes);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

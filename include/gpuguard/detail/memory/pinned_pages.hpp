@@ -16,7 +16,7 @@
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/memory/pinned_flags.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
 
@@ -175,4 +175,4 @@ class pinned_pages {
   source source_ = source::caller;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -18,7 +18,7 @@
 #include <gpuguard/detail/memory/host_limits.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Decides when to pin more memory, and when to refuse. Pinning is slow, and unpinning stalls the device.
 class pinned_pool : public block_store {
@@ -169,4 +169,4 @@ __attribute__((always_inline)) inline void release_pinned(pinned_block* block) n
   if (block != nullptr && !block->region->is_inherited()) pool().release(*block);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

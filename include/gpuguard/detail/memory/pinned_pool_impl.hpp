@@ -6,7 +6,7 @@
 #include <gpuguard/detail/memory/pinned_pool.hpp>
 #include <gpuguard/memory/pinned_pool.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE pinned_statistics pinned_pool_statistics() { return detail::pool().statistics(); }
 
@@ -18,4 +18,4 @@ GPUGUARD_DETAIL_INLINE std::size_t trim_pinned_pool(std::size_t keep_bytes) {
   return detail::pool().trim(keep_bytes);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

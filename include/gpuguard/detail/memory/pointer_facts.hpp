@@ -5,7 +5,7 @@
 #include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What the driver knows of an address. All zero for ordinary memory.
 struct pointer_facts {
@@ -25,4 +25,4 @@ struct pointer_facts {
   [[nodiscard]] bool is_pinned() const { return memory_type == cu::memory_type_host && is_managed == 0; }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

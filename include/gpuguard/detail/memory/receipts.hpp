@@ -12,7 +12,7 @@
 
 #include <gpuguard/detail/memory/pinned_pages.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using receipt_word = std::atomic<std::uint32_t>;
 
@@ -75,4 +75,4 @@ class receipt_book {
   std::uint32_t issued_ = 1;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

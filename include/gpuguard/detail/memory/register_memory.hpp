@@ -6,12 +6,17 @@
 #include <gpuguard/detail/errors/call_site.hpp>
 #include <gpuguard/memory/pinned_flags.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// The memory stays pinned while the result lives. Null for no bytes.
-std::shared_ptr<void> register_memory(void* memory, std::size_t bytes, pinned_flags flags, call_site where);
+GPUGUARD_DETAIL_API std::shared_ptr<void> register_memory(void* memory, std::size_t bytes, pinned_flags flags,
+                                                          call_site where);
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/memory/register_memory_impl.hpp>

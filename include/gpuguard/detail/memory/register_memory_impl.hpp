@@ -13,7 +13,7 @@
 #include <gpuguard/detail/memory/register_memory.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// How much of a range has yet to be touched. Pinning touches all of it.
 inline std::size_t untouched_bytes(void* memory, std::size_t bytes) {
@@ -38,9 +38,11 @@ inline void unregister(pinned_region& region) {
   if (status.failed()) warn_once("unpin", "releasing pinned memory: " + status.text());
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<void> register_memory(void* memory, std::size_t bytes,
                                                              pinned_flags flags, call_site where) {
@@ -62,4 +64,6 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<void> register_memory(void* memory, std::
   return {memory, [region](void*) { unregister(*region); }};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -9,7 +9,9 @@
 #include <gpuguard/detail/memory/ring_calls.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<ring_handle> make_ring(ring_shape shape, untyped_fill fill,
                                                               call_site where) {
@@ -23,4 +25,6 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<const batch_handle> next_batch(ring_handl
   return static_cast<batch_ring&>(ring).next(stream, where);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -8,7 +8,9 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// What a `device_batch` reads of its slot.
 struct batch_handle {
@@ -30,4 +32,6 @@ struct ring_shape {
 
 using untyped_fill = std::function<std::size_t(void* batch, std::uint64_t index)>;
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/memory/chunk_board.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One copy between ordinary memory and the device, through a ring of pinned slots. Workers move chunks
 /// between the memory and the ring. The calling thread makes every CUDA call, so any stream will do, its own
@@ -131,4 +131,4 @@ class staged_copy {
   call_status status_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/memory/pinned_pool.hpp>
 #include <gpuguard/detail/memory/ring_handle.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One batch's place on the host and on the device.
 struct upload_slot : batch_handle {
@@ -205,4 +205,4 @@ class upload_slots {
   bool closed_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -17,7 +17,7 @@
 #include <gpuguard/detail/system/threads.hpp>
 #include <gpuguard/memory/copy_threads.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Threads that start when there is work, and end after a second without any.
 class worker_pool {
@@ -124,4 +124,4 @@ class helpers {
   std::shared_ptr<worker_pool::job> job_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/preflight/probe_host.hpp>
 #include <gpuguard/preflight/assertions.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A caller who asks about one thing is told when it could not be measured, too.
 inline void assert_only(const check_selection& checks, requirements needs, calling_file caller) {
@@ -15,9 +15,9 @@ inline void assert_only(const check_selection& checks, requirements needs, calli
   enforce(run_checks(checks, needs, caller), status::unknown, caller.site);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE report assert_ready(const requirements& needs, detail::calling_file caller) {
   return detail::enforce(run_preflight(needs, caller), status::warn, caller.site);
@@ -48,4 +48,4 @@ GPUGUARD_DETAIL_INLINE void assert_not_throttled(const requirements& needs, deta
   detail::assert_only({"driver", "thermal", "power"}, needs, caller);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

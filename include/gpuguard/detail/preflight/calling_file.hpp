@@ -18,7 +18,9 @@
     CUDART_VERSION, GPUGUARD_DETAIL_CUDNN_VERSION, ::gpuguard::detail::call_site() \
   }
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 struct calling_file {
   int cuda_runtime;
@@ -27,4 +29,6 @@ struct calling_file {
   call_site site;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

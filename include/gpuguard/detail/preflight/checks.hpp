@@ -19,7 +19,7 @@
 #include <gpuguard/detail/rules/resources.hpp>
 #include <gpuguard/detail/rules/thermal.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What has to be probed for a check.
 enum class reads : unsigned {
@@ -83,4 +83,4 @@ inline bool is_chosen(const built_in_check& check, const check_selection& only) 
   return only.empty() || holds(only, check.id);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

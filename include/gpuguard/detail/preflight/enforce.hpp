@@ -5,7 +5,7 @@
 #include <gpuguard/detail/errors/raise.hpp>
 #include <gpuguard/preflight/preflight_error.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void print_if_any(const report& result, status at_least) {
   if (!result.findings.empty() && result.findings.front().status <= at_least) print_report(result);
@@ -18,4 +18,4 @@ inline report enforce(report result, status printed, call_site where) {
   return result;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/preflight/checks.hpp>
 #include <gpuguard/detail/preflight/operator_switches.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline finding thrown_verdict(const char* thrower, const std::string& reason) {
   return verdict(status::fail, cat(thrower, " threw an exception"), reason,
@@ -90,4 +90,4 @@ __attribute__((cold)) inline report judge_checks(const snapshot& host, const req
   return builder.finish();
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

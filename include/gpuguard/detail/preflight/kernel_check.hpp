@@ -4,7 +4,9 @@
 
 #include <gpuguard/detail/preflight/calling_file.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 struct kernel_load {
   cudaError_t outcome;
@@ -20,14 +22,12 @@ GPUGUARD_DETAIL_PER_MODULE inline kernel_load load_kernel(const void* kernel) {
   return {outcome, attributes.binaryVersion};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_API void check_kernel(const void* kernel, kernel_load (*load)(const void*),
+                                      source_location where, calling_file caller);
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+}  // namespace detail
 
-void check_kernel(const void* kernel, kernel_load (*load)(const void*), source_location where,
-                  calling_file caller);
-
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/preflight/kernel_check_impl.hpp>

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/preflight/kernel_check.hpp>
 #include <gpuguard/detail/preflight/probe_host.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline finding judge_kernel(kernel_load load, const snapshot& host) {
   const cudaError_t outcome = load.outcome;
@@ -23,9 +23,11 @@ inline finding judge_kernel(kernel_load load, const snapshot& host) {
                                          : "pass a __global__ function of the calling module");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE void check_kernel(const void* kernel, kernel_load (*load)(const void*),
                                          source_location where, calling_file caller) {
@@ -39,4 +41,6 @@ GPUGUARD_DETAIL_INLINE void check_kernel(const void* kernel, kernel_load (*load)
   enforce(builder.finish(), status::warn, caller.site);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

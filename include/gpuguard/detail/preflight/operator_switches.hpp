@@ -11,7 +11,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/spelling.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline finding turned_off(const std::string& check, const std::string& subject = "") {
   return {check, status::skipped, subject, "turned off by GPUGUARD_SKIP"};
@@ -98,4 +98,4 @@ struct operator_switches {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

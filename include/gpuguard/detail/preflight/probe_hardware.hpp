@@ -10,7 +10,7 @@
 #include <gpuguard/detail/preflight/checks.hpp>
 #include <gpuguard/detail/preflight/operator_switches.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::chrono::hours longest_load{1};
 
@@ -65,4 +65,4 @@ inline void probe_hardware(reads wanted, const requirements& needs, bool for_kee
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

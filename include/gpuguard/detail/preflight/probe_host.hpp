@@ -11,7 +11,7 @@
 #include <gpuguard/detail/preflight/judge_checks.hpp>
 #include <gpuguard/detail/preflight/probe_hardware.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline snapshot probe_host(reads wanted, const requirements& needs,
                                                  const calling_file& caller, bool for_keeping = false,
@@ -36,4 +36,4 @@ inline report run_checks(const check_selection& only, const requirements& needs,
   return judge_checks(probe_host(input_for(only, needs), needs, caller), needs, only);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 #include <gpuguard/detail/text/json_writer.hpp>
 #include <gpuguard/preflight/report_json.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_json(const report& result) {
   detail::json_writer json(3);
@@ -49,4 +49,4 @@ GPUGUARD_DETAIL_INLINE std::string to_json(const report& result) {
   return json.finish();
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

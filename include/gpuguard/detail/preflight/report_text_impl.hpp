@@ -9,7 +9,7 @@
 #include <gpuguard/detail/preflight/report_wording.hpp>
 #include <gpuguard/preflight/report_text.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_text(const report& result,
                                                                  const text_style& style) {
@@ -37,4 +37,4 @@ GPUGUARD_DETAIL_INLINE void print_report(const report& result, std::FILE* stream
   std::fflush(stream);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -13,7 +13,7 @@
 #include <gpuguard/preflight/report.hpp>
 #include <gpuguard/preflight/text_style.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool wants_colour(std::FILE* stream) {
   return ::isatty(::fileno(stream)) == 1 && setting("NO_COLOR").empty() && setting("TERM") != "dumb";
@@ -87,4 +87,4 @@ __attribute__((cold)) inline std::string findings_text(const report& result, con
   return text;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

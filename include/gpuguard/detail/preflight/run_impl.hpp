@@ -3,7 +3,7 @@
 #include <gpuguard/detail/preflight/probe_host.hpp>
 #include <gpuguard/preflight/run.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE snapshot take_snapshot(const requirements& needs, detail::calling_file caller) {
   return detail::probe_host(detail::input_for({}, needs), needs, caller, true);
@@ -13,4 +13,4 @@ GPUGUARD_DETAIL_INLINE report run_preflight(const requirements& needs, detail::c
   return detail::run_checks({}, needs, caller);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/process/benchmark_switches.hpp>
 #include <gpuguard/detail/process/libtorch.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE void declare_benchmark_mode(std::function<algorithm_choice()> source) {
   detail::shared<detail::declared_algorithm_choice>().set(std::move(source));
@@ -23,4 +23,4 @@ GPUGUARD_DETAIL_INLINE bool set_benchmark_mode(bool enabled) {
   return detail::libtorch_switches().set_benchmark(enabled) || tuners.alive > 0;
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,7 @@
 #include <gpuguard/core/algorithm_choice.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class declared_algorithm_choice {
  public:
@@ -37,4 +37,4 @@ struct tuner_switch {
   std::atomic<int> deterministic{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

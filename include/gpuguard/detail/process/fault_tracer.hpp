@@ -6,7 +6,7 @@
 #include <gpuguard/detail/facts/driver_codes.hpp>
 #include <gpuguard/detail/process/process_state.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// How an error learns where on the GPU a fault struck. A watch with `hang_after` sets it.
 struct fault_tracer {
@@ -20,4 +20,4 @@ inline std::string fault_remark(int code) {
   return trace != nullptr ? trace(code) : "";
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

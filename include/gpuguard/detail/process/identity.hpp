@@ -12,7 +12,7 @@
 #include <gpuguard/detail/function_ref.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string host_name() {
   std::array<char, 256> name{};
@@ -96,4 +96,4 @@ __attribute__((cold)) inline std::optional<int> rank_of_process(variable_reader 
 
 inline std::optional<int> job_rank() { return rank_of_process(own_environment(), std::nullopt); }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

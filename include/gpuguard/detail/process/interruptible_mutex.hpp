@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/process/process_state.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The thread that is inside `exit` and waits there for the last report.
 struct exiting_thread {
@@ -48,4 +48,4 @@ class interruptible_mutex {
   std::atomic<bool> was_interrupted_{false};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 #include <gpuguard/detail/elf/shared_library.hpp>
 #include <gpuguard/detail/facts/nvidia_libraries.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// libtorch's global switches, reached without its headers. The symbol names are not a promised ABI, so each
 /// may be absent.
@@ -49,4 +49,4 @@ class libtorch_switches {
   void* (*global_context_)() = library_.find<void*()>("_ZN2at13globalContextEv");
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

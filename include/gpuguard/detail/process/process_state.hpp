@@ -10,10 +10,9 @@
 #include <gpuguard/detail/process/rendezvous.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// The root of all process-wide state. Modules built from different releases share it: never change its
-/// layout.
+/// The root of all state that the modules of one release share.
 struct process_state {
   struct entry {
     const char* key;
@@ -103,10 +102,9 @@ GPUGUARD_DETAIL_PER_MODULE void* make_new() {
   return new T;
 }
 
-/// Modules share an object only if they agree on its layout.
-GPUGUARD_DETAIL_PER_MODULE __attribute__((noinline, cold)) inline void* find_for_this_release(
+GPUGUARD_DETAIL_PER_MODULE __attribute__((noinline, cold)) inline void* find_for_generation(
     const char* name, unsigned generation, void* (*make)()) {
-  return find_or_make(cat(name, " ", generation, " ", GPUGUARD_DETAIL_TEXT(GPUGUARD_DETAIL_RELEASE)), make);
+  return find_or_make(cat(name, " ", generation), make);
 }
 
 /// The slow path of the two functions below, kept out of their callers.
@@ -114,7 +112,7 @@ template <class T>
 GPUGUARD_DETAIL_PER_MODULE __attribute__((noinline, cold)) T* fill_cache(std::atomic<T*>& cache,
                                                                          const char* name,
                                                                          unsigned generation) {
-  T* object = static_cast<T*>(find_for_this_release(name, generation, make_new<T>));
+  T* object = static_cast<T*>(find_for_generation(name, generation, make_new<T>));
   cache.store(object, std::memory_order_release);
   return object;
 }
@@ -144,4 +142,4 @@ GPUGUARD_DETAIL_PER_MODULE inline T& shared_until_fork() {
   return current->object;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,8 +13,10 @@
 // One pointer that every module of the process agrees on. Symbols cannot give that: hidden visibility,
 // version scripts and RTLD_LOCAL each split an inline variable into copies. So each module that uses
 // gpuguard carries an ELF note that points at a zeroed slot, and all use the first note in load order.
+// The note names the release, so modules that may disagree on a layout never meet.
+#define GPUGUARD_DETAIL_NOTE_OWNER "gpuguard " GPUGUARD_DETAIL_TEXT(GPUGUARD_DETAIL_RELEASE)
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using rendezvous_slot = std::atomic<void*>;
 
@@ -23,7 +25,7 @@ inline rendezvous_slot* slot_in_notes(std::uintptr_t at, std::uintptr_t end, std
   const auto aligned = [alignment](std::uintptr_t address) {
     return (address + alignment - 1) & ~(alignment - 1);
   };
-  constexpr std::string_view owner("gpuguard", sizeof "gpuguard");
+  constexpr std::string_view owner(GPUGUARD_DETAIL_NOTE_OWNER, sizeof(GPUGUARD_DETAIL_NOTE_OWNER));
   // NOLINTBEGIN(performance-no-int-to-ptr): the loader reports addresses as integers
   while (at + sizeof(elf_note) <= end) {
     const auto* note = reinterpret_cast<const elf_note*>(at);
@@ -59,9 +61,10 @@ __attribute__((noinline)) inline rendezvous_slot& rendezvous() {
       ".popsection\n"
       ".pushsection .note.gpuguard, \"a\", %note\n"
       ".balign 4\n"
-      ".long 9, 8, 1\n"
-      ".asciz \"gpuguard\"\n"
-      ".balign 4\n"
+      ".long 773f - 772f, 8, 1\n"
+      "772: .asciz \"" GPUGUARD_DETAIL_NOTE_OWNER
+      "\"\n"
+      "773: .balign 4\n"
       ".quad 771b - .\n"
       ".popsection\n");
 #endif
@@ -84,4 +87,4 @@ __attribute__((noinline)) inline rendezvous_slot& rendezvous() {
   return *first;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/detail/text/duration.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The variable without the blanks round it; empty if it is not set.
 inline std::string setting(const char* name) {
@@ -40,4 +40,4 @@ inline std::optional<std::chrono::milliseconds> duration_setting(const char* nam
   return time;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

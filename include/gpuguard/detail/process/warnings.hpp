@@ -7,7 +7,7 @@
 #include <gpuguard/detail/process/process_state.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// For failures that cannot be thrown. Each `topic` is printed once in a process, so a loop cannot flood the
 /// log.
@@ -19,4 +19,4 @@ inline void warn_once(std::string_view topic, std::string_view message) {
   std::fprintf(stderr, "gpuguard: %s\n", printable(message).c_str());
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Counts only the time in which the process runs, so that one which was suspended does not seem to have
 /// hung.
@@ -29,4 +29,4 @@ class awake_clock {
   std::chrono::nanoseconds awake_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

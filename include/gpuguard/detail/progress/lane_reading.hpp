@@ -10,7 +10,7 @@
 #include <gpuguard/detail/progress/progress_wording.hpp>
 #include <gpuguard/detail/sorting.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Returns the board's count of moves. Hold its mutex.
 inline std::uint64_t catch_up(marker_board& board) {
@@ -107,4 +107,4 @@ __attribute__((cold)) inline std::string trace_fault(int code) {
   return is_marked ? "; the GPU stopped " + fault_position_text(read_lanes(board)) : "";
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -17,7 +17,7 @@
 #include <gpuguard/detail/progress/marker_lane.hpp>
 #include <gpuguard/detail/timing/marked_scope.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Writes the markers of every GPU scope in the process, and keeps their lanes.
 class marker_board final : public marker_writer {
@@ -206,4 +206,4 @@ class marker_board final : public marker_writer {
 
 inline marker_board& markers() { return shared_until_fork<marker_board>(); }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

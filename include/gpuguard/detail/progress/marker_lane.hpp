@@ -14,7 +14,7 @@
 #include <gpuguard/detail/erase_if.hpp>
 #include <gpuguard/detail/progress/progress_state.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The GPU writes the number of each marker that it passes into one of these. It is in host memory, so it can
 /// still be read when every CUDA call fails.
@@ -117,4 +117,4 @@ struct marker_lane {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 #include <gpuguard/detail/progress/progress_wording.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 enum class stall { none, gpu_stuck, compiling, call_stuck, idle, collective, died };
 
@@ -131,4 +131,4 @@ inline finding judge_idle_gpu(const progress_state& state, const std::string& ti
   return verdict(status::pass, "it is making progress", cat("the GPU last moved ", time, " ago"));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A kernel, a copy, or one pass through a scope.
 struct gpu_item {
@@ -58,4 +58,4 @@ struct progress_state {
   std::optional<int> fault;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

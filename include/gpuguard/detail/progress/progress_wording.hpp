@@ -7,7 +7,7 @@
 #include <gpuguard/detail/progress/progress_state.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string long_time_text(std::chrono::milliseconds time) {
   const double seconds = std::chrono::duration<double>(time).count();
@@ -81,4 +81,4 @@ inline std::string fault_position_text(const progress_state& state) {
   return "in work that cannot be told for sure; the suspects are " + suspects;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 #include <gpuguard/detail/progress/lane_reading.hpp>
 #include <gpuguard/detail/system/threads.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Reads the markers into a `progress_state`. Scopes are marked from the start of the first follower to the
 /// stop of the last.
@@ -86,4 +86,4 @@ class scope_follower {
   bool is_examined_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

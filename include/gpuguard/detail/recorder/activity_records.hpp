@@ -8,7 +8,7 @@
 #include <gpuguard/detail/recorder/cupti_api.hpp>
 #include <gpuguard/detail/recorder/range_watcher.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class activity_decoder {
  public:
@@ -107,4 +107,4 @@ class activity_decoder {
   std::uint64_t origin_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

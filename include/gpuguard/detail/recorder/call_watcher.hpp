@@ -12,7 +12,7 @@
 #include <gpuguard/detail/recorder/python_source.hpp>
 #include <gpuguard/detail/recorder/record_log.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Keeps the search for source lines to a hundredth of the time. It allows bursts, as every hundredth call
 /// could be the same one of each step.
@@ -138,4 +138,4 @@ class call_watcher {
   std::array<std::array<function, cupti::most_functions>, 2> functions_{};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/recorder/cupti_api.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Tells whether any stream may be capturing a graph. CUDA can be asked only about a given stream.
 class capture_watcher {
@@ -55,4 +55,4 @@ class capture_watcher {
   std::atomic<bool> has_new_nodes_{false};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

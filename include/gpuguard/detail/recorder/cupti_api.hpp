@@ -14,7 +14,7 @@
 struct CUctx_st;
 struct CUgraphNode_st;
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 namespace cupti {
 inline constexpr int success = 0;
@@ -170,4 +170,4 @@ struct cupti_api {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -15,7 +15,7 @@
 #include <gpuguard/detail/recorder/cupti_search.hpp>
 #include <gpuguard/detail/recorder/other_profilers.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class cupti_listener {
  public:
@@ -224,4 +224,4 @@ class cupti_link {
   std::atomic<bool> was_wanted_{false};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/host/loaded_modules.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void add_matches(const std::string& pattern, std::vector<std::string>& paths) {
   glob_t found{};
@@ -65,4 +65,4 @@ inline std::vector<std::string> cupti_candidates(const std::vector<loaded_module
   return paths;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -14,7 +14,7 @@
 #include <gpuguard/detail/process/identity.hpp>
 #include <gpuguard/detail/recorder/native_source.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A process may have several. PyTorch is the one that is most often imported only for its data loader.
 inline framework framework_of(const std::vector<loaded_module>& loaded) {
@@ -51,4 +51,4 @@ inline recording finished(recording run) {
   return run;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

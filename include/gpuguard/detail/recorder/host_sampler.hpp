@@ -16,7 +16,7 @@
 #include <gpuguard/detail/recorder/record_log.hpp>
 #include <gpuguard/detail/system/cgroup.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The scheduler's count of the time that a thread was ready but not running; nothing if it keeps none.
 inline std::optional<nanoseconds> time_waiting_for_core(std::uint32_t thread, const std::string& root = "") {
@@ -105,4 +105,4 @@ class host_sampler {
   nanoseconds waited_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -19,7 +19,7 @@
 #include <gpuguard/detail/host/loaded_modules.hpp>
 #include <gpuguard/explain/recording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// They begin a text that is not yet a source. Its frames follow, innermost first, one on each line.
 inline constexpr std::string_view addresses_mark = "addresses\n";
@@ -190,4 +190,4 @@ inline void name_native_sources(recording& run) {
     call.source = first_of.emplace(run.text(call.source), call.source).first->second;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -22,7 +22,7 @@
 #include <gpuguard/detail/facts/nvidia_libraries.hpp>
 #include <gpuguard/detail/process/settings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr const char* wanted_by_another = "another profiler, such as torch.profiler, wants CUPTI";
 
@@ -131,4 +131,4 @@ class other_profilers {
   std::atomic<const shared_library*> serving_{nullptr};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

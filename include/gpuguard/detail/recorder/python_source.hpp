@@ -18,7 +18,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Offsets in 64-bit CPython.
 struct python_layout {
@@ -236,4 +236,4 @@ class python_frames {
   const void* code_type_ = find<const std::byte>("PyCode_Type");
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -14,7 +14,7 @@
 #include <gpuguard/detail/recorder/cupti_api.hpp>
 #include <gpuguard/detail/recorder/record_log.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Records each thread's ranges, and remembers those that were open round each node of a captured graph: when
 /// it is launched, they are long closed.
@@ -114,4 +114,4 @@ class range_watcher {
   std::map<std::uint64_t, text_id> nodes_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -14,7 +14,7 @@
 #include <gpuguard/detail/explain/span_set.hpp>
 #include <gpuguard/detail/recorder/text_table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A recording that any thread adds to. When it is full, the oldest eighth goes.
 class record_log {
@@ -139,4 +139,4 @@ class record_log {
   nanoseconds whole_from_ = nanoseconds::min();
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,9 @@
 #include <gpuguard/detail/recorder/recorder_calls.hpp>
 #include <gpuguard/detail/recorder/session.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<session_handle> start_recording() {
   // A forked child must not destroy what the parent's threads were waiting on.
@@ -37,4 +39,6 @@ GPUGUARD_DETAIL_INLINE recording finish_recording(session_handle& handle) {
   return run;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -21,7 +21,7 @@
 #include <gpuguard/detail/scopes/range_listener.hpp>
 #include <gpuguard/detail/system/threads.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Whether a recording makes way for one that the program starts itself.
 enum class started_by { program, command };
@@ -178,4 +178,4 @@ class session final : public session_handle, public cupti_listener {
   bool taken_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 
 #include <gpuguard/explain/recording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Adds texts to a recording's list, each once.
 class text_table {
@@ -38,4 +38,4 @@ class text_table {
   std::size_t bytes_ = 0;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 #include <gpuguard/detail/rules/rebuild_advice.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// From this much PTX in one file, a JIT compile is long. docs/checks.md has the measurement.
 inline constexpr std::uint64_t long_jit_bytes = std::uint64_t{8} << 20U;
@@ -232,4 +232,4 @@ inline finding judge_unloadable(code_fit fit, const module_fit::share& part, con
   return for_each_gpu(host, [&](const device_snapshot& gpu) { return judge_modules_on(host, gpu, needs); });
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

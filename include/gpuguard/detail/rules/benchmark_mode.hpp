@@ -4,7 +4,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline const char* how_to_switch_on(const std::string& source) {
   if (source == "tuner") return "call gpuguard::set_benchmark_mode(true) before the first convolution";
@@ -64,4 +64,4 @@ inline const char* how_to_switch_on(const std::string& source) {
   return {judge_mode(host.benchmark_mode, needs)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 #include <gpuguard/detail/rules/judged_modules.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// `-G` switches off the optimiser for device code.
 [[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_build(const snapshot& host,
@@ -33,4 +33,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

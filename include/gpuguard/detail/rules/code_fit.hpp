@@ -10,7 +10,7 @@
 
 // Which device code runs on which GPU.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One entry of `container_group::targets`.
 struct code_target {
@@ -123,4 +123,4 @@ __attribute__((cold)) inline bool is_specialised(const container_group& code) {
          });
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 #include <gpuguard/detail/rules/each_gpu.hpp>
 #include <gpuguard/detail/text/cpu_list.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Whether the process may run on no judged GPU's NUMA node. A cpuset without such CPUs counts too.
 inline bool is_far_from_its_gpus(const snapshot& host, const requirements& needs) {
@@ -60,4 +60,4 @@ inline bool is_far_from_its_gpus(const snapshot& host, const requirements& needs
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

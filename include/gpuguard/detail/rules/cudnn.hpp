@@ -12,7 +12,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr const char* install_cudnn =
     "install cuDNN (the libcudnn9 package, or the nvidia-cudnn-cuNN wheel), put it on the library path, and "
@@ -285,4 +285,4 @@ __attribute__((cold)) inline finding judge_absence(const snapshot& host, const c
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

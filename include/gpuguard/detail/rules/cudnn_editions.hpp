@@ -6,7 +6,7 @@
 #include <gpuguard/detail/rules/describe.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The installs that NVIDIA supports.
 enum class cudnn_edition { full, jit, inference_only };
@@ -51,4 +51,4 @@ __attribute__((cold)) inline cudnn_edition edition_of(const snapshot& host, cons
              : cudnn_edition::full;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 #include <gpuguard/detail/rules/cudnn_editions.hpp>
 #include <gpuguard/detail/rules/library_remedy.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What is known of the wheel behind a cuDNN; null if nothing.
 inline const library_snapshot* library_behind(const snapshot& host, const cudnn_snapshot& cudnn) {
@@ -77,4 +77,4 @@ inline std::string reinstall_cudnn(const snapshot& host, const cudnn_snapshot& c
           "==", cudnn.loaded_version ? cudnn_version_text(*cudnn.loaded_version) + ".*" : "VERSION", ")"));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

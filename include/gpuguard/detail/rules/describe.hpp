@@ -10,7 +10,7 @@
 
 // Wording that several rules share.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string device_label(const device_snapshot& gpu) {
   const std::string name = gpu.name.empty() ? "unnamed GPU" : gpu.name;
@@ -70,4 +70,4 @@ inline std::string jit_variable(const snapshot& host, const char* verb) {
   return variable(host, longer) ? longer : cat("CUDA_", verb, "_JIT");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

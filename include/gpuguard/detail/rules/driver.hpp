@@ -7,7 +7,7 @@
 #include <gpuguard/detail/rules/each_gpu.hpp>
 #include <gpuguard/detail/rules/readings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Fails when CUDA cannot start, and names the cause.
 [[nodiscard]] inline finding judge_driver(const snapshot& host, const requirements& needs) {
@@ -52,4 +52,4 @@ __attribute__((cold)) inline std::vector<finding> judge_driver_and_gpus(const sn
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline std::string driver_evidence(const snapshot& host) {
   const driver_snapshot& state = host.driver;
@@ -235,4 +235,4 @@ __attribute__((cold)) inline std::optional<diagnosis> diagnose_driver(const snap
   return std::nullopt;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 #include <gpuguard/detail/function_ref.hpp>
 #include <gpuguard/detail/rules/driver_diagnosis.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Applies `rule` to each GPU. A GPU that the application may never get cannot fail the run by itself.
 __attribute__((cold)) inline std::vector<finding> for_each_gpu(
@@ -56,4 +56,4 @@ std::vector<finding> on_each_gpu(const snapshot& host, const requirements&) {
   return one_for_each_gpu(host, Rule);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

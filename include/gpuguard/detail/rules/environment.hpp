@@ -7,7 +7,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Debugging switches that were left on, and variables that CUDA will silently ignore.
 [[nodiscard]] __attribute__((cold)) inline std::vector<finding> judge_environment(const snapshot& host,
@@ -35,4 +35,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

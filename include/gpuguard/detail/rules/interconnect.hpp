@@ -6,7 +6,7 @@
 #include <gpuguard/detail/host/job_shape.hpp>
 #include <gpuguard/detail/rules/each_gpu.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Never judged against the card's maximum: healthy cards leave links unused, and those without a bridge all.
 inline bool lacks_nvlinks(const device_snapshot& gpu) {
@@ -113,4 +113,4 @@ __attribute__((cold)) inline void judge_host_limits(const snapshot& host, std::v
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/host/snapshot.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool is_listed_to_ignore(const std::string& path, const requirements& needs) {
   const std::string name(file_name(path));
@@ -45,4 +45,4 @@ inline std::vector<const module_snapshot*> judged_modules(const std::vector<modu
   return judged;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

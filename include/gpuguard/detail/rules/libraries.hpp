@@ -8,7 +8,7 @@
 #include <gpuguard/detail/rules/library_remedy.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline std::string origin_text(const library_snapshot& library) {
   return cat("the loader takes ", library.path,
@@ -117,4 +117,4 @@ inline finding judge_framework_without_cuda(const snapshot& host) {
                                  : verdict(status::pass, "NVIDIA's libraries fit together")};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

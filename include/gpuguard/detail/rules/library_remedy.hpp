@@ -6,7 +6,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// "torch" from "torch>=2".
 inline std::string project_of(std::string_view requirement) {
@@ -41,4 +41,4 @@ inline std::string remedy_for(const library_snapshot& library) {
   return cat("load the right one first: LD_PRELOAD=", library.own_copy);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

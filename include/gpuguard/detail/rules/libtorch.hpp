@@ -4,7 +4,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// libtorch falls back to its own convolutions without a word, even while cuDNN is loaded.
 [[nodiscard]] inline finding judge_libtorch(const libtorch_state& state, usage cudnn) {
@@ -30,4 +30,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
                  state.deterministic ? "deterministic mode is on" : "");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

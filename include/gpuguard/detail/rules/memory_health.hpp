@@ -5,7 +5,7 @@
 #include <gpuguard/detail/rules/samples.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A GPU swaps bad memory rows for spares at its next reset, until it has none left. Before Ampere it retires
 /// whole pages instead.
@@ -56,4 +56,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
   return verdict(status::unknown, "memory errors were not read: " + nvml_error_text(gpu.nvml_error));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 
 // Whether other programs keep a job from its GPU.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string other_processes_text(const device_snapshot& gpu) {
   return gpu.other_processes.empty() ? "they cannot be seen from here, and may be in another container"
@@ -66,4 +66,4 @@ inline std::vector<finding> judge_other_users(const snapshot& host, const requir
   });
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

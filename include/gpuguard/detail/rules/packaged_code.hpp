@@ -9,7 +9,7 @@
 
 // Python packages ship more device code than any one GPU runs.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Empty for a file that is in no Python package.
 inline std::string package_of(const module_snapshot& module) {
@@ -124,4 +124,4 @@ __attribute__((cold)) inline const char* why_unused(const module_snapshot& modul
   return is_unused_build(module, all, loader) ? "its package has another build that fits" : nullptr;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 #include <gpuguard/detail/rules/describe.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a link carries in one direction, before the packets' own overhead.
 inline double link_bytes_per_second(int generation, int width) {
@@ -86,4 +86,4 @@ inline bool may_have_eight_lanes(const device_snapshot& gpu) {
   return verdict(status::pass, cat("the link can run at ", best, narrow), evidence, fix);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

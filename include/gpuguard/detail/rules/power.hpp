@@ -4,7 +4,7 @@
 #include <gpuguard/detail/rules/samples.hpp>
 #include <gpuguard/detail/rules/verdict.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Heat sets the hardware-slowdown bit too, and is the thermal rule's to report.
 inline bool is_slowed_by_power(const device_sample& sample, const device_snapshot& gpu) {
@@ -68,4 +68,4 @@ inline bool is_slowed_by_power(const device_sample& sample, const device_snapsho
                  evidence);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// NVML answers in microseconds, and stalls while the driver is in trouble.
 inline constexpr std::chrono::seconds slow_reading{2};
@@ -79,4 +79,4 @@ inline constexpr const char* revive_lost_gpu =
   return verdict(status::pass, "NVML answers");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

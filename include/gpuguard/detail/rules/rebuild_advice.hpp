@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/host/compute_capability.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Null if it is not known.
 inline const char* first_toolkit_for(compute_capability gpu) {
@@ -62,4 +62,4 @@ inline std::string other_build_advice(compute_capability gpu, std::string_view p
              " or CUDAARCHS=", number);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/preflight/requirements.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline finding judge_gpu_count(const snapshot& host, const requirements& needs) {
   const int listed = static_cast<int>(host.devices.size());
@@ -83,4 +83,4 @@ __attribute__((cold)) inline std::vector<finding> judge_resources(const snapshot
   return findings;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

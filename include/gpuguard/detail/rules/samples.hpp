@@ -8,7 +8,7 @@
 
 // Questions that the thermal and power rules both ask of a GPU's samples.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool shows(const device_sample& sample, std::uint64_t reasons) {
   return (sample.clock_event_reasons.value_or(0) & reasons) != 0;
@@ -91,4 +91,4 @@ __attribute__((cold)) inline std::string sample_evidence(const device_snapshot& 
   return text;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

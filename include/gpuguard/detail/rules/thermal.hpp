@@ -5,7 +5,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool is_warm_and_slowed(const device_sample& sample, const device_snapshot& gpu) {
   return is_slowed_by_heat(sample, gpu) && sample.temperature_c >= warm_c;
@@ -91,4 +91,4 @@ inline bool is_crippled_by_heat(const device_sample& sample, const device_snapsh
                  evidence);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/preflight/finding.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The ids of what only a collective preflight can find: ranks that differ, and one that was not judged.
 inline constexpr const char* ranks_check = "ranks";
@@ -32,4 +32,4 @@ inline finding about(std::string_view subject, finding result) {
   return result;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -36,7 +36,9 @@
   static_cast<void>(false && (static_cast<void>(::gpuguard::type{__VA_ARGS__}), true))
 #endif
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// Scopes must end in the reverse order of their start, which only automatic storage guarantees.
 class stack_only {
@@ -51,4 +53,6 @@ class stack_only {
   ~stack_only() = default;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

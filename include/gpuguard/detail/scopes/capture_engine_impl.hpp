@@ -8,16 +8,18 @@
 #include <gpuguard/detail/process/warnings.hpp>
 #include <gpuguard/detail/scopes/engines.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct capture_switch {
   static constexpr const char* shared_name = "profiler capture switch";
   std::atomic<bool> on{false};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 template <class Tag>
 void capture_engine<Tag>::set(bool on, cudaStream_t stream) noexcept {
@@ -34,4 +36,6 @@ void capture_engine<Tag>::set(bool on, cudaStream_t stream) noexcept {
   if (status.failed()) warn_once("profiler capture", "profiler capture: " + status.text());
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

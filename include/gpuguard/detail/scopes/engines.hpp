@@ -16,7 +16,9 @@
 #include <gpuguard/timing/scope_options.hpp>
 #include <gpuguard/timing/sync_result.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// Every engine's argument, which puts the fix into the linker's error.
 #if GPUGUARD_DETAIL_COMPILED
@@ -96,7 +98,9 @@ GPUGUARD_DETAIL_PER_MODULE __attribute__((always_inline)) inline bool timers_are
   return on->load(std::memory_order_relaxed);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #define GPUGUARD_DETAIL_INSTANTIATE_ENGINES         \
   template struct gpuguard::detail::range_engine<>; \

@@ -5,7 +5,7 @@
 #include <gpuguard/detail/timing/registry.hpp>
 #include <gpuguard/detail/timing_formats/report_keeper.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((noinline, cold)) inline thread_log& begin_recording() {
   shared<report_keeper>().arm();
@@ -17,4 +17,4 @@ inline thread_log& own_log() {
   return log != nullptr ? *log : begin_recording();
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

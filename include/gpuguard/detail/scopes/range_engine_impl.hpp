@@ -18,9 +18,9 @@
 #include <gpuguard/detail/scopes/nvtx_headers.hpp>
 #include <gpuguard/detail/scopes/range_listener.hpp>
 
-#if GPUGUARD_DETAIL_NVTX
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+#if GPUGUARD_DETAIL_NVTX
 
 /// FNV-1a: the same in every run and on every machine, unlike std::hash.
 inline std::uint32_t stable_hash(std::string_view text) {
@@ -127,9 +127,15 @@ class nvtx_event {
   std::string text_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+#endif
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_END_INTERNAL
+
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
+
+#if GPUGUARD_DETAIL_NVTX
 
 template <class Tag>
 bool range_engine<Tag>::look_for_profiler(std::atomic<bool>& known_absent) noexcept {
@@ -187,6 +193,8 @@ void range_engine<Tag>::name_stream(cudaStream_t stream, std::string_view name) 
   nvtxNameCudaStreamA(stream, std::string(name).c_str());
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
-
 #endif
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// How a recorder hears of ranges. Each module keeps a flag that says "nobody listens", so that an idle range
 /// reads nothing else; a recorder lowers them all.
@@ -38,4 +38,4 @@ struct range_listener {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

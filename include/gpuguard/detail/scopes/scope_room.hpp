@@ -5,7 +5,9 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// Room for the state of a scope, whose type only its engine knows.
 class scope_room {
@@ -32,4 +34,6 @@ class scope_room {
       std::byte bytes_[256];  // NOLINT(modernize-avoid-c-arrays): <array> is slow to compile
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

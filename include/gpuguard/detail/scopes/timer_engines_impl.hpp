@@ -12,16 +12,18 @@
 #include <gpuguard/detail/timing/async_pass.hpp>
 #include <gpuguard/detail/timing/sync_scope.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct host_pass {
   open_scope place;
   measurement work;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 template <class Tag>
 const std::atomic<bool>& async_engine<Tag>::find_switch() noexcept {
@@ -101,4 +103,6 @@ std::optional<std::chrono::nanoseconds> host_engine<Tag>::end(scope_room& room) 
   return work.time;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,9 @@
 #include <gpuguard/detail/scopes/track_names.hpp>
 #include <gpuguard/detail/timing/trace_log.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE void name_thread_in_trace(std::string_view name) noexcept {
   shared_until_fork<trace_log>().name_thread(thread_id(), name);
@@ -25,4 +27,6 @@ GPUGUARD_DETAIL_INLINE void name_stream_in_trace(cudaStream_t stream, std::strin
   if (driver().stream_id(stream, &id) == cu::success) shared_until_fork<trace_log>().name_stream(id, name);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The driver takes long to map or pin memory, and waits for the whole GPU before it frees any.
 [[nodiscard]] inline std::optional<loss> judge_allocation(const step_facts& facts) {
@@ -21,4 +21,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
       culprits_text(facts, idle_cause::allocation), fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A collective costs time only while nothing is computed beside it.
 [[nodiscard]] inline std::optional<loss> judge_communication(const step_facts& facts) {
@@ -62,4 +62,4 @@ inline void name_the_late_rank(std::vector<explanation>& ranks,
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

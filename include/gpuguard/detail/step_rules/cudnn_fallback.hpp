@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Without cuDNN, a framework unfolds each sample into a matrix and multiplies that.
 [[nodiscard]] inline std::optional<loss> judge_cudnn_fallback(const step_facts& facts) {
@@ -39,4 +39,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
               fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

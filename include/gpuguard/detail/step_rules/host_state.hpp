@@ -8,7 +8,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Kernels take longer in proportion as the clock is held down.
 [[nodiscard]] inline std::optional<loss> judge_throttled(const step_facts& facts) {
@@ -65,4 +65,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
       "other jobs beside it"};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A host that waits for the GPU loses its lead, and the GPU then waits for the host.
 [[nodiscard]] inline std::optional<loss> judge_host_sync(const step_facts& facts) {
@@ -27,4 +27,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
       fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

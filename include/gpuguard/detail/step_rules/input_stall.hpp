@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The innermost range that is open for most of `gap`; empty if there is none.
 inline std::string range_round(const recording& run, time_span gap) {
@@ -48,4 +48,4 @@ inline std::string range_round(const recording& run, time_span gap) {
               fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Compiling, loading and tuning pay only if their result is used again.
 [[nodiscard]] inline std::optional<loss> judge_jit(const step_facts& facts) {
@@ -30,4 +30,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
               (tunes ? for_tuning : for_compiling).in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The host is never idle, and still cannot keep the queue filled.
 [[nodiscard]] inline std::optional<loss> judge_launch_bound(const step_facts& facts) {
@@ -28,4 +28,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
               fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

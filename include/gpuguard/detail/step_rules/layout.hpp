@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Tensor cores want the channels innermost, so cuDNN transposes other tensors on the way in and out.
 [[nodiscard]] inline std::optional<loss> judge_layout(const step_facts& facts) {
@@ -17,4 +17,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
               group_text(facts, transposes), fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What pinned memory reaches on the PCIe link that such a GPU is made for.
 inline double pinned_bytes_per_second(const device_snapshot* card) {
@@ -45,4 +45,4 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
               "copies go through ordinary memory", evidence, fix.in(facts)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

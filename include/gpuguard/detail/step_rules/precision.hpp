@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/step_rules/wording.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Tensor cores multiply matrices several times as fast, in fewer bits.
 [[nodiscard]] inline std::optional<loss> judge_precision(const step_facts& facts) {
@@ -39,4 +39,4 @@ namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
                   "; this changes the numerics, so check that the model still converges")};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -15,7 +15,7 @@
 #include <gpuguard/detail/step_rules/pageable_copy.hpp>
 #include <gpuguard/detail/step_rules/precision.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Some losses are start-up unless they come again.
 enum class judges { any_span, steps_only };
@@ -47,4 +47,4 @@ inline constexpr std::array step_checks{
 inline constexpr double least_worth_telling = 0.03;
 inline constexpr double least_worth_a_warning = 0.1;
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

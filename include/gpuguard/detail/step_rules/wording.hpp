@@ -13,7 +13,7 @@
 #include <gpuguard/detail/sorting.hpp>
 #include <gpuguard/detail/text/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a rule finds. An empty result means that the recording cannot tell.
 struct loss {
@@ -125,4 +125,4 @@ inline std::string group_text(const step_facts& facts, const kernel_group& group
              duration_text(facts.per_step(group.time)), " in all; the longest is ", group.largest);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

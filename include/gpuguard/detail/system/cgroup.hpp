@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The control-group directories that limit this process, innermost first: version 2's, and version 1's for
 /// `controller`. `root` stands for "/".
@@ -66,4 +66,4 @@ __attribute__((cold)) inline std::optional<double> cpu_quota(const std::string& 
   return least;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -16,7 +16,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class file_descriptor {
  public:
@@ -135,4 +135,4 @@ inline std::string write_failure_text(const std::string& path, int code) {
   return cat("cannot write ", path, ": ", std::strerror(code), code == EFBIG ? " for `ulimit -f`" : "");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// "580.65.06", or empty where the kernel module is not loaded.
 inline std::string kernel_module_version() {
@@ -15,4 +15,4 @@ inline std::string kernel_module_version() {
   return "";
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Texts that all stand near the start of every file of one kind.
 using file_marks = std::vector<std::string_view>;
@@ -42,4 +42,4 @@ inline std::string spared_file_text(const std::string& wanted, const std::string
   return cat(wanted, " holds something else and stays as it is; gpuguard's file is ", taken);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,9 @@
 #include <gpuguard/detail/system/files.hpp>
 #include <gpuguard/detail/system/save_text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE void save_text(const std::string& path, std::string_view content, call_site where) {
   if (const int code = replace_file(path, content)) {
@@ -15,4 +17,6 @@ GPUGUARD_DETAIL_INLINE void save_text(const std::string& path, std::string_view 
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

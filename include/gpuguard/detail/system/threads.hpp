@@ -12,7 +12,7 @@
 
 #include <gpuguard/detail/errors/raise.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Starts a thread that takes none of the application's signals. Returns 0 or an errno value.
 inline int start_quiet_thread(pthread_t& thread, void* (*body)(void*), void* argument) {
@@ -76,4 +76,4 @@ class waitable_flag {
   bool raised_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The CPUs of a list such as "0-3,8".
 inline cpu_set_t cpus_in(std::string_view list) {
@@ -30,4 +30,4 @@ inline bool share_a_cpu(std::string_view one, std::string_view other) {
   return count_cpus(cat(one, ",", other)) < count_cpus(one) + count_cpus(other);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr const char* duration_advice = "write it as 500ms, 30s, 10m or 1h";
 
@@ -30,4 +30,4 @@ inline std::optional<std::chrono::milliseconds> parse_duration(const std::string
   return std::chrono::milliseconds(std::llround(std::ceil(milliseconds)));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// 64-bit FNV-1a in hex. Stored files hold it, so it must never change.
 inline std::string fingerprint(std::string_view text) {
@@ -15,4 +15,4 @@ inline std::string fingerprint(std::string_view text) {
   return hex(hash, 16);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Builds one JSON document. Levels deeper than `indented_levels` stay on one line.
 class json_writer {
@@ -103,4 +103,4 @@ class json_writer {
   bool after_key_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// How many slips of the hand lie between two words: a letter added, dropped or changed, or two swapped.
 /// Anything beyond two comes back as 3.
@@ -27,4 +27,4 @@ inline int typing_distance(std::string_view a, std::string_view b, int budget = 
   return rest + 1;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/detail/text/unicode.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string duration_text(const std::optional<std::chrono::nanoseconds>& time) {
   return time ? scaled_text(static_cast<double>(time->count()), 1000, {" ns", " us", " ms", " s"}) : "-";
@@ -41,4 +41,4 @@ __attribute__((cold)) inline std::string aligned(const std::vector<table_row>& r
   return text;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

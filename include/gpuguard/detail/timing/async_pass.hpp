@@ -11,7 +11,7 @@
 #include <gpuguard/detail/timing/gpu_scope.hpp>
 #include <gpuguard/detail/timing/marked_scope.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What one phase leaves for the next to begin with.
 struct phase_boundary {
@@ -90,4 +90,4 @@ class async_pass {
   engaged_scope<gpu_scope> gpu_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Room for a timer's state, which exists only while timing is on. Unlike std::optional it is never cleared,
 /// and keeps the state's destructor out of line, where GCC does not mistake it for a use of uninitialised
@@ -41,4 +41,4 @@ class engaged_scope {
   alignas(State) std::array<std::byte, sizeof(State)> storage_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

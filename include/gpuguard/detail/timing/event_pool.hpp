@@ -8,7 +8,7 @@
 
 #include <gpuguard/detail/driver/event.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One thread's spare timing events in one context.
 class event_pool {
@@ -66,4 +66,4 @@ struct gpu_interval {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

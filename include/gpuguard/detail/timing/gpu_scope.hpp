@@ -7,7 +7,7 @@
 #include <gpuguard/detail/timing/open_scope.hpp>
 #include <gpuguard/detail/timing/timing_switches.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What both GPU timers do: find the stream's context, keep out of captures, and record two events.
 class gpu_scope {
@@ -147,4 +147,4 @@ class gpu_scope {
   bool started_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Counts durations in 32 steps to each doubling, so any quantile is within 1.6%, in at most 15 KiB.
 class histogram {
@@ -55,4 +55,4 @@ class histogram {
   std::uint64_t count_ = 0;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/timing/scope_tree.hpp>
 #include <gpuguard/detail/timing/timing_switches.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct marker_lane;
 
@@ -46,4 +46,4 @@ class marked_scope {
   std::uint64_t number_ = 0;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/timing/sensor_history.hpp>
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// All threads' trees as one, and the report that follows from it.
 class merged_tree {
@@ -155,4 +155,4 @@ __attribute__((cold)) inline timing_report timings_read_so_far() {
   return report;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -6,7 +6,7 @@
 #include <gpuguard/detail/timing/scope_settings.hpp>
 #include <gpuguard/detail/timing/thread_log.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A timer's place in its thread's tree, from its start to its end.
 class open_scope {
@@ -64,4 +64,4 @@ inline measurement work_of(const scope_settings& settings) {
   return work;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

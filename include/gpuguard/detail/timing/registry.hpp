@@ -9,7 +9,7 @@
 
 #include <gpuguard/detail/timing/thread_log.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Every thread's log. A pthread key finds a thread's own: `thread_local` would split between shared objects.
 class timing_registry {
@@ -56,4 +56,4 @@ class timing_registry {
 
 inline timing_registry& registry() { return shared_until_fork<timing_registry>(); }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

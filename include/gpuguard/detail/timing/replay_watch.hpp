@@ -7,7 +7,7 @@
 #include <gpuguard/detail/timing/event_pool.hpp>
 #include <gpuguard/detail/timing/scope_tree.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A scope that was captured into a graph. Each replay records its events anew, and nothing tells us when:
 /// a replay is new if its start has moved against a reference event of ours.
@@ -79,4 +79,4 @@ class replay_watch {
   std::optional<std::chrono::nanoseconds> last_start_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

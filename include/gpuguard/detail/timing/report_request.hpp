@@ -12,7 +12,7 @@
 #include <gpuguard/detail/process/settings.hpp>
 #include <gpuguard/timing/timing_format.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct report_request {
   timing_format format;
@@ -82,4 +82,4 @@ __attribute__((cold)) inline std::string expand_placeholders(const std::string& 
   return replace_all(replace_all(with_rank, "{pid}", cat(::getpid())), "{host}", host_name());
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -8,7 +8,9 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 struct scope_settings {
   std::uint64_t bytes = 0;
@@ -26,4 +28,6 @@ struct scope_settings {
 
 inline constexpr scope_settings default_scope_settings{};
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -15,7 +15,7 @@
 #include <gpuguard/detail/timing/tally.hpp>
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr int no_device = -1;
 
@@ -256,4 +256,4 @@ class scope_tree {
   std::atomic<int> dropped_depth_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

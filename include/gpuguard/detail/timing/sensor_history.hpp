@@ -10,7 +10,7 @@
 #include <gpuguard/detail/process/interruptible_mutex.hpp>
 #include <gpuguard/timing/throttled_time.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct sensor_reading {
   int device = 0;
@@ -81,4 +81,4 @@ class sensor_history {
   std::chrono::nanoseconds counted_from_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -3,7 +3,7 @@
 #include <gpuguard/detail/timing/timing_switches.hpp>
 #include <gpuguard/timing/switches.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE void set_timing_enabled(bool enabled) noexcept {
   detail::shared<detail::timing_switches>().enabled = enabled;
@@ -22,4 +22,4 @@ GPUGUARD_DETAIL_INLINE void set_tracing(bool enabled) noexcept {
   if (enabled) detail::shared<detail::timing_switches>().has_traced = true;
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/timing/marked_scope.hpp>
 #include <gpuguard/timing/sync_result.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class sync_scope {
  public:
@@ -79,4 +79,4 @@ class sync_scope {
   bool measuring_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

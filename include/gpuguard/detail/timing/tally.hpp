@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/timing/histogram.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 using host_clock = std::chrono::steady_clock;
 
@@ -74,4 +74,4 @@ struct tally {
   }
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

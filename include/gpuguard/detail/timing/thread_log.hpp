@@ -11,7 +11,7 @@
 #include <gpuguard/detail/timing/replay_watch.hpp>
 #include <gpuguard/detail/timing/trace_log.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void warn_of_timer_failure(const call_status& status) {
   if (!process().exiting) {
@@ -186,4 +186,4 @@ class thread_log : public scope_tree {
   host_clock::time_point last_read_out_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

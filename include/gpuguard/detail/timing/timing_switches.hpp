@@ -7,7 +7,7 @@
 #include <gpuguard/detail/holds_any.hpp>
 #include <gpuguard/detail/timing/report_request.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 class marker_writer;
 
@@ -30,4 +30,4 @@ struct timing_switches {
 
 inline bool is_tracing() { return shared<timing_switches>().tracing.load(std::memory_order_relaxed); }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

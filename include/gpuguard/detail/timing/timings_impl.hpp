@@ -11,7 +11,7 @@
 #include <gpuguard/detail/timing/sensor_history.hpp>
 #include <gpuguard/timing/timings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Polls rather than blocks: holding a log's lock while waiting would stall that thread's timers.
 __attribute__((cold)) inline void wait_for_pending_scopes() {
@@ -31,9 +31,9 @@ __attribute__((cold)) inline void wait_for_pending_scopes() {
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE void collect_timings() noexcept {
   for (detail::thread_log* log : detail::registry().logs()) {
@@ -61,4 +61,4 @@ GPUGUARD_DETAIL_INLINE void reset_timings() noexcept {
   detail::shared_until_fork<detail::sensor_history>().reset();
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -12,7 +12,7 @@
 #include <gpuguard/detail/timing/event_pool.hpp>
 #include <gpuguard/detail/timing/scope_tree.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct trace_span {
   const scope_site* site;
@@ -117,4 +117,4 @@ class trace_log {
   std::map<driver_api::id, gpu_clock> clocks_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/timing/trace_log.hpp>
 #include <gpuguard/detail/timing_formats/nesting_rows.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The Trace Event format that Perfetto and chrome://tracing open: a process for the host and for each GPU,
 /// and in it a track for each thread or stream, and a graph for each sensor.
@@ -128,4 +128,4 @@ class chrome_trace_writer {
   nesting_rows rows_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

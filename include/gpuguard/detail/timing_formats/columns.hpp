@@ -7,7 +7,7 @@
 
 // What the JSON and CSV reports hold, under the same names.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Calls `visit(name, value)` for each number of a scope. Times are in nanoseconds.
 template <class Visit>
@@ -75,4 +75,4 @@ void for_each_scope(const timing_report& report, Visit visit) {
   for_each_scope(report.scopes, ancestors, visit);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -9,7 +9,7 @@
 #include <gpuguard/detail/timing_formats/columns.hpp>
 #include <gpuguard/timing/formats/csv.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Quoted, and behind an apostrophe where a spreadsheet would take it for a formula.
 __attribute__((cold)) inline std::string csv_text(std::string_view text) {
@@ -40,9 +40,9 @@ inline std::string csv_row(const std::string& path, std::size_t depth, const sco
   return row + '\n';
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_csv(const timing_report& report) {
   std::string text = "path,name,depth,kind";
@@ -68,4 +68,4 @@ __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_csv(const timing_rep
   return text;
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

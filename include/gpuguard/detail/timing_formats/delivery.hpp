@@ -17,7 +17,7 @@
 #include <gpuguard/timing/formats/json.hpp>
 #include <gpuguard/timing/formats/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline std::string render(const timing_report& report, timing_format format) {
   if (format == timing_format::table) return to_text(report);
@@ -99,4 +99,4 @@ inline void write_and_flush(const std::string& text, std::FILE* stream) {
   std::fflush(stream);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -7,7 +7,7 @@
 #include <gpuguard/detail/timing_formats/columns.hpp>
 #include <gpuguard/timing/formats/json.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline void write_scopes(json_writer& json, const std::vector<scope_timing>& scopes) {
   json.begin_array();
@@ -22,9 +22,9 @@ inline void write_scopes(json_writer& json, const std::vector<scope_timing>& sco
   json.end_array();
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_json(const timing_report& report) {
   detail::json_writer json;
@@ -47,4 +47,4 @@ __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_json(const timing_re
   return json.finish();
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -7,7 +7,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Viewers need the spans of a row to nest, and Perfetto drops one that does not. Those that cannot, as when
 /// two threads time one stream or a kernel starts before the last has ended, get further rows.
@@ -43,4 +43,4 @@ class nesting_rows {
   std::vector<row_state> rows_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

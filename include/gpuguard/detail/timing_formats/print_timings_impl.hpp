@@ -6,7 +6,7 @@
 #include <gpuguard/detail/timing_formats/delivery.hpp>
 #include <gpuguard/timing/print_timings.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE void print_timings(std::FILE* stream) {
   std::vector<detail::report_request> requests = detail::desk().requests();
@@ -14,4 +14,4 @@ GPUGUARD_DETAIL_INLINE void print_timings(std::FILE* stream) {
   detail::write_and_flush(detail::desk().deliver(timings(), requests), stream);
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -17,7 +17,7 @@
 #include <gpuguard/detail/timing/merged_tree.hpp>
 #include <gpuguard/detail/timing_formats/delivery.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// With GPUGUARD_REPORT set, reports at exit what the program has not, and at each GPUGUARD_REPORT_EVERY. It
 /// has a thread for both: `exit` may come from a signal handler that has interrupted `malloc`.
@@ -104,4 +104,4 @@ class report_keeper {
   std::string last_text_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -5,11 +5,15 @@
 #include <gpuguard/detail/errors/call_site.hpp>
 #include <gpuguard/timing/timing_format.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
-void write_timings(const std::string& path, timing_format format, call_site where);
+namespace detail {
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_API void write_timings(const std::string& path, timing_format format, call_site where);
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/timing_formats/save_timings_impl.hpp>

@@ -7,10 +7,14 @@
 #include <gpuguard/detail/timing_formats/save_timings.hpp>
 #include <gpuguard/timing/timings.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE void write_timings(const std::string& path, timing_format format, call_site where) {
   save_text(expand_placeholders(path), render(timings(), format), where);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -8,7 +8,7 @@
 #include <gpuguard/detail/timing_formats/columns.hpp>
 #include <gpuguard/timing/formats/table.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 __attribute__((cold)) inline std::string remarks_on(const scope_timing& scope) {
   std::string text;
@@ -42,9 +42,9 @@ __attribute__((cold)) inline table_row row_for(const scope_timing& scope, std::s
           remarks_on(scope)};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_text(const timing_report& report) {
   std::vector<detail::table_row> rows{
@@ -65,4 +65,4 @@ __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_text(const timing_re
   return text;
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/tuning/cache_format.hpp>
 #include <gpuguard/detail/tuning/file_lock.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A tuning cache that many processes share. Whatever goes wrong with it is a warning, and costs only time.
 /// Thread-safe.
@@ -109,4 +109,4 @@ class cache_file {
   bool lock_failed_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -13,7 +13,7 @@
 
 // The text of a tuning cache, as docs/benchmark-mode.md describes it. Later releases must go on reading it.
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr std::string_view cache_signature = "gpuguard tuning cache, format ";
 inline constexpr int cache_format = 1;
@@ -110,4 +110,4 @@ inline cache_content parse_cache(std::string_view text) {
   return content;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

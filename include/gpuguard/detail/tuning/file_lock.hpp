@@ -9,7 +9,7 @@
 
 #include <gpuguard/detail/system/files.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Keeps other writers from a file that each of them replaces by renaming. The kernel frees it if the process
 /// dies.
@@ -64,4 +64,4 @@ class file_lock {
   std::string failure_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/tuning/cache_format.hpp>
 #include <gpuguard/tuning/tuning_report.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What one tuner has chosen, and what that has cost and saved. Thread-safe.
 class tuning_ledger {
@@ -97,4 +97,4 @@ class tuning_ledger {
   std::map<std::string, balance> balances_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

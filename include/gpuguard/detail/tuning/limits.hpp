@@ -6,7 +6,7 @@
 #include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/tuning/tuner_options.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool permits(const tuner_options& options, std::size_t workspace_bytes, bool deterministic) {
   return workspace_bytes <= options.workspace_limit_bytes && (deterministic || !options.deterministic);
@@ -19,4 +19,4 @@ inline std::string limits_text(const tuner_options& options) {
              options.deterministic ? ", deterministic" : "");
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/tuning/limits.hpp>
 #include <gpuguard/detail/tuning/problem.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The application's own candidates, as a problem for the solver.
 class listed_problem final : public tuning_problem {
@@ -61,4 +61,4 @@ class listed_problem final : public tuning_problem {
   std::vector<std::size_t> permitted_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

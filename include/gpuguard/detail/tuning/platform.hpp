@@ -6,7 +6,7 @@
 #include <gpuguard/detail/driver/context.hpp>
 #include <gpuguard/detail/system/kernel_module.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The current context's GPU model and driver, in words. Cards of one name can differ in their processors.
 inline std::string current_platform() {
@@ -24,4 +24,4 @@ inline std::string current_platform() {
              cuda_version_text(version));
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

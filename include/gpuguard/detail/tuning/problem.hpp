@@ -7,7 +7,9 @@
 #include <gpuguard/tuning/candidate.hpp>
 #include <gpuguard/tuning/tuner_options.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// What a `tuner` reads of its solver.
 struct solver_handle {
@@ -31,4 +33,6 @@ class tuning_problem {
   virtual void search(const race_function& race) = 0;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

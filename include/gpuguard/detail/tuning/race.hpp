@@ -11,7 +11,7 @@
 #include <gpuguard/detail/text/unicode.hpp>
 #include <gpuguard/tuning/candidate.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct race_result {
   std::string winner;
@@ -106,4 +106,4 @@ class race {
   std::string failures_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

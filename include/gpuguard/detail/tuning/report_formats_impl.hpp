@@ -7,7 +7,7 @@
 #include <gpuguard/detail/text/table.hpp>
 #include <gpuguard/tuning/report_formats.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_INLINE std::string to_text(const tuning_report& report) {
   using detail::duration_text;
@@ -57,4 +57,4 @@ GPUGUARD_DETAIL_INLINE std::string to_json(const tuning_report& report) {
   return json.finish();
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE

@@ -14,7 +14,7 @@
 #include <gpuguard/detail/tuning/platform.hpp>
 #include <gpuguard/detail/tuning/problem.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Answers from memory, else from the cache, else by a race. While it lives, benchmark mode has a source.
 class solver : public solver_handle {
@@ -119,4 +119,4 @@ class solver : public solver_handle {
   cache_file cache_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

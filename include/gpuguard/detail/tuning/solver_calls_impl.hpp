@@ -11,7 +11,9 @@
 #include <gpuguard/detail/tuning/solver.hpp>
 #include <gpuguard/detail/tuning/solver_calls.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<solver_handle> make_solver(tuner_options options) {
   return new_shared<solver>(std::move(options));
@@ -35,4 +37,6 @@ GPUGUARD_DETAIL_INLINE tuned_choice choose_among(solver_handle& tuning, tuning_k
   return {problem.chosen, origin};
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -11,7 +11,7 @@
 #include <gpuguard/detail/rules/readings.hpp>
 #include <gpuguard/detail/rules/thermal.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Follows one GPU's verdicts through time, and picks the changes worth telling: a worse status than was last
 /// told, and the return to health. The rules see the last `quiet_time` of samples, so a card that flaps stays
@@ -122,4 +122,4 @@ class gpu_verdicts {
   std::chrono::milliseconds reported_at_{0};
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

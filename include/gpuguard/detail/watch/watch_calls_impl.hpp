@@ -14,7 +14,7 @@
 #include <gpuguard/detail/watch/watcher.hpp>
 #include <gpuguard/preflight/preflight_error.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline snapshot chosen_gpus(const watch_options& options, call_site where) {
   if (!may_call_cuda()) require({cu::not_initialized, "cuInit"}, where);
@@ -34,9 +34,11 @@ inline snapshot chosen_gpus(const watch_options& options, call_site where) {
   return host;
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 GPUGUARD_DETAIL_INLINE std::shared_ptr<watch_handle> make_watch(watch_options options, change_marker mark,
                                                                 call_site where) {
@@ -79,4 +81,6 @@ GPUGUARD_DETAIL_INLINE void raise_watch_failure(watch_handle& watch, call_site w
   if (!now.ok()) throw_or_exit(preflight_error(std::move(now)), where);
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_LINKED
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -5,7 +5,9 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
 
 /// What the training loop sees of a watcher.
 struct watch_handle {
@@ -14,4 +16,6 @@ struct watch_handle {
 
 using change_marker = void (*)(const std::string&);
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_RELEASE
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -21,7 +21,7 @@
 #include <gpuguard/detail/watch/xid_events.hpp>
 #include <gpuguard/watch/watch_options.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The work of a watch's thread, and what it shares with the watch. It outlives the watch while NVML keeps
 /// the thread waiting.
@@ -239,4 +239,4 @@ class watcher : public watch_handle {
   std::vector<throttled_time> times_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

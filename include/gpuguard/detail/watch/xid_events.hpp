@@ -7,7 +7,7 @@
 #include <gpuguard/detail/rules/verdict.hpp>
 #include <gpuguard/detail/text/text.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What one of the driver's error reports means for a running job. Nothing for those that an application
 /// causes: it may be someone else's, and this one's own faults reach it as CUDA errors.
@@ -90,4 +90,4 @@ class xid_events {
   bool is_listening_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

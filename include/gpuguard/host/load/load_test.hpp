@@ -5,7 +5,7 @@
 
 #include <gpuguard/detail/config.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// Keeps the judged GPUs busy during preflight, since heat and a bad link show only under load.
 struct load_test {
@@ -19,4 +19,4 @@ struct load_test {
   std::function<void(std::chrono::milliseconds)> progress = {};
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_RELEASE
+GPUGUARD_DETAIL_END_INTERFACE

@@ -4,12 +4,12 @@
 
 #include <gpuguard/timing/timing_report.hpp>
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_LINKED {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 /// A tree for the terminal. "-" was not measured, and "~" is estimated from samples.
-[[nodiscard]] std::string to_text(const timing_report& report);
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_text(const timing_report& report);
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_LINKED
+GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/timing_formats/table_impl.hpp>

@@ -9,7 +9,9 @@
 /// The stream must outlive the block. To destroy it sooner, name a timer and call its `stop` first.
 #define GPUGUARD_ASYNC_TIMER(...) GPUGUARD_DETAIL_SCOPE(async_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Measures the GPU time of the work that its scope puts on a stream, and is an NVTX range. It never waits:
 /// its two events are read later. It never throws: what it cannot measure is counted as not measured.
@@ -61,4 +63,6 @@ class async_timer : detail::stack_only {
   detail::scope_room pass_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -8,7 +8,9 @@
 /// Times the rest of the block by the host's clock. Takes the arguments of `gpuguard::host_timer`.
 #define GPUGUARD_HOST_TIMER(...) GPUGUARD_DETAIL_SCOPE(host_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Times work on the CPU, such as loading data, and is an NVTX range. It makes no CUDA call.
 class host_timer : detail::stack_only {
@@ -34,4 +36,6 @@ class host_timer : detail::stack_only {
   std::optional<std::chrono::nanoseconds> result_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

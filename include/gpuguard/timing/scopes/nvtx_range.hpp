@@ -9,7 +9,9 @@
 /// An NVTX range from here to the end of the block. Takes the arguments of `gpuguard::nvtx_range`.
 #define GPUGUARD_RANGE(...) GPUGUARD_DETAIL_SCOPE(nvtx_range, __VA_ARGS__)
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// A nested range on the calling thread, for Nsight Systems. Without a profiler it costs one branch.
 class nvtx_range : detail::stack_only {
@@ -79,4 +81,6 @@ inline void nvtx_mark(scope_name name, const scope_options& options = {}) noexce
   }
 }
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

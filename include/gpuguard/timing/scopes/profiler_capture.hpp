@@ -10,7 +10,9 @@
 /// Put at the top of the training loop's body. Takes the arguments of `gpuguard::profiler_capture`.
 #define GPUGUARD_PROFILE_STEPS(...) GPUGUARD_DETAIL_SCOPE(profiler_capture, __VA_ARGS__)
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Has `nsys profile --capture-range=cudaProfilerApi --capture-range-end=stop` record steps `first` to
 /// `last`, both included.
@@ -32,4 +34,6 @@ class profiler_capture : detail::stack_only {
   bool ends_capture_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -13,7 +13,9 @@
 /// The stream must outlive the block. To destroy it sooner, name a timer and call its `stop` first.
 #define GPUGUARD_SYNC_TIMER(...) GPUGUARD_DETAIL_SCOPE(sync_timer, __VA_ARGS__)
 
-namespace gpuguard { inline namespace GPUGUARD_DETAIL_SCOPES {
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+inline namespace GPUGUARD_DETAIL_SCOPES {
 
 /// Waits for the stream, times its scope, and waits again; it is an NVTX range too. It never throws, and
 /// inside a graph capture it neither waits nor measures.
@@ -73,4 +75,6 @@ class sync_timer : detail::stack_only {
   sync_result result_;
 };
 
-}}  // namespace gpuguard::GPUGUARD_DETAIL_SCOPES
+}  // namespace GPUGUARD_DETAIL_SCOPES
+
+GPUGUARD_DETAIL_END_INTERFACE

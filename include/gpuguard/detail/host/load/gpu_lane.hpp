@@ -4,7 +4,7 @@
 
 #include <gpuguard/detail/driver/context.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A stream of our own in a GPU's primary context. The context ends with it, unless the application uses it
 /// too.
@@ -40,4 +40,4 @@ class gpu_lane {
   call_status status_;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

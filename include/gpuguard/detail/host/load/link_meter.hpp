@@ -9,7 +9,7 @@
 #include <gpuguard/detail/host/load/gpu_lane.hpp>
 #include <gpuguard/host/snapshot.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Times copies between pinned memory and one GPU.
 class link_meter {
@@ -62,4 +62,4 @@ class link_meter {
   void* on_host_ = nullptr;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -18,7 +18,7 @@
 #include <gpuguard/detail/new_shared.hpp>
 #include <gpuguard/host/load/load_test.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What the two threads of a load test do, and share with its caller. Each has copies of the snapshots.
 class load_run {
@@ -146,4 +146,4 @@ __attribute__((cold)) inline void probe_under_load(const load_test& test, std::c
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

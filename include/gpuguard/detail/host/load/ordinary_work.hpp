@@ -6,7 +6,7 @@
 #include <gpuguard/detail/driver/event.hpp>
 #include <gpuguard/detail/host/load/gpu_lane.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Each thread reads four floats, squares and shifts each 32 times, and writes them back: about the mix of
 /// memory and arithmetic of training. The values wander for ever between -2 and 2. As text for the driver to
@@ -109,4 +109,4 @@ class ordinary_work {
   bool launched_ = false;
 };
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL

@@ -10,7 +10,7 @@
 #include <gpuguard/detail/host/watched_thread.hpp>
 #include <gpuguard/detail/new_shared.hpp>
 
-namespace gpuguard::detail { inline namespace GPUGUARD_DETAIL_BUILD {
+GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline constexpr const char* peer_copy_call = "a copy between two GPUs";
 
@@ -91,4 +91,4 @@ __attribute__((cold)) inline void probe_peer_copies(std::chrono::milliseconds ti
   }
 }
 
-}}  // namespace gpuguard::detail::GPUGUARD_DETAIL_BUILD
+GPUGUARD_DETAIL_END_INTERNAL
