@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.23)
 
-file(STRINGS include/gpuguard/core/version.hpp version_lines REGEX "define GPUGUARD_VERSION_")
+file(STRINGS include/gpuguard/detail/base/config.hpp version_lines REGEX "define GPUGUARD_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
 list(JOIN version_parts . version)
 project(gpuguard VERSION ${version} LANGUAGES CXX

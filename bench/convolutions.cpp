@@ -13,8 +13,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/cudnn/convolution.hpp>
-#include <gpuguard/timing/sync_timer.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "stopwatch.hpp"
 #include "support/convolution.hpp"

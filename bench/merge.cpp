@@ -2,8 +2,9 @@
 
 #include <benchmark/benchmark.h>
 
+#include <gpuguard/cluster.hpp>
+#include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/cluster/merged_report.hpp>
-#include <gpuguard/preflight/report_text.hpp>
 
 #include "support/simulated_job.hpp"
 

@@ -5,8 +5,8 @@
 
 #include <cstdio>
 
-#include <gpuguard/detail/system/cgroup.hpp>
 #include <gpuguard/gpuguard.hpp>
+#include <gpuguard/detail/base/sysfs.hpp>
 
 #include "stopwatch.hpp"
 

@@ -4,7 +4,8 @@
 
 #include <cstdio>
 
-#include <gpuguard/detail/binaries/module_scan.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/module_scan.hpp>
 
 #include "support/fatbin_builder.hpp"
 

@@ -16,8 +16,8 @@ function(expand header result)
     set_property(GLOBAL PROPERTY seen_${header} TRUE)
     file(READ ${include_dir}/${header} text)
     string(REPLACE "#pragma once\n" "// ${header}\n" text "${text}")
-    string(REGEX REPLACE "#include <gpuguard/detail/(implementation|device_pass).hpp>\n" "" text "${text}")
-    string(REGEX REPLACE "#if GPUGUARD_DETAIL_HEADER_ONLY\n#include <[^>]+>\n#endif\n" "" text "${text}")
+    string(REPLACE "#include <gpuguard/detail/base/implementation.hpp>\n" "" text "${text}")
+    string(REGEX REPLACE "#if GPUGUARD_DETAIL_HEADER_ONLY\n(#(include|elif) [^\n]+\n)+#endif\n" "" text "${text}")
     string(REGEX MATCHALL "#include <gpuguard/[^>]+>" includes "${text}")
     foreach(include IN LISTS includes)
       string(REGEX REPLACE ".*<(.*)>" "\\1" included ${include})
@@ -29,12 +29,16 @@ function(expand header result)
 endfunction()
 
 expand(gpuguard/gpuguard.hpp interface)
-expand(gpuguard/detail/definitions.hpp definitions)
+set(features base checks timing memory tuning watch cluster)
 # For scripts/lint, which wants all of the library in one file.
 if(WITH_OPT_IN_CODE)
-  expand(gpuguard/detail/implementation.hpp opt_in_code)
-  string(APPEND definitions "${opt_in_code}")
+  list(APPEND features files record explain)
 endif()
+set(definitions "")
+foreach(feature IN LISTS features)
+  expand(gpuguard/detail/${feature}/impl.hpp text)
+  string(APPEND definitions "${text}")
+endforeach()
 file(WRITE ${OUTPUT} "// gpuguard in one file, written by cmake/single_header.cmake. Do not edit.
 // SPDX-License-Identifier: Apache-2.0
 
@@ -44,7 +48,7 @@ file(WRITE ${OUTPUT} "// gpuguard in one file, written by cmake/single_header.cm
 ${interface}
 #endif
 
-#if (GPUGUARD_DETAIL_HEADER_ONLY || defined(GPUGUARD_IMPLEMENTATION)) && !defined(GPUGUARD_DETAIL_SINGLE_DEFINITIONS)
+#if (!GPUGUARD_DETAIL_COMPILED || defined(GPUGUARD_IMPLEMENTATION)) && !defined(GPUGUARD_DETAIL_SINGLE_DEFINITIONS)
 #define GPUGUARD_DETAIL_SINGLE_DEFINITIONS
 
 ${definitions}

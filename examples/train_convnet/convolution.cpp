@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <gpuguard/memory/pinned_buffer.hpp>
+#include <gpuguard/memory.hpp>
 
 #include "kernels.hpp"
 

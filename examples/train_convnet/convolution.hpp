@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include <gpuguard/cudnn/convolution.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "handles.hpp"
 

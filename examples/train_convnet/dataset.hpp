@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include <gpuguard/memory/span.hpp>
+#include <gpuguard/memory.hpp>
 
 namespace convnet {
 

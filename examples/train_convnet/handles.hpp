@@ -4,7 +4,6 @@
 
 #include <memory>
 
-#include <gpuguard/core/check.hpp>
 #include <gpuguard/tuning.hpp>
 
 // Owners for CUDA's and cuDNN's C handles.

@@ -1,4 +1,4 @@
-#include <gpuguard/core/check.hpp>
+#include <gpuguard/core.hpp>
 
 #include "kernels.hpp"
 

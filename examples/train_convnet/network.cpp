@@ -1,6 +1,6 @@
 #include "network.hpp"
 
-#include <gpuguard/timing/nvtx_range.hpp>
+#include <gpuguard/timing.hpp>
 
 namespace convnet {
 

@@ -1,7 +1,189 @@
 // Why a step is slow: record what the program does, and judge the recording.
 
-#include <gpuguard/detail/implementation.hpp>
-#include <gpuguard/explain/explain.hpp>
-#include <gpuguard/explain/explanation_formats.hpp>
-#include <gpuguard/explain/recorder.hpp>
-#include <gpuguard/explain/recording_json.hpp>
+#include <gpuguard/preflight.hpp>
+
+#ifndef GPUGUARD_DETAIL_EXPLAIN_HPP
+#define GPUGUARD_DETAIL_EXPLAIN_HPP
+
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <gpuguard/recording.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
+
+/// What a `recorder` sees of its session.
+struct session_handle {};
+
+GPUGUARD_DETAIL_API std::shared_ptr<session_handle> start_recording();
+GPUGUARD_DETAIL_API recording finish_recording(session_handle& handle);
+
+/// `path`, unless a recording would replace another kind of file there.
+GPUGUARD_DETAIL_API std::string name_for_recording(const std::string& path);
+
+}  // namespace detail
+
+/// Records the process's GPU work, CUDA calls and scopes, on all threads, until `stop` or its own end. Its
+/// memory is bounded: a long recording keeps the latest work.
+///
+/// It never throws. Where it cannot record, as without CUPTI or under another profiler, it says so on
+/// standard error and in `recording::problem`, and the program goes on. It ends early if another
+/// profiler starts.
+class recorder {
+ public:
+  recorder() : session_(detail::start_recording()) {}
+  recorder(const recorder&) = delete;
+  recorder& operator=(const recorder&) = delete;
+  ~recorder() = default;
+
+  /// Waits for the current GPU, unless a graph is being captured. A second call returns an empty recording.
+  [[nodiscard]] recording stop() { return detail::finish_recording(*session_); }
+
+ private:
+  std::shared_ptr<detail::session_handle> session_;
+};
+
+/// The form that `gpuguard explain` reads.
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_json(const recording& run);
+
+/// If `path` holds anything but a recording, it stays, and standard error says which name was taken instead.
+/// Throws `error` if the file cannot be written; an existing file is then left as it was.
+GPUGUARD_DETAIL_THROWS inline void save_recording(const recording& run, const std::string& path) {
+  detail::save_text(detail::name_for_recording(path), to_json(run), detail::call_site());
+}
+
+/// A mean step. Each instant counts once: as compute, else communication, else copy, else idle.
+struct step_budget {
+  std::chrono::nanoseconds compute{0};
+  std::chrono::nanoseconds communication{0};
+  std::chrono::nanoseconds copy{0};
+  std::chrono::nanoseconds idle{0};
+
+  [[nodiscard]] constexpr std::chrono::nanoseconds total() const noexcept {
+    return compute + communication + copy + idle;
+  }
+};
+
+/// It warns from a tenth of the step.
+struct step_finding : finding {
+  /// An estimate of what the fix would gain in each step.
+  std::chrono::nanoseconds saving{0};
+};
+
+/// Over all the steps that were judged.
+struct kernel_total {
+  std::string name;
+  std::uint64_t calls = 0;
+  std::chrono::nanoseconds time{0};
+};
+
+/// Over all the steps that were judged, with the scopes inside it.
+struct scope_total {
+  std::string name;
+  /// How many scopes lie round it.
+  int depth = 0;
+  std::uint64_t calls = 0;
+  /// Of the kernels that were launched in it.
+  std::chrono::nanoseconds kernel_time{0};
+  /// Of its kernels, copies and fills together.
+  std::chrono::nanoseconds gpu_time{0};
+  /// How long the GPU stood idle before its work.
+  std::chrono::nanoseconds idle{0};
+};
+
+struct start_up_cost {
+  /// "context", "compiling", "module loading", "tuning", "allocation", "GPU work" or "host".
+  std::string what;
+  std::chrono::nanoseconds time{0};
+};
+
+struct explanation {
+  std::string host;
+  std::optional<int> rank;
+  /// Empty if no GPU work was recorded. The one finding, `recording`, then says why.
+  std::optional<int> gpu;
+  std::string gpu_name;
+  /// 0 if nothing repeats: the whole span then counts as one step.
+  std::uint64_t steps = 0;
+  /// The median.
+  std::chrono::nanoseconds step{0};
+  step_budget budget;
+  /// Largest saving first.
+  std::vector<step_finding> findings;
+  /// Longest first.
+  std::vector<kernel_total> kernels;
+  /// Each is followed by those inside it.
+  std::vector<scope_total> scopes;
+  /// What came before the steady steps.
+  std::vector<start_up_cost> start_up;
+  /// An estimate of what recording added to each step. No finding is blamed for it.
+  std::chrono::nanoseconds own_cost{0};
+  std::uint64_t lost_records = 0;
+  /// The checks that the recording holds no readings for.
+  std::vector<std::string> not_measured;
+  /// How the steps were found, and what was left out.
+  std::vector<std::string> notes;
+  /// The other GPUs and ranks.
+  std::vector<explanation> others;
+
+  /// The share of the step that is not idle.
+  [[nodiscard]] double gpu_busy() const noexcept {
+    const auto whole = static_cast<double>(budget.total().count());
+    return whole > 0 ? 1 - static_cast<double>(budget.idle.count()) / whole : 0;
+  }
+
+  /// Null if that check found nothing.
+  [[nodiscard]] const step_finding* find(std::string_view check) const noexcept {
+    for (const step_finding& each : findings) {
+      if (each.check == check) return &each;
+    }
+    return nullptr;
+  }
+
+  /// True if nothing failed, here or in `others`. Only strictness makes a finding fail.
+  [[nodiscard]] bool ok() const noexcept {
+    bool none_failed = true;
+    for (const step_finding& each : findings) none_failed = none_failed && each.status != status::fail;
+    for (const explanation& other : others) none_failed = none_failed && other.ok();
+    return none_failed;
+  }
+};
+
+/// Finds the steps, and what they lose time to. It needs no GPU, and reads nothing but its argument.
+[[nodiscard]] GPUGUARD_DETAIL_API explanation explain(const recording& run);
+
+/// The same for the ranks of one job. The result describes the lowest, and has the rest in `others`.
+[[nodiscard]] GPUGUARD_DETAIL_API explanation explain(const std::vector<recording>& ranks);
+
+/// Throws `preflight_error` on a warning of any GPU or rank, unless its check is in `allowed`. So it does if
+/// nothing was recorded, or fewer than two steps; that check is `steps`.
+GPUGUARD_DETAIL_API void assert_efficient(const explanation& why,
+                                          const std::vector<std::string>& allowed = {},
+                                          detail::call_site where = detail::call_site());
+
+/// For a terminal or a log. The verbose style spells out small findings and the other ranks too.
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_text(const explanation& why, const text_style& style = {});
+
+/// The form that `gpuguard explain --json` prints.
+[[nodiscard]] GPUGUARD_DETAIL_API std::string to_json(const explanation& why);
+
+/// Prints in one write, so that ranks sharing a log do not interleave. Colour is used only on a terminal.
+GPUGUARD_DETAIL_API void print_explanation(const explanation& why, std::FILE* stream = stderr,
+                                           bool verbose = false);
+
+GPUGUARD_DETAIL_END_INTERFACE
+
+#if GPUGUARD_DETAIL_HEADER_ONLY
+#include <gpuguard/detail/explain/impl.hpp>
+#include <gpuguard/detail/record/impl.hpp>
+#endif
+
+#endif  // GPUGUARD_DETAIL_EXPLAIN_HPP

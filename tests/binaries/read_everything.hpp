@@ -2,8 +2,9 @@
 
 #include <string_view>
 
-#include <gpuguard/detail/binaries/cudnn_file.hpp>
-#include <gpuguard/detail/binaries/module_scan.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/cudnn_probe.hpp>
+#include <gpuguard/detail/checks/module_scan.hpp>
 
 /// Puts untrusted bytes through every reader of binaries.
 inline gpuguard::module_snapshot read_everything(std::string_view bytes) {

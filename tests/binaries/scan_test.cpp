@@ -3,8 +3,9 @@
 #include <map>
 #include <set>
 
-#include <gpuguard/detail/binaries/module_scan.hpp>
-#include <gpuguard/detail/rules/code_fit.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/code_fit.hpp>
+#include <gpuguard/detail/checks/module_scan.hpp>
 
 #include "support/host.hpp"
 

@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include <gpuguard/cluster.hpp>
+#include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/cluster/merged_report.hpp>
-#include <gpuguard/preflight/report_json.hpp>
-#include <gpuguard/preflight/report_text.hpp>
 
 #include "support/host.hpp"
 #include "support/simulated_job.hpp"

@@ -1,5 +1,5 @@
-#include <gpuguard/cluster/rank_timing_formats.hpp>
-#include <gpuguard/detail/cluster/timings_merger.hpp>
+#include <gpuguard/cluster.hpp>
+#include <gpuguard/detail/cluster/merged_timings.hpp>
 
 #include "support/host.hpp"
 #include "support/text.hpp"

@@ -1,8 +1,8 @@
 #include <numeric>
 #include <thread>
 
-#include <gpuguard/detail/memory/host_copy.hpp>
 #include <gpuguard/memory.hpp>
+#include <gpuguard/detail/memory/pageable_copy.hpp>
 
 #include "support/gpu.hpp"
 #include "support/host.hpp"

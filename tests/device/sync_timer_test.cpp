@@ -1,4 +1,4 @@
-#include <gpuguard/memory/pinned_buffer.hpp>
+#include <gpuguard/memory.hpp>
 
 #include "support/timings.hpp"
 

@@ -2,8 +2,8 @@
 #include <random>
 #include <thread>
 
-#include <gpuguard/detail/memory/host_copy.hpp>
 #include <gpuguard/memory.hpp>
+#include <gpuguard/detail/memory/pageable_copy.hpp>
 
 #include "support/timings.hpp"
 

@@ -1,5 +1,6 @@
-#include <gpuguard/detail/elf/library_search.hpp>
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/text.hpp>
+#include <gpuguard/detail/checks/library_search.hpp>
 
 #include "doctor/imitation.hpp"
 

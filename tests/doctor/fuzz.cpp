@@ -3,14 +3,12 @@
 #include <cstdlib>
 #include <string>
 
-#include <gpuguard/cluster/rank_timing_formats.hpp>
+#include <gpuguard/cluster.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/tuning.hpp>
 #include <gpuguard/detail/cluster/merged_report.hpp>
-#include <gpuguard/detail/cluster/timings_merger.hpp>
-#include <gpuguard/detail/tuning/cache_format.hpp>
-#include <gpuguard/host/snapshot_json.hpp>
-#include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/report_json.hpp>
-#include <gpuguard/preflight/report_text.hpp>
+#include <gpuguard/detail/cluster/merged_timings.hpp>
+#include <gpuguard/detail/tuning/cache.hpp>
 
 #include "input_error.hpp"
 #include "snapshot_reader.hpp"

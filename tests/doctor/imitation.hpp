@@ -1,6 +1,6 @@
 #pragma once
 
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "doctor/doctor.hpp"
 

@@ -1,4 +1,4 @@
-#include <gpuguard/host/snapshot_json.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "doctor/doctor.hpp"
 #include "input_error.hpp"

@@ -1,7 +1,7 @@
 #include <sys/stat.h>
 
-#include <gpuguard/detail/text/text.hpp>
-#include <gpuguard/host/snapshot_json.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "doctor/doctor.hpp"
 #include "snapshot_reader.hpp"

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/explain/recording_json.hpp>
+#include <gpuguard/explain.hpp>
 
 #include "recording_reader.hpp"
 #include "support/host.hpp"

@@ -5,7 +5,8 @@
 
 #include <cstddef>
 
-#include <gpuguard/detail/recorder/cupti_api.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/cupti_api.hpp>
 
 #include "support/constants.hpp"
 #include "support/declarations.hpp"

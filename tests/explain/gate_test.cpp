@@ -1,6 +1,6 @@
 // `gpuguard compare --max-regression` passes only what it has judged.
 
-#include <gpuguard/explain/recording_json.hpp>
+#include <gpuguard/explain.hpp>
 
 #include "explain/simulated_loop.hpp"
 #include "support/host.hpp"

@@ -1,4 +1,5 @@
-#include <gpuguard/detail/recorder/native_source.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/native_source.hpp>
 
 #include "support/host.hpp"
 

@@ -15,7 +15,7 @@
 #include <string>
 #include <thread>
 
-#include <gpuguard/explain/recorder.hpp>
+#include <gpuguard/explain.hpp>
 
 #include "stand_in/cupti.hpp"
 

@@ -2,10 +2,10 @@
 
 #include <thread>
 
-#include <gpuguard/detail/recorder/cupti_search.hpp>
-#include <gpuguard/detail/recorder/host_sampler.hpp>
 #include <gpuguard/explain.hpp>
 #include <gpuguard/timing.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
+#include <gpuguard/detail/record/host_sampler.hpp>
 
 #include "recording_reader.hpp"
 #include "stand_in/cupti.hpp"

@@ -1,7 +1,7 @@
 #include <cuda.h>
 
-#include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/memory.hpp>
+#include <gpuguard/detail/base/driver_api.hpp>
 
 #include "support/timings.hpp"
 

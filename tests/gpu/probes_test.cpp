@@ -1,8 +1,8 @@
 #include <cudnn.h>
 
-#include <gpuguard/detail/driver/driver_api.hpp>
-#include <gpuguard/detail/host/load/peer_copy.hpp>
 #include <gpuguard/gpuguard.hpp>
+#include <gpuguard/detail/base/driver_api.hpp>
+#include <gpuguard/detail/checks/load_probe.hpp>
 
 #include "support/gpu.hpp"
 #include "support/host.hpp"

@@ -1,4 +1,4 @@
-#include <gpuguard/cudnn/convolution.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "gpu/cpu_convolution.hpp"
 #include "support/host.hpp"

@@ -1,6 +1,6 @@
 #include <cudnn_frontend.h>
 
-#include <gpuguard/cudnn/graph.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "gpu/cpu_convolution.hpp"
 #include "support/host.hpp"

@@ -1,7 +1,7 @@
-#include <gpuguard/detail/host/sensor_probe.hpp>
 #include <gpuguard/preflight.hpp>
 #include <gpuguard/watch.hpp>
 #include <thread>
+#include <gpuguard/detail/checks/sensor_probe.hpp>
 
 #include "support/gpu.hpp"
 #include "support/host.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <gpuguard/memory/pinned_buffer.hpp>
+#include <gpuguard/memory.hpp>
 
 /// The functions of one build of build_mode.cpp.
 struct built_file {

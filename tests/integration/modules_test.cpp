@@ -1,6 +1,6 @@
 #include <dlfcn.h>
 
-#include <gpuguard/memory/pinned_buffer.hpp>
+#include <gpuguard/memory.hpp>
 
 #include "integration/build_mode.hpp"
 #include "support/timings.hpp"

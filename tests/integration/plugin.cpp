@@ -1,6 +1,6 @@
 // Built several times, with every symbol but its entry point hidden.
 
-#include <gpuguard/memory/pinned_buffer.hpp>
+#include <gpuguard/memory.hpp>
 #include <gpuguard/timing.hpp>
 
 extern "C" __attribute__((visibility("default"))) void ENTRY_POINT(gpuguard::pinned_buffer<char>* buffer) {

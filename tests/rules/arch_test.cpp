@@ -1,4 +1,5 @@
-#include <gpuguard/detail/rules/code_fit.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/code_fit.hpp>
 
 #include "rules/judging.hpp"
 

@@ -1,7 +1,7 @@
 #include "rules/judging.hpp"
 
-#include <gpuguard/detail/text/text.hpp>
-#include <gpuguard/preflight/judge.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "snapshot_reader.hpp"
 

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/preflight/report.hpp>
-#include <gpuguard/preflight/requirements.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "support/host.hpp"
 

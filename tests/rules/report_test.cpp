@@ -1,5 +1,4 @@
-#include <gpuguard/preflight/report_json.hpp>
-#include <gpuguard/preflight/report_text.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "rules/judging.hpp"
 #include "support/text.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <gpuguard/cudnn/descriptors.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "support/gpu.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include <gpuguard/detail/elf/shared_library.hpp>
+#include <gpuguard/detail/base/loader.hpp>
 
 namespace support {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include <gpuguard/core/check.hpp>
+#include <gpuguard/core.hpp>
 
 #include "support/gpu_work.hpp"
 

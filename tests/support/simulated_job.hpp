@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/cluster/rank_account.hpp>
+#include <gpuguard/cluster.hpp>
+#include <gpuguard/detail/cluster/messages.hpp>
 
 namespace support {
 

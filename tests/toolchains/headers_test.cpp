@@ -52,7 +52,7 @@ TEST_CASE("an application may call the loader's functions too, under link-time o
         visit_mapped_modules([&](const mapped_module& module) { segments = module.dlpi_phnum; return false; });
         return their_view(auxiliary_value(vdso_address_key), segments) ? 0 : 1;
       })";
-  const std::string header = include_lines({"gpuguard/detail/elf/loader_api.hpp"});
+  const std::string header = include_lines({"gpuguard/detail/base/loader.hpp"});
   const std::string both = header + theirs + ours;
   for (const words& files :
        {words{scratch.write("ours.cpp", header + ours), scratch.write("theirs.cpp", theirs)},

@@ -44,7 +44,7 @@ TEST_CASE("a shared library without the implementation fails when it is linked, 
 // Each module may have a CUDA runtime to itself, and only that one knows its kernels.
 TEST_CASE("no other module can stand in for assert_kernel") {
   scratch_directory scratch;
-  const std::string source = include_lines({"gpuguard/preflight/assert_kernel.hpp"}) +
+  const std::string source = include_lines({"gpuguard/preflight.hpp"}) +
                              "void check(void (*kernel)(float*)) { gpuguard::assert_kernel(kernel); }";
   const outcome result =
       run(in_compiled_mode + words{"-fPIC", "-S", "-o", "-", scratch.write("check.cpp", source)});
@@ -60,23 +60,21 @@ TEST_CASE("no other module can stand in for assert_kernel") {
 TEST_CASE("a file of another standard library ABI does not link to the implementation") {
   scratch_directory scratch;
   const std::string definitions =
-      scratch.write("definitions.cpp", include_lines({"gpuguard/detail/host/compute_capability_impl.hpp"}));
+      scratch.write("definitions.cpp", include_lines({"gpuguard/detail/checks/impl.hpp"}));
   check_compiles(in_compiled_mode + words{"-c", definitions, "-o", scratch / "definitions.o"});
-  CHECK(link_error("gpuguard/host/compute_capability.hpp",
-                   "return !gpuguard::parse_compute_capability(\"9.0\")",
+  CHECK(link_error("gpuguard/preflight.hpp", "return !gpuguard::parse_compute_capability(\"9.0\")",
                    {"-D_GLIBCXX_USE_CXX11_ABI=0", scratch / "definitions.o"}) == mentions("glibcxx_old_abi"));
 }
 
 TEST_CASE("a file with exceptions does not link to an implementation that cannot throw") {
   scratch_directory scratch;
   const std::string definitions =
-      scratch.write("definitions.cpp", include_lines({"gpuguard/detail/errors/call_site_impl.hpp",
-                                                      "gpuguard/detail/system/save_text_impl.hpp"}));
+      scratch.write("definitions.cpp", include_lines({"gpuguard/detail/base/impl.hpp"}));
   check_compiles(in_compiled_mode +
                  words{"-fno-exceptions", "-c", definitions, "-o", scratch / "definitions.o"});
   const std::string error =
-      link_error("gpuguard/detail/system/save_text.hpp",
-                 "save_text(\"\", \"\", gpuguard::detail::call_site())", {scratch / "definitions.o"});
+      link_error("gpuguard/core.hpp", "save_text(\"\", \"\", gpuguard::detail::call_site())",
+                 {scratch / "definitions.o"});
   CHECK(error == mentions("compile_that_file_with_exceptions"));
   CHECK(error != mentions("::save_text"));
 }

@@ -7,9 +7,9 @@
 #include <random>
 #include <thread>
 
-#include <gpuguard/detail/tuning/cache_file.hpp>
-#include <gpuguard/detail/tuning/ledger.hpp>
 #include <gpuguard/tuning.hpp>
+#include <gpuguard/detail/tuning/cache.hpp>
+#include <gpuguard/detail/tuning/solver.hpp>
 
 #include "support/host.hpp"
 #include "support/text.hpp"

@@ -1,6 +1,6 @@
 #include <set>
 
-#include <gpuguard/cudnn/convolution.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "stand_in/simulation.hpp"
 #include "support/convolution.hpp"

@@ -1,7 +1,7 @@
 #include <set>
 #include <unordered_map>
 
-#include <gpuguard/cudnn/graph.hpp>
+#include <gpuguard/cudnn.hpp>
 
 #include "support/gpu.hpp"
 #include "support/host.hpp"

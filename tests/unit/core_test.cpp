@@ -1,8 +1,7 @@
-#include <gpuguard/core/check.hpp>
-#include <gpuguard/detail/system/save_text.hpp>
-#include <gpuguard/detail/text/spelling.hpp>
-#include <gpuguard/detail/text/unicode.hpp>
-#include <gpuguard/host/compute_capability.hpp>
+#include <gpuguard/core.hpp>
+#include <gpuguard/snapshot.hpp>
+#include <gpuguard/detail/base/terminal_text.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 // After gpuguard, to show that the order does not matter.
 #include <cuda.h>

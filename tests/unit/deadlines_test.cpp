@@ -4,9 +4,9 @@
 #include <thread>
 
 #include <gpuguard/cluster.hpp>
-#include <gpuguard/detail/host/watched_thread.hpp>
 #include <gpuguard/preflight.hpp>
 #include <gpuguard/watch.hpp>
+#include <gpuguard/detail/checks/watched_thread.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/host.hpp"

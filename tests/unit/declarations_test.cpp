@@ -7,8 +7,9 @@
 #include <cstddef>
 #include <tuple>
 
-#include <gpuguard/detail/driver/driver_api.hpp>
-#include <gpuguard/detail/driver/nvml_api.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/driver_api.hpp>
+#include <gpuguard/detail/checks/nvml_api.hpp>
 
 #include "support/constants.hpp"
 #include "support/declarations.hpp"

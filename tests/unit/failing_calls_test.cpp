@@ -4,9 +4,9 @@
 #include <numeric>
 #include <random>
 
-#include <gpuguard/detail/memory/host_copy.hpp>
 #include <gpuguard/memory.hpp>
 #include <gpuguard/tuning.hpp>
+#include <gpuguard/detail/memory/pageable_copy.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/timings.hpp"

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 
-#include <gpuguard/detail/elf/function_patch.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/other_profilers.hpp>
 
 #include "support/host.hpp"
 

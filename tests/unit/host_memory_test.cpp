@@ -1,8 +1,8 @@
 #include <thread>
 
-#include <gpuguard/detail/memory/host_copy.hpp>
-#include <gpuguard/detail/memory/pinned_block.hpp>
 #include <gpuguard/memory.hpp>
+#include <gpuguard/detail/memory/block_store.hpp>
+#include <gpuguard/detail/memory/pageable_copy.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/gpu.hpp"

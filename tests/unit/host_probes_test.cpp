@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <gpuguard/detail/host/interconnect_probe.hpp>
-#include <gpuguard/detail/host/sensor_probe.hpp>
 #include <gpuguard/memory.hpp>
 #include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/host_probe.hpp>
+#include <gpuguard/detail/checks/sensor_probe.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/host.hpp"

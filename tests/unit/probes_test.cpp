@@ -1,7 +1,7 @@
 #include <dlfcn.h>
 
-#include <gpuguard/detail/text/text.hpp>
 #include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/host.hpp"

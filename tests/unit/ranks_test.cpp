@@ -1,6 +1,6 @@
 #include <map>
 
-#include <gpuguard/detail/process/identity.hpp>
+#include <gpuguard/detail/base/environment.hpp>
 
 #include "support/host.hpp"
 

@@ -8,8 +8,9 @@
 
 #include <cstddef>
 
-#include <gpuguard/detail/elf/archive_format.hpp>
-#include <gpuguard/detail/elf/loader_api.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/loader.hpp>
+#include <gpuguard/detail/checks/elf_file.hpp>
 
 #include "support/constants.hpp"
 

@@ -2,9 +2,10 @@
 #include <set>
 #include <thread>
 
-#include <gpuguard/detail/driver/context.hpp>
-#include <gpuguard/detail/timing/scope_tree.hpp>
+#include <gpuguard/timing.hpp>
 #include <gpuguard/watch.hpp>
+#include <gpuguard/detail/base/context.hpp>
+#include <gpuguard/detail/timing/scope_tree.hpp>
 
 #include "stand_in/machine.hpp"
 #include "support/timings.hpp"

@@ -2,7 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/detail/timing_formats/chrome_trace.hpp>
+#include <gpuguard/timing.hpp>
+#include <gpuguard/detail/timing/chrome_trace.hpp>
 
 #include "support/text.hpp"
 #include "support/timings.hpp"

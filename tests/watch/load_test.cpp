@@ -1,8 +1,8 @@
 #include <thread>
 
-#include <gpuguard/detail/host/load/ordinary_work.hpp>
-#include <gpuguard/detail/host/watched_thread.hpp>
 #include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/load_probe.hpp>
+#include <gpuguard/detail/checks/watched_thread.hpp>
 
 #include "stand_in/simulation.hpp"
 #include "support/host.hpp"

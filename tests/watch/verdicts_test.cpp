@@ -1,4 +1,5 @@
-#include <gpuguard/detail/watch/gpu_verdicts.hpp>
+#include <gpuguard/watch.hpp>
+#include <gpuguard/detail/watch/gpu_health.hpp>
 
 #include "support/host.hpp"
 

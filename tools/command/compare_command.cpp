@@ -6,8 +6,8 @@
 #include <map>
 #include <utility>
 
-#include <gpuguard/detail/preflight/report_wording.hpp>
-#include <gpuguard/explain/explain.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/checks/report_format.hpp>
 
 #include "comparison_formats.hpp"
 #include "output_file.hpp"

@@ -1,9 +1,8 @@
 #include "explain_command.hpp"
 
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/checks/report_format.hpp>
 #include <gpuguard/detail/explain/gate.hpp>
-#include <gpuguard/detail/preflight/report_wording.hpp>
-#include <gpuguard/explain/explain.hpp>
-#include <gpuguard/explain/explanation_formats.hpp>
 
 #include "output_file.hpp"
 #include "output_path.hpp"

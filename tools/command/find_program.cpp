@@ -7,7 +7,7 @@
 #include <fstream>
 #include <sstream>
 
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "python_inputs.hpp"
 

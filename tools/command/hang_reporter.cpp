@@ -7,8 +7,8 @@
 #include <fstream>
 #include <thread>
 
-#include <gpuguard/detail/preflight/operator_switches.hpp>
-#include <gpuguard/preflight/report_text.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/check_table.hpp>
 
 #include "input_error.hpp"
 #include "job_rule.hpp"

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "run_command.hpp"
 #include "saved_state.hpp"

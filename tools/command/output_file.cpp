@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <filesystem>
 
-#include <gpuguard/detail/system/files.hpp>
-#include <gpuguard/detail/system/save_text.hpp>
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/core.hpp>
+#include <gpuguard/detail/base/files.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "input_error.hpp"
 #include "output_path.hpp"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/system/own_files.hpp>
+#include <gpuguard/detail/base/files.hpp>
 
 namespace command {
 

@@ -7,7 +7,7 @@
 #include <map>
 #include <thread>
 
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/base/files.hpp>
 
 #include "process_table.hpp"
 

@@ -10,9 +10,9 @@
 #include <set>
 #include <tuple>
 
-#include <gpuguard/detail/erase_if.hpp>
-#include <gpuguard/detail/recorder/cupti_search.hpp>
 #include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
 
 #include "output_path.hpp"
 #include "page.hpp"

@@ -10,8 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/explain/explanation.hpp>
-#include <gpuguard/explain/recording.hpp>
+#include <gpuguard/explain.hpp>
 
 #include "output_file.hpp"
 #include "run_command.hpp"

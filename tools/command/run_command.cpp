@@ -11,13 +11,13 @@
 #include <cstring>
 #include <filesystem>
 
-#include <gpuguard/detail/elf/elf_file.hpp>
-#include <gpuguard/detail/errors/at_scope_end.hpp>
-#include <gpuguard/detail/preflight/enforce.hpp>
-#include <gpuguard/detail/process/identity.hpp>
-#include <gpuguard/detail/recorder/other_profilers.hpp>
-#include <gpuguard/files/file_snapshot.hpp>
-#include <gpuguard/preflight/judge.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/files.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/checks/check_table.hpp>
+#include <gpuguard/detail/checks/elf_file.hpp>
+#include <gpuguard/detail/record/other_profilers.hpp>
 
 #include "child_process.hpp"
 #include "find_program.hpp"

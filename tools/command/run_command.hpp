@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/preflight/requirements.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "doctor_command.hpp"
 #include "protocol.hpp"

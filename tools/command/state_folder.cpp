@@ -12,9 +12,10 @@
 #include <map>
 #include <tuple>
 
-#include <gpuguard/detail/recorder/native_source.hpp>
-#include <gpuguard/detail/rules/verdict.hpp>
-#include <gpuguard/detail/sorting.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/checks/findings.hpp>
+#include <gpuguard/detail/record/native_source.hpp>
 
 #include "input_error.hpp"
 #include "process_table.hpp"

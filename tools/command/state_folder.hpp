@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "saved_state.hpp"
 

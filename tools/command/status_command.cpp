@@ -3,10 +3,9 @@
 #include <cstdio>
 #include <filesystem>
 
-#include <gpuguard/detail/preflight/operator_switches.hpp>
-#include <gpuguard/detail/preflight/report_wording.hpp>
-#include <gpuguard/preflight/report_json.hpp>
-#include <gpuguard/preflight/report_text.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/check_table.hpp>
+#include <gpuguard/detail/checks/report_format.hpp>
 
 #include "input_error.hpp"
 #include "job_rule.hpp"

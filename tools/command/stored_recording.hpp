@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include <gpuguard/explain/recording.hpp>
+#include <gpuguard/recording.hpp>
 
 namespace command {
 

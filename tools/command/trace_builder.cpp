@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
-#include <gpuguard/detail/explain/call_kinds.hpp>
-#include <gpuguard/detail/explain/kernel_kinds.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 
 namespace command {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/recorder/text_table.hpp>
-#include <gpuguard/explain/recording.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/record_log.hpp>
 
 namespace command {
 

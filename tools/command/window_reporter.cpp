@@ -6,13 +6,12 @@
 #include <cstdio>
 #include <cstring>
 
-#include <gpuguard/detail/erase_if.hpp>
-#include <gpuguard/detail/explain/kernel_kinds.hpp>
-#include <gpuguard/detail/files/wheel_choice.hpp>
-#include <gpuguard/detail/recorder/native_source.hpp>
 #include <gpuguard/explain.hpp>
-#include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/report_text.hpp>
+#include <gpuguard/files.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/files/python_packages.hpp>
+#include <gpuguard/detail/record/native_source.hpp>
 
 #include "process_table.hpp"
 #include "python_inputs.hpp"

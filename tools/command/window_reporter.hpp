@@ -8,9 +8,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/explain/recording.hpp>
-#include <gpuguard/host/snapshot.hpp>
-#include <gpuguard/preflight/report.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/recording.hpp>
 
 #include "result_files.hpp"
 #include "run_command.hpp"

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/core/version.hpp>
+#include <gpuguard/detail/base/config.hpp>
 
 namespace doctor {
 

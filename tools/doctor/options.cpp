@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include <gpuguard/detail/text/duration.hpp>
+#include <gpuguard/detail/base/text.hpp>
 
 #include "input_error.hpp"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/host/compute_capability.hpp>
+#include <gpuguard/snapshot.hpp>
 
 namespace doctor {
 

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/base/files.hpp>
 
 namespace doctor {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <gpuguard/detail/text/unicode.hpp>
+#include <gpuguard/detail/base/terminal_text.hpp>
 
 namespace doctor {
 

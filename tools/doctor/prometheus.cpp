@@ -7,8 +7,8 @@
 #include <map>
 #include <sstream>
 
-#include <gpuguard/detail/rules/describe.hpp>
-#include <gpuguard/detail/system/save_text.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/findings.hpp>
 
 #include "input_error.hpp"
 #include "output_path.hpp"

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/host/snapshot.hpp>
-#include <gpuguard/preflight/report.hpp>
+#include <gpuguard/preflight.hpp>
 
 namespace doctor {
 

@@ -13,9 +13,9 @@
 #include <set>
 #include <vector>
 
-#include <gpuguard/detail/erase_if.hpp>
-#include <gpuguard/detail/system/files.hpp>
-#include <gpuguard/host/snapshot_json.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/files.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
 
 #include "input_error.hpp"
 #include "snapshot_reader.hpp"

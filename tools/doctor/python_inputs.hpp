@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/files/file_snapshot.hpp>
+#include <gpuguard/files.hpp>
 
 namespace doctor {
 

@@ -11,8 +11,8 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/detail/host/snapshot_keys.hpp>
-#include <gpuguard/host/snapshot_json.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/checks/snapshot_format.hpp>
 
 #include "open_input.hpp"
 #include "output_path.hpp"

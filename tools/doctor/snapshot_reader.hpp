@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/host/snapshot.hpp>
+#include <gpuguard/snapshot.hpp>
 
 #include "input_error.hpp"
 

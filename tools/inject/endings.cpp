@@ -6,8 +6,9 @@
 #include <atomic>
 #include <cstdlib>
 
-#include <gpuguard/detail/elf/function_patch.hpp>
-#include <gpuguard/detail/elf/shared_library.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/loader.hpp>
+#include <gpuguard/detail/record/other_profilers.hpp>
 
 namespace inject {
 namespace {

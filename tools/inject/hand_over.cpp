@@ -8,7 +8,7 @@
 #include <string_view>
 #include <thread>
 
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/base/files.hpp>
 
 #include "protocol.hpp"
 

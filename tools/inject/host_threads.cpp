@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include <gpuguard/detail/process/identity.hpp>
-#include <gpuguard/detail/recorder/native_source.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/record/native_source.hpp>
 
 #include "process_table.hpp"
 #include "thread_stacks.hpp"

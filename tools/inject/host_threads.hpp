@@ -8,10 +8,12 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/explain/call_kinds.hpp>
-#include <gpuguard/detail/progress/awake_clock.hpp>
-#include <gpuguard/detail/progress/progress_state.hpp>
-#include <gpuguard/detail/recorder/python_source.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/watch.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/record/python_source.hpp>
+#include <gpuguard/detail/watch/progress_rules.hpp>
+#include <gpuguard/detail/watch/scope_follower.hpp>
 
 namespace inject {
 

@@ -14,8 +14,9 @@
 #include <cerrno>
 #include <cstdint>
 
-#include <gpuguard/detail/binaries/cudnn_file.hpp>
-#include <gpuguard/detail/recorder/cupti_link.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/checks/cudnn_probe.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
 
 namespace inject {
 namespace {

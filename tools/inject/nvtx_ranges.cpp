@@ -8,9 +8,11 @@
 #include <string_view>
 #include <unordered_set>
 
-#include <gpuguard/detail/recorder/session.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/session.hpp>
 
-namespace inject { namespace {
+namespace inject {
+namespace {
 
 using gpuguard::detail::session;
 using gpuguard::detail::started_by;
@@ -78,7 +80,8 @@ const char* register_name(nvtxDomainHandle_t domain, const char* name) {
   return known != all.names.end() ? known->c_str() : "";
 }
 
-}}  // namespace inject
+}  // namespace
+}  // namespace inject
 
 /// Each library that has NVTX built in calls this at its first use of it.
 extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtx2(

@@ -6,8 +6,9 @@
 #include <array>
 #include <map>
 
-#include <gpuguard/detail/process/identity.hpp>
-#include <gpuguard/detail/recorder/python_source.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/record/python_source.hpp>
 
 namespace inject {
 namespace {

@@ -3,8 +3,9 @@
 #include <cstring>
 #include <mutex>
 
-#include <gpuguard/detail/explain/kernel_kinds.hpp>
-#include <gpuguard/detail/facts/driver_codes.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/nvidia_facts.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 
 namespace inject {
 namespace {

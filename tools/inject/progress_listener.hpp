@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <functional>
 
-#include <gpuguard/detail/recorder/cupti_link.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
 
 #include "host_threads.hpp"
 #include "work_ledger.hpp"

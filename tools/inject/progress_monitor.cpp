@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/detail/process/warnings.hpp>
-#include <gpuguard/detail/system/threads.hpp>
+#include <gpuguard/detail/base/process_state.hpp>
+#include <gpuguard/detail/base/threads.hpp>
 
 #include "fork_gate.hpp"
 #include "own_rank.hpp"

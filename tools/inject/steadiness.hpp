@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
+#include <gpuguard/explain.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
 
 namespace inject {

@@ -17,9 +17,9 @@
 #include <mutex>
 #include <thread>
 
-#include <gpuguard/detail/elf/loader_api.hpp>
-#include <gpuguard/detail/process/identity.hpp>
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/base/files.hpp>
+#include <gpuguard/detail/base/loader.hpp>
 
 #include "fork_gate.hpp"
 #include "process_table.hpp"

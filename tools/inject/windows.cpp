@@ -8,10 +8,8 @@
 #include <optional>
 #include <string>
 
-#include <gpuguard/detail/recorder/session.hpp>
-#include <gpuguard/explain/recording_json.hpp>
-#include <gpuguard/host/snapshot_json.hpp>
-#include <gpuguard/preflight/run.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/session.hpp>
 
 #include "endings.hpp"
 #include "fork_gate.hpp"

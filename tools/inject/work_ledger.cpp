@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/detail/explain/kernel_kinds.hpp>
-#include <gpuguard/detail/explain/kernel_names.hpp>
-#include <gpuguard/detail/sorting.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 
 namespace inject {
 namespace {

@@ -10,8 +10,9 @@
 #include <string_view>
 #include <unordered_map>
 
-#include <gpuguard/detail/progress/awake_clock.hpp>
-#include <gpuguard/detail/progress/progress_state.hpp>
+#include <gpuguard/watch.hpp>
+#include <gpuguard/detail/watch/progress_rules.hpp>
+#include <gpuguard/detail/watch/scope_follower.hpp>
 
 namespace inject {
 

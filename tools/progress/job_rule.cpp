@@ -7,7 +7,8 @@
 #include <string>
 #include <utility>
 
-#include <gpuguard/detail/cluster/rank_names.hpp>
+#include <gpuguard/cluster.hpp>
+#include <gpuguard/detail/cluster/merged_report.hpp>
 
 namespace progress {
 namespace {

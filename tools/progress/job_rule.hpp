@@ -4,8 +4,9 @@
 
 #include <vector>
 
-#include <gpuguard/detail/progress/progress_rule.hpp>
-#include <gpuguard/preflight/report.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/watch.hpp>
+#include <gpuguard/detail/watch/progress_rules.hpp>
 
 #include "saved_state.hpp"
 

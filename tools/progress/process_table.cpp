@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
-#include <gpuguard/detail/process/identity.hpp>
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/base/files.hpp>
 
 namespace progress {
 namespace {

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/detail/progress/progress_state.hpp>
+#include <gpuguard/watch.hpp>
+#include <gpuguard/detail/watch/progress_rules.hpp>
 
 namespace progress {
 

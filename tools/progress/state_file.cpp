@@ -11,7 +11,7 @@
 #include <thread>
 #include <type_traits>
 
-#include <gpuguard/detail/system/files.hpp>
+#include <gpuguard/detail/base/files.hpp>
 
 namespace progress {
 namespace {

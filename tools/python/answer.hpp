@@ -4,8 +4,7 @@
 #include <exception>
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/preflight/preflight_error.hpp>
-#include <gpuguard/preflight/report_json.hpp>
+#include <gpuguard/preflight.hpp>
 
 namespace python {
 

@@ -1,6 +1,6 @@
 #include <cuda_runtime_api.h>
 
-#include <gpuguard/detail/driver/context.hpp>
+#include <gpuguard/detail/base/context.hpp>
 
 #include "c_interface.hpp"
 

@@ -1,10 +1,9 @@
 #include <cstdlib>
 #include <string>
 
-#include <gpuguard/core/version.hpp>
-#include <gpuguard/detail/files/wheel_choice.hpp>
-#include <gpuguard/preflight/judge.hpp>
-#include <gpuguard/preflight/run.hpp>
+#include <gpuguard/files.hpp>
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/files/python_packages.hpp>
 
 #include "answer.hpp"
 #include "c_interface.hpp"

@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include <gpuguard/detail/driver/driver_api.hpp>
 #include <gpuguard/timing.hpp>
+#include <gpuguard/detail/base/driver_api.hpp>
 
 #include "answer.hpp"
 #include "c_interface.hpp"

@@ -9,8 +9,8 @@
 #include <optional>
 #include <vector>
 
-#include <gpuguard/detail/timing/registry.hpp>
 #include <gpuguard/timing.hpp>
+#include <gpuguard/detail/timing/thread_log.hpp>
 
 #include "c_interface.hpp"
 

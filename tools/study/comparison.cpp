@@ -4,10 +4,11 @@
 #include <map>
 #include <utility>
 
-#include <gpuguard/detail/explain/recording_words.hpp>
-#include <gpuguard/detail/facts/cudnn_releases.hpp>
-#include <gpuguard/detail/sorting.hpp>
-#include <gpuguard/detail/text/table.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/nvidia_facts.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/base/terminal_text.hpp>
+#include <gpuguard/detail/record/recording_format.hpp>
 
 #include "host_pace.hpp"
 #include "regression.hpp"

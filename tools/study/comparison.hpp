@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/preflight/finding.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "step_noise.hpp"
 #include "studied_run.hpp"

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/detail/explain/explanation_text.hpp>
-#include <gpuguard/explain/explanation_formats.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
 
 namespace study {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <gpuguard/preflight/text_style.hpp>
+#include <gpuguard/preflight.hpp>
 
 #include "comparison.hpp"
 

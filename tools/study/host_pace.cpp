@@ -5,8 +5,9 @@
 #include <map>
 #include <vector>
 
-#include <gpuguard/detail/explain/call_kinds.hpp>
-#include <gpuguard/detail/explain/span_set.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/timeline.hpp>
 
 #include "step_noise.hpp"
 

@@ -5,8 +5,9 @@
 #include <map>
 #include <tuple>
 
-#include <gpuguard/detail/explain/span_set.hpp>
-#include <gpuguard/detail/text/text.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/text.hpp>
+#include <gpuguard/detail/explain/timeline.hpp>
 
 #include "step_noise.hpp"
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include <gpuguard/detail/explain/explanation_text.hpp>
-#include <gpuguard/explain/explanation_formats.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
 
 #include "comparison_formats.hpp"
 #include "page_sources.hpp"

@@ -5,11 +5,12 @@
 #include <map>
 #include <utility>
 
-#include <gpuguard/detail/explain/nesting_order.hpp>
-#include <gpuguard/detail/sorting.hpp>
-#include <gpuguard/detail/text/json_writer.hpp>
-#include <gpuguard/detail/timing_formats/nesting_rows.hpp>
-#include <gpuguard/explain/explain.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/timing.hpp>
+#include <gpuguard/detail/base/json_writer.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/timeline.hpp>
+#include <gpuguard/detail/timing/chrome_trace.hpp>
 
 #include "studied_run.hpp"
 

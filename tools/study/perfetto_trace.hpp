@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/explain/recording.hpp>
+#include <gpuguard/recording.hpp>
 
 namespace study {
 

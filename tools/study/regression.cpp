@@ -4,9 +4,10 @@
 #include <cmath>
 #include <string>
 
-#include <gpuguard/detail/explain/kernel_names.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/terminal_text.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
-#include <gpuguard/detail/text/table.hpp>
 
 #include "like_work.hpp"
 

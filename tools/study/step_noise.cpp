@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <numeric>
 
+#include <gpuguard/explain.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
 
 namespace study {

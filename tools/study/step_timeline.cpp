@@ -5,11 +5,10 @@
 #include <numeric>
 #include <utility>
 
-#include <gpuguard/detail/explain/call_kinds.hpp>
-#include <gpuguard/detail/explain/kernel_kinds.hpp>
-#include <gpuguard/detail/explain/kernel_names.hpp>
-#include <gpuguard/detail/explain/nesting_order.hpp>
-#include <gpuguard/detail/sorting.hpp>
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/timeline.hpp>
 
 namespace study {
 namespace {

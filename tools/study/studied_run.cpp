@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include <gpuguard/explain.hpp>
 #include <gpuguard/detail/explain/step_facts.hpp>
 
 namespace study {

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/explain/explanation.hpp>
-#include <gpuguard/explain/recording.hpp>
+#include <gpuguard/explain.hpp>
 
 namespace study {
 

@@ -6,8 +6,9 @@
 #include <cstddef>
 #include <type_traits>
 
-#include <gpuguard/cluster/communicator.hpp>
-#include <gpuguard/detail/errors/raise.hpp>
+#include <gpuguard/cluster.hpp>
+
+#include <gpuguard/detail/base/errors.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 

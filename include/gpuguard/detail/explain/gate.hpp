@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include <gpuguard/explain/explanation.hpp>
+#include <gpuguard/explain.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 

@@ -1,8 +1,5 @@
 #pragma once
 
-// Finds steps in work that nobody has marked. Any kernel that comes once in each step divides the work into
-// stretches of like length; one that comes once in each layer does not.
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +9,9 @@
 #include <vector>
 
 #include <gpuguard/detail/explain/timeline.hpp>
+
+// Finds steps in work that nobody has marked. Any kernel that comes once in each step divides the work into
+// stretches of like length; one that comes once in each layer does not.
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 

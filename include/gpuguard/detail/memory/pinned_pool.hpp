@@ -13,10 +13,10 @@
 #include <string>
 #include <utility>
 
-#include <gpuguard/detail/errors/raise.hpp>
+#include <gpuguard/detail/base/errors.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/memory/block_store.hpp>
-#include <gpuguard/detail/memory/host_limits.hpp>
-#include <gpuguard/detail/new_shared.hpp>
+#include <gpuguard/detail/memory/workers.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 

@@ -1,21 +1,138 @@
+// One thread's scopes, and the statistics of each.
+
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include <gpuguard/detail/erase_if.hpp>
-#include <gpuguard/detail/process/interruptible_mutex.hpp>
-#include <gpuguard/detail/timing/tally.hpp>
-#include <gpuguard/timing/timing_report.hpp>
+#include <gpuguard/timing.hpp>
+
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/base/threads.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// Counts durations in 32 steps to each doubling, so any quantile is within 1.6%, in at most 15 KiB.
+class histogram {
+ public:
+  void add(std::chrono::nanoseconds duration) {
+    const auto value = static_cast<std::uint64_t>(std::max<std::int64_t>(duration.count(), 0));
+    const int row = value < steps ? 0 : 64 - __builtin_clzll(value) - step_bits;
+    ++rows_[row][row == 0 ? value : (value >> (row - 1)) - steps];
+    ++count_;
+  }
+
+  void merge(const histogram& other) {
+    for (const auto& [row, counts] : other.rows_) {
+      auto& own = rows_[row];
+      for (std::size_t step = 0; step < steps; ++step) own[step] += counts[step];
+    }
+    count_ += other.count_;
+  }
+
+  [[nodiscard]] std::uint64_t count() const { return count_; }
+
+  /// The middle of the step that holds the nearest-rank quantile.
+  [[nodiscard]] std::chrono::nanoseconds quantile(double share) const {
+    auto rank = static_cast<std::uint64_t>(std::max(1.0, std::ceil(share * static_cast<double>(count_))));
+    for (const auto& [row, counts] : rows_) {
+      for (std::uint64_t step = 0; step < steps; ++step) {
+        if (rank > counts[step]) {
+          rank -= counts[step];
+          continue;
+        }
+        const std::uint64_t width = row == 0 ? 1 : std::uint64_t{1} << (row - 1);
+        return std::chrono::nanoseconds(row == 0 ? step : (steps + step) * width + width / 2);
+      }
+    }
+    return {};
+  }
+
+ private:
+  static constexpr int step_bits = 5;
+  static constexpr std::uint64_t steps = 1U << step_bits;
+
+  std::map<int, std::array<std::uint64_t, steps>> rows_;
+  std::uint64_t count_ = 0;
+};
+
+using host_clock = std::chrono::steady_clock;
+
+struct measurement {
+  host_clock::time_point issued;
+  std::chrono::nanoseconds time{0};
+  std::chrono::nanoseconds host{0};
+  std::chrono::nanoseconds backlog{0};
+  std::uint64_t bytes = 0;
+  std::uint64_t items = 0;
+};
+
+/// Why a pass that should have been measured was not.
+enum class miss { in_capture, too_many_pending, context_lost, cuda_error };
+inline constexpr std::size_t miss_kinds = 4;
+
+/// The statistics of one scope. The earliest pass is kept apart as the warm-up.
+struct tally {
+  std::optional<measurement> first;
+  /// The sum of the passes after the first.
+  measurement later;
+  histogram spread;
+  std::chrono::nanoseconds min = std::chrono::nanoseconds::max();
+  std::chrono::nanoseconds max{0};
+  std::array<std::uint64_t, miss_kinds> misses{};
+  std::uint64_t sampled_out = 0;
+  std::uint64_t pending = 0;
+  std::uint64_t replays = 0;
+
+  void add(measurement pass) {
+    if (!first) {
+      first = pass;
+      return;
+    }
+    // Streams and threads are read out in any order.
+    if (pass.issued < first->issued) std::swap(pass, *first);
+    add_to_later(pass);
+    spread.add(pass.time);
+    min = std::min(min, pass.time);
+    max = std::max(max, pass.time);
+  }
+
+  void add(miss reason) { ++misses[static_cast<std::size_t>(reason)]; }
+
+  void merge(const tally& other) {
+    if (other.first) add(*other.first);
+    add_to_later(other.later);
+    spread.merge(other.spread);
+    min = std::min(min, other.min);
+    max = std::max(max, other.max);
+    for (std::size_t i = 0; i < miss_kinds; ++i) misses[i] += other.misses[i];
+    sampled_out += other.sampled_out;
+    pending += other.pending;
+    replays += other.replays;
+  }
+
+ private:
+  void add_to_later(const measurement& part) {
+    later.time += part.time;
+    later.host += part.host;
+    later.backlog += part.backlog;
+    later.bytes += part.bytes;
+    later.items += part.items;
+  }
+};
 
 inline constexpr int no_device = -1;
 

@@ -1,17 +1,93 @@
+// Each thread's measurements, and the registry of all threads.
+
 #pragma once
+
+#include <pthread.h>
 
 #include <atomic>
 #include <chrono>
 #include <list>
+#include <mutex>
 #include <optional>
 #include <vector>
 
-#include <gpuguard/detail/erase_if.hpp>
-#include <gpuguard/detail/process/warnings.hpp>
-#include <gpuguard/detail/timing/replay_watch.hpp>
+#include <gpuguard/detail/base/events.hpp>
+#include <gpuguard/detail/base/process_state.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/timing/scope_tree.hpp>
 #include <gpuguard/detail/timing/trace_log.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// A scope that was captured into a graph. Each replay records its events anew, and nothing tells us when:
+/// a replay is new if its start has moved against a reference event of ours.
+class replay_watch {
+ public:
+  replay_watch(scope_node& scope, gpu_interval events, const measurement& work, graph_lifetime graph)
+      : node_(&scope), events_(std::move(events)), work_(work), graph_(std::move(graph)) {
+    scope.is_in_graph = true;
+  }
+
+  [[nodiscard]] const context& owner() const { return events_.pool->owner(); }
+
+  [[nodiscard]] bool graph_ended() const { return graph_.ended(); }
+
+  /// Until this is called, the watch only keeps the graph's events alive.
+  call_status arm() {
+    const context_scope current(owner());
+    const capture_safe_scope capture_safe;
+    const call_status status = events_.pool->take(reference_);
+    return status.failed() ? status : move_reference();
+  }
+
+  /// Waits for the replay that was launched last.
+  void wait() const {
+    if (!owner().alive()) return;
+    const context_scope current(owner());
+    const capture_safe_scope capture_safe;
+    driver().event_synchronize(events_.stop.get());
+  }
+
+  /// Counts the latest replay, if it has finished and has not been counted.
+  void poll() {
+    if (!reference_) return;
+    const context_scope current(owner());
+    std::chrono::nanoseconds started{0};
+    std::chrono::nanoseconds started_again{0};
+    measurement pass = work_;
+    if (time_between(reference_, events_.start, started) != cu::success || started.count() <= 0 ||
+        started == last_start_) {
+      return;
+    }
+    if (time_between(events_.start, events_.stop, pass.time) != cu::success || pass.time.count() < 0) return;
+    // Another thread may have launched the graph between the two readings.
+    if (time_between(reference_, events_.start, started_again) != cu::success || started_again != started) {
+      return;
+    }
+
+    last_start_ = started;
+    pass.issued = host_clock::now();
+    node_->statistics.add(pass);
+    ++node_->statistics.replays;
+    // A float of milliseconds would in time blur one replay into the next.
+    if (started > std::chrono::seconds(10)) move_reference();
+  }
+
+ private:
+  call_status move_reference() {
+    last_start_.reset();
+    cudaStream_t stream = events_.pool->side_stream();
+    return {stream != nullptr ? driver().event_record(reference_.get(), stream) : cu::invalid_context,
+            "cuEventRecord"};
+  }
+
+  scope_node* node_;
+  gpu_interval events_;
+  measurement work_;
+  graph_lifetime graph_;
+  shared_event reference_;
+  std::optional<std::chrono::nanoseconds> last_start_;
+};
 
 inline void warn_of_timer_failure(const call_status& status) {
   if (!process().exiting) {
@@ -185,5 +261,50 @@ class thread_log : public scope_tree {
   /// Includes the read-out's own time, or a slow one would make every scope start another.
   host_clock::time_point last_read_out_;
 };
+
+/// Every thread's log. A pthread key finds a thread's own: `thread_local` would split between shared objects.
+class timing_registry {
+ public:
+  static constexpr const char* shared_name = "timing registry";
+
+  std::atomic<unsigned> resets{0};
+
+  timing_registry() {
+    pthread_key_create(&key_, [](void* ended) {
+      static_cast<thread_log*>(ended)->move_to(nullptr);
+      static_cast<thread_log*>(ended)->in_use = false;
+    });
+  }
+  timing_registry(const timing_registry&) = delete;
+  timing_registry& operator=(const timing_registry&) = delete;
+
+  /// Null before the thread's first `adopt_log`.
+  [[nodiscard]] thread_log* own_log() const { return static_cast<thread_log*>(pthread_getspecific(key_)); }
+
+  /// Reusing the logs of ended threads bounds memory by the most threads alive at once.
+  thread_log& adopt_log() {
+    const std::lock_guard lock(mutex_);
+    const auto free =
+        std::find_if(logs_.begin(), logs_.end(), [](thread_log& log) { return !log.in_use.exchange(true); });
+    thread_log& log = free != logs_.end() ? *free : logs_.emplace_back();
+    pthread_setspecific(key_, &log);
+    return log;
+  }
+
+  [[nodiscard]] std::vector<thread_log*> logs() {
+    const std::lock_guard lock(mutex_);
+    std::vector<thread_log*> all;
+    all.reserve(logs_.size());
+    for (thread_log& log : logs_) all.push_back(&log);
+    return all;
+  }
+
+ private:
+  pthread_key_t key_{};
+  interruptible_mutex mutex_;
+  std::list<thread_log> logs_;
+};
+
+inline timing_registry& registry() { return shared_until_fork<timing_registry>(); }
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -10,16 +10,15 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/detail/host/sensor_probe.hpp>
-#include <gpuguard/detail/preflight/report_wording.hpp>
-#include <gpuguard/detail/progress/progress_rule.hpp>
-#include <gpuguard/detail/progress/scope_follower.hpp>
-#include <gpuguard/detail/system/threads.hpp>
-#include <gpuguard/detail/timing/sensor_history.hpp>
-#include <gpuguard/detail/watch/gpu_verdicts.hpp>
-#include <gpuguard/detail/watch/watch_handle.hpp>
-#include <gpuguard/detail/watch/xid_events.hpp>
-#include <gpuguard/watch/watch_options.hpp>
+#include <gpuguard/watch.hpp>
+
+#include <gpuguard/detail/base/threads.hpp>
+#include <gpuguard/detail/checks/report_format.hpp>
+#include <gpuguard/detail/checks/sensor_probe.hpp>
+#include <gpuguard/detail/timing/merged_tree.hpp>
+#include <gpuguard/detail/watch/gpu_health.hpp>
+#include <gpuguard/detail/watch/progress_rules.hpp>
+#include <gpuguard/detail/watch/scope_follower.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 

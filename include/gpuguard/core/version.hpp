@@ -1,9 +1,0 @@
-#pragma once
-
-// The build reads the project's version from these lines.
-#define GPUGUARD_VERSION_MAJOR 0
-#define GPUGUARD_VERSION_MINOR 4
-#define GPUGUARD_VERSION_PATCH 0
-
-#define GPUGUARD_VERSION \
-  (GPUGUARD_VERSION_MAJOR * 10000 + GPUGUARD_VERSION_MINOR * 100 + GPUGUARD_VERSION_PATCH)

@@ -1,0 +1,61 @@
+// The definitions for <gpuguard/core.hpp>.
+
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <gpuguard/core.hpp>
+
+#include <gpuguard/detail/base/benchmark_mode.hpp>
+#include <gpuguard/detail/base/driver_api.hpp>
+#include <gpuguard/detail/base/errors.hpp>
+#include <gpuguard/detail/base/files.hpp>
+#include <gpuguard/detail/base/process_state.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
+
+#ifdef __cpp_exceptions
+GPUGUARD_DETAIL_INLINE void compile_that_file_with_exceptions(const char*) {}
+#endif
+
+GPUGUARD_DETAIL_INLINE void raise_driver_status(int code, const char* call, call_site where) {
+  raise_failed_call(error_source::cuda_driver, code, call, driver_error_text(code) + fault_remark(code),
+                    where);
+}
+
+GPUGUARD_DETAIL_INLINE void raise_status(error_source from, int code, const char* name, const char* meaning,
+                                         const char* call, call_site where) {
+  raise_failed_call(from, code, call,
+                    cat(name, " (", code, ")", meaning != nullptr ? ": " : "", meaning,
+                        from == error_source::cuda ? fault_remark(code) : ""),
+                    where);
+}
+
+GPUGUARD_DETAIL_INLINE void save_text(const std::string& path, std::string_view content, call_site where) {
+  if (const int code = replace_file(path, content)) {
+    throw_or_exit(error(write_failure_text(path, code), error_source::host, code), where);
+  }
+}
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_INLINE void declare_benchmark_mode(std::function<algorithm_choice()> source) {
+  detail::shared<detail::declared_algorithm_choice>().set(std::move(source));
+}
+
+GPUGUARD_DETAIL_INLINE void declare_benchmark_mode(algorithm_choice choice) {
+  declare_benchmark_mode([choice] { return choice; });
+}
+
+GPUGUARD_DETAIL_INLINE bool set_benchmark_mode(bool enabled) {
+  auto& tuners = detail::shared<detail::tuner_switch>();
+  tuners.enabled = enabled;
+  return detail::libtorch_switches().set_benchmark(enabled) || tuners.alive > 0;
+}
+
+GPUGUARD_DETAIL_END_INTERFACE

@@ -1,0 +1,180 @@
+// The definitions for the explanations of <gpuguard/explain.hpp>.
+
+#pragma once
+
+#include <cmath>
+#include <cstdio>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/explain.hpp>
+
+#include <gpuguard/detail/base/errors.hpp>
+#include <gpuguard/detail/base/json_writer.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
+#include <gpuguard/detail/explain/gate.hpp>
+#include <gpuguard/detail/explain/step_rules.hpp>
+#include <gpuguard/detail/explain/totals.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+inline void apply_rules(const step_facts& facts, explanation& why) {
+  for (const step_check& check : step_checks) {
+    const bool applies = check.subject == judges::any_span || why.steps > 0;
+    const std::optional<loss> found = applies ? check.rule(facts) : std::nullopt;
+    if (!found) why.not_measured.emplace_back(check.id);
+    const double share = found ? share_of(found->saving, facts.budget.total() - why.own_cost) : 0;
+    if (share < least_worth_telling) continue;
+    const std::string summary = cat(found->summary, ", which costs about ", duration_text(found->saving),
+                                    " (", percent_text(std::floor(100 * share) / 100), ")");
+    why.findings.push_back({{check.id,
+                             share >= least_worth_a_warning ? status::warn : status::pass,
+                             {},
+                             summary,
+                             found->evidence,
+                             found->fix},
+                            found->saving});
+  }
+  sort_stably(why.findings, [](const step_finding& a, const step_finding& b) { return a.saving > b.saving; });
+}
+
+inline explanation begin_explanation(const recording& run) {
+  explanation why;
+  why.host = run.host;
+  why.rank = run.rank;
+  why.lost_records = run.lost_records;
+  return why;
+}
+
+inline explanation explain_gpu(const step_facts& facts) {
+  const recording& run = facts.line.run;
+  explanation why = begin_explanation(run);
+  why.gpu = static_cast<int>(facts.line.gpu);
+  if (const device_snapshot* card = facts.line.card()) why.gpu_name = card->name;
+  why.steps = facts.steps.steady.size();
+  why.step = median_length(facts.windows);
+  why.budget = facts.budget;
+  why.kernels = kernel_totals(facts);
+  why.scopes = scope_accountant(facts).totals();
+  why.start_up = start_up_costs(facts);
+  why.own_cost = facts.per_step(facts.idle.own_cost);
+  why.notes = facts.steps.notes;
+  if (run.dropped_records > 0)
+    why.notes.push_back(
+        cat("the oldest ", counted(run.dropped_records, "record"), " made room for later ones"));
+  if (run.lost_records > 0)
+    why.notes.push_back(
+        cat("CUPTI lost ", counted(run.lost_records, "record"), ", so the GPU may look idler than it was"));
+  if (!run.problem.empty()) why.notes.push_back("the recording ended early: " + run.problem);
+  apply_rules(facts, why);
+  return why;
+}
+
+inline explanation explain_nothing(const recording& run) {
+  explanation why = begin_explanation(run);
+  why.findings.push_back(
+      {{"recording",
+        status::unknown,
+        {},
+        run.problem.empty() ? "no GPU work was recorded" : "nothing was recorded: " + run.problem}});
+  for (const step_check& check : step_checks) why.not_measured.emplace_back(check.id);
+  return why;
+}
+
+inline explanation explain_ranks(std::vector<const recording*> runs) {
+  sort_stably(runs, [](const recording* a, const recording* b) { return a->rank < b->rank; });
+  std::vector<explanation> all;
+  std::vector<nanoseconds> in_collectives;
+  for (const recording* run : runs) {
+    std::map<std::uint32_t, std::size_t> work_by_gpu;
+    std::size_t most = 0;
+    for (const gpu_work& each : run->work) most = std::max(most, ++work_by_gpu[each.gpu]);
+    constexpr std::size_t most_gpus = 64;
+    const std::size_t limit = all.size() + most_gpus;
+    for (const auto& [gpu, amount] : work_by_gpu) {
+      // A process may touch another GPU in passing, as when it loads a checkpoint.
+      if (200 * amount < run->work.size() && amount < most) continue;
+      if (all.size() == limit) {
+        all.back().notes.emplace_back("only the first 64 GPUs of this process are explained");
+        break;
+      }
+      const step_facts facts(*run, gpu);
+      all.push_back(explain_gpu(facts));
+      in_collectives.push_back(facts.per_step(facts.steady.overlap(facts.communicating)));
+    }
+    if (!run->work.empty()) continue;
+    all.push_back(explain_nothing(*run));
+    in_collectives.emplace_back(0);
+  }
+  if (all.empty()) return explain_nothing(recording());
+  name_the_late_rank(all, in_collectives);
+  explanation first = std::move(all.front());
+  first.others.assign(std::make_move_iterator(all.begin() + 1), std::make_move_iterator(all.end()));
+  return first;
+}
+
+inline void add_failures(const explanation& why, const std::vector<std::string>& allowed, report& failures) {
+  for (const step_finding& each : why.findings) {
+    if (each.status > status::unknown || holds(allowed, each.check)) continue;
+    failures.findings.push_back(static_cast<const finding&>(each));
+    failures.findings.back().status = status::fail;
+  }
+  if (std::optional<finding> doubt = too_few_steps(why); doubt && !holds(allowed, doubt->check)) {
+    doubt->status = status::fail;
+    failures.findings.push_back(*doubt);
+  }
+  for (const explanation& other : why.others) add_failures(other, allowed, failures);
+}
+
+GPUGUARD_DETAIL_END_INTERNAL
+
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+GPUGUARD_DETAIL_INLINE explanation explain(const recording& run) { return detail::explain_ranks({&run}); }
+
+GPUGUARD_DETAIL_INLINE explanation explain(const std::vector<recording>& ranks) {
+  std::vector<const recording*> runs;
+  runs.reserve(ranks.size());
+  for (const recording& run : ranks) runs.push_back(&run);
+  return detail::explain_ranks(std::move(runs));
+}
+
+GPUGUARD_DETAIL_INLINE void assert_efficient(const explanation& why, const std::vector<std::string>& allowed,
+                                             detail::call_site where) {
+  report failures{why.host, why.rank, {}, {}};
+  detail::add_failures(why, allowed, failures);
+  if (failures.ok()) return;
+  std::string text = to_text(why);
+  for (const finding& each : failures.findings) {
+    if (each.check == "steps") text = detail::cat(each.summary, ": ", each.fix, "\n", to_text(why));
+  }
+  detail::throw_or_exit(preflight_error(std::move(failures), std::string(detail::trim(text))), where);
+}
+
+GPUGUARD_DETAIL_INLINE std::string to_text(const explanation& why, const text_style& style) {
+  std::string text = detail::verdict_text(why, style);
+  if (why.gpu) {
+    text += detail::scopes_table(why, style.verbose);
+    text += detail::kernels_table(why, style.verbose ? 30 : 5);
+    text += detail::footnotes(why);
+  }
+  return why.others.empty() ? text : text + detail::others_text(why, style);
+}
+
+GPUGUARD_DETAIL_INLINE std::string to_json(const explanation& why) {
+  detail::json_writer json(2);
+  json.begin_object();
+  json.key("format").value(1);
+  detail::write_explanation(json, why);
+  json.end_object();
+  return json.finish();
+}
+
+GPUGUARD_DETAIL_INLINE void print_explanation(const explanation& why, std::FILE* stream, bool verbose) {
+  std::fputs(to_text(why, {detail::wants_colour(stream), verbose}).c_str(), stream);
+  std::fflush(stream);
+}
+
+GPUGUARD_DETAIL_END_INTERFACE

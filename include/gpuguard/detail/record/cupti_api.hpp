@@ -1,0 +1,173 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include <gpuguard/detail/base/loader.hpp>
+
+// Declared here, as CUPTI's headers are no part of every toolkit and rename their records in each release.
+// The records only grow at their ends, so one set of offsets serves 12.0 to 13.x; tests/ checks them.
+
+struct CUctx_st;
+struct CUgraphNode_st;
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+namespace cupti {
+inline constexpr int success = 0;
+inline constexpr int driver_too_old = 15;
+inline constexpr int already_subscribed = 39;
+inline constexpr int confidential_computing = 41;
+inline constexpr int missing_function = 999;
+
+inline constexpr int driver_domain = 1;
+inline constexpr int runtime_domain = 2;
+inline constexpr int resource_domain = 3;
+inline constexpr int on_entry = 0;
+inline constexpr std::uint32_t forced_flush = 1;
+inline constexpr std::uint32_t most_functions = 2048;
+
+enum resource_event : std::uint32_t { graph_created = 9, node_created = 13, node_cloned = 20 };
+
+enum record_kind : int { copy = 1, fill = 2, kernel = 10, overhead = 17, peer_copy = 22 };
+
+enum overhead_kind : int {
+  compiler = 1,
+  instrumentation = 2 << 16,
+  resource = 3 << 16,
+  module_loading = 4 << 16,
+  function_loading = 5 << 16,
+  buffer_request = 7 << 16,
+};
+
+inline constexpr std::uint8_t host_to_device = 1;
+inline constexpr std::uint8_t device_to_host = 2;
+inline constexpr std::uint8_t host_to_array = 3;
+inline constexpr std::uint8_t array_to_host = 4;
+inline constexpr std::uint8_t host_to_host = 9;
+inline constexpr std::uint8_t pageable_memory = 1;
+inline constexpr int thread_object = 2;
+
+// The members have CUPTI's names.
+
+struct kernel_record {
+  std::array<std::byte, 16> before_start;
+  std::uint64_t start, end, completed;
+  std::uint32_t deviceId, contextId, streamId;
+  std::array<std::byte, 40> before_correlation;
+  std::uint32_t correlationId;
+  std::int64_t gridId;
+  const char* name;
+  std::array<std::byte, 32> before_node;
+  std::uint64_t graphNodeId;
+};
+
+struct copy_record {
+  int kind;
+  std::uint8_t copyKind, srcKind, dstKind, flags;
+  std::uint64_t bytes, start, end;
+  std::uint32_t deviceId, contextId, streamId, correlationId;
+  std::array<std::byte, 16> before_node;
+  std::uint64_t graphNodeId;
+};
+
+struct peer_copy_record {
+  std::uint64_t kinds, bytes, start, end;
+  std::uint32_t deviceId, contextId, streamId;
+  std::array<std::uint32_t, 4> both_sides;
+  std::uint32_t correlationId;
+  void* reserved0;
+  std::uint64_t graphNodeId;
+};
+
+struct fill_record {
+  int kind;
+  std::uint32_t value;
+  std::uint64_t bytes, start, end;
+  std::uint32_t deviceId, contextId, streamId, correlationId;
+  std::array<std::byte, 16> before_node;
+  std::uint64_t graphNodeId;
+};
+
+struct overhead_record {
+  int kind, overheadKind, objectKind;
+  /// For a thread, its process and its own id.
+  std::array<std::uint32_t, 3> objectId;
+  std::uint64_t start, end;
+};
+
+struct callback_data {
+  int callbackSite;
+  const char* functionName;
+  const void* functionParams;
+  void* functionReturnValue;
+  const char* symbolName;
+  CUctx_st* context;
+  std::uint32_t contextUid;
+  std::uint64_t* correlationData;
+  std::uint32_t correlationId;
+};
+
+struct graph_data {
+  std::array<void*, 2> graphs;
+  CUgraphNode_st *node, *originalNode;
+};
+
+struct resource_data {
+  std::array<void*, 2> before_descriptor;
+  const void* resourceDescriptor;
+};
+
+using callback = void (*)(void*, int domain, std::uint32_t id, const void* data);
+using buffer_wanted = void (*)(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records);
+using buffer_filled = void (*)(CUctx_st*, std::uint32_t, std::uint8_t* buffer, std::size_t size,
+                               std::size_t used);
+}  // namespace cupti
+
+/// There is no `cuptiFinalize` here: after it, launching a graph that was traced kills the context.
+struct cupti_api {
+  template <class... Arguments>
+  using function = library_function<cupti::missing_function, Arguments...>;
+
+  explicit cupti_api(shared_library found) : library(std::move(found)) {}
+
+  shared_library library;
+
+  function<int, const char**> result_text{library, "cuptiGetResultString"};
+  function<std::uint64_t*> timestamp{library, "cuptiGetTimestamp"};
+
+  function<void**, cupti::callback, void*> subscribe{library, "cuptiSubscribe"};
+  function<void*> unsubscribe{library, "cuptiUnsubscribe"};
+  function<int, std::uint32_t, const char**> callback_name{library, "cuptiGetCallbackName"};
+  function<std::uint32_t, void*, int, std::uint32_t> enable_callback{library, "cuptiEnableCallback"};
+  function<CUgraphNode_st*, std::uint64_t*> graph_node_id{library, "cuptiGetGraphNodeId"};
+
+  function<cupti::buffer_wanted, cupti::buffer_filled> set_buffer_callbacks{library,
+                                                                            "cuptiActivityRegisterCallbacks"};
+  function<int> enable{library, "cuptiActivityEnable"};
+  function<int> disable{library, "cuptiActivityDisable"};
+  function<std::uint32_t> flush{library, "cuptiActivityFlushAll"};
+  function<std::uint8_t*, std::size_t, void**> next_record{library, "cuptiActivityGetNextRecord"};
+  function<CUctx_st*, std::uint32_t, std::size_t*> dropped_records{library,
+                                                                   "cuptiActivityGetNumDroppedRecords"};
+
+  /// Calls `visit(domain, id, name)` for the driver's and the runtime's functions, which each release numbers
+  /// in its own way. The name has no suffix such as `_v2`.
+  template <class Visit>
+  void for_each_function(Visit visit) const {
+    for (const int domain : {cupti::driver_domain, cupti::runtime_domain}) {
+      for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
+        const char* name = nullptr;
+        if (callback_name(domain, id, &name) != cupti::success || name == nullptr) continue;
+        // CUDA 13 launches through __cudaLaunchKernel.
+        while (*name == '_') ++name;
+        visit(domain, id, std::string_view(name).substr(0, std::string_view(name).find('_')));
+      }
+    }
+  }
+};
+
+GPUGUARD_DETAIL_END_INTERNAL

@@ -1,0 +1,288 @@
+// Finding CUPTI, and sharing its one subscription.
+
+#pragma once
+
+#include <glob.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <gpuguard/core.hpp>
+
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/checks/module_scan.hpp>
+#include <gpuguard/detail/record/cupti_api.hpp>
+#include <gpuguard/detail/record/other_profilers.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+inline void add_matches(const std::string& pattern, std::vector<std::string>& paths) {
+  glob_t found{};
+  if (::glob(pattern.c_str(), 0, nullptr, &found) == 0) {
+    for (std::size_t i = 0; i < found.gl_pathc; ++i) {
+      if (!holds(paths, found.gl_pathv[i])) paths.emplace_back(found.gl_pathv[i]);
+    }
+  }
+  ::globfree(&found);
+}
+
+/// What to try with `dlopen`, best first. A copy that the process has loaded is the only one: two would
+/// fight. Wheels come before the toolkit, as a framework that is imported later must get the copy that it was
+/// built for.
+inline std::vector<std::string> cupti_candidates(const std::vector<loaded_module>& loaded) {
+  std::vector<std::string> wheel_roots;
+  std::vector<std::string> toolkits;
+  for (const loaded_module& module : loaded) {
+    if (library_stem(module.path) == "libcupti") return {module.path};
+    const std::size_t wheels = module.path.rfind("/nvidia/");
+    const std::size_t packages = module.path.rfind("-packages/");
+    if (packages != std::string::npos)
+      wheel_roots.push_back(module.path.substr(0, packages) + "-packages/nvidia");
+    if (wheels != std::string::npos) wheel_roots.push_back(module.path.substr(0, wheels) + "/nvidia");
+    if (library_stem(module.path) == "libcudart") toolkits.push_back(directory_of(module.path) + "/..");
+  }
+  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (!setting(name).empty()) wheel_roots.push_back(setting(name) + "/lib/python3*/site-packages/nvidia");
+  }
+  for (const char* name : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
+    if (!setting(name).empty()) toolkits.push_back(setting(name));
+  }
+  for (const std::string& directory : split(setting("PATH"), ":")) {
+    if (::access((directory + "/nvcc").c_str(), X_OK) == 0) toolkits.push_back(directory + "/..");
+  }
+  toolkits.emplace_back("/usr/local/cuda");
+
+  std::vector<std::string> paths;
+  // Newest first: one that is too new for the driver says so, but one that is too old for the GPU is silent.
+  const auto names = {"libcupti.so.13", "libcupti.so.12"};
+  for (const char* name : names) {
+    for (std::size_t i = 0; i < wheel_roots.size(); ++i) {
+      if (i == 0 || wheel_roots[i] != wheel_roots[i - 1])
+        add_matches(cat(wheel_roots[i], "/cu*/lib/", name), paths);
+    }
+  }
+  for (const char* name : names) {
+    paths.emplace_back(name);
+    for (const std::string& root : toolkits) {
+      for (const char* directory : {"/lib64/", "/lib/", "/extras/CUPTI/lib64/"})
+        add_matches(cat(root, directory, name), paths);
+    }
+  }
+  return paths;
+}
+
+class cupti_listener {
+ public:
+  /// It also gets the calls that only the other listener has asked for.
+  virtual void on_callback(int domain, std::uint32_t id, const void* data) = 0;
+  virtual void on_record(const void* record) = 0;
+  virtual void on_lost_records(std::size_t count) = 0;
+  /// Another profiler is about to take CUPTI, so the listener must leave.
+  virtual void on_displaced() = 0;
+
+ protected:
+  ~cupti_listener() = default;
+};
+
+enum class listener_role : std::size_t { recorder, progress };
+
+/// CUPTI serves one subscriber, and its callbacks take no argument of ours. This shares it between a
+/// recording and the search for hangs.
+class cupti_link {
+ public:
+  static constexpr const char* shared_name = "CUPTI link";
+
+  static cupti_link& own() { return shared_until_fork<cupti_link>(); }
+
+  /// Hold it from `connect` to `join`, and for `leave`.
+  std::recursive_mutex changing;
+
+  /// From now on, another profiler that asks for CUPTI displaces the listeners.
+  static void watch_for_other_profilers() {
+    other_profilers::own().make_way = [] { own().make_way(); };
+    other_profilers::own().notice_loaded_libraries();
+  }
+
+  /// Whether another profiler has asked for CUPTI. It may still be using it, and CUPTI would not always tell.
+  [[nodiscard]] bool was_wanted() const { return was_wanted_; }
+
+  void make_way() {
+    const std::lock_guard lock(changing);
+    if (is_calling_) return;
+    was_wanted_ = true;
+    for (const listener_role role : roles) {
+      if (cupti_listener* listener = listener_in(role)) listener->on_displaced();
+    }
+  }
+
+  /// Returns why CUPTI cannot be had, if so. Otherwise `join` must follow.
+  std::string connect() {
+    if (has_listener()) return {};
+    if (const char* tool = outer_tool()) return cat(tool, " is attached to this process");
+    watch_for_other_profilers();
+    std::string problem =
+        "CUPTI was not found; `pip install nvidia-cuda-cupti` (for CUDA 12, nvidia-cuda-cupti-cu12), which "
+        "the Python package's extras gpuguard[cu13] and gpuguard[cu12] bring, or put "
+        "libcupti.so's directory on LD_LIBRARY_PATH";
+    for (const std::string& path :
+         api_ ? std::vector{api_->library.path()} : cupti_candidates(list_loaded_modules())) {
+      const cupti_api found(shared_library::load(path.c_str()));
+      if (!found.library) continue;
+      if (!other_profilers::own().watch(found.library))
+        return "this system lets no loaded code be changed, so gpuguard could not make way for other "
+               "profilers";
+      const int status =
+          as_own_call(found, [&] { return found.subscribe(&subscriber_, pass_on_callback, nullptr); });
+      if (status == cupti::success) {
+        if (!api_) api_.emplace(found);
+        other_profilers::own().serve_from(found.library);
+        other_profilers::own().notice_loaded_libraries();
+        return {};
+      }
+      problem = failure_text(found, status);
+      if (status != cupti::driver_too_old) break;
+    }
+    return problem;
+  }
+
+  /// Returns why it could not, if so.
+  std::string join(listener_role role, cupti_listener& listener) {
+    const bool is_first = !has_listener();
+    seat_of(role).listener = &listener;
+    const int status = as_own_call(*api_, [&] {
+      const int started = is_first ? start_tracing() : cupti::success;
+      if (started == cupti::success && role == listener_role::recorder) api_->enable(cupti::overhead);
+      return started;
+    });
+    if (status == cupti::success) return {};
+    leave(role);
+    return failure_text(*api_, status);
+  }
+
+  /// The listener gets what has finished, and then no more. After the last, CUPTI is free for another
+  /// profiler.
+  void leave(listener_role role) {
+    seat& own_seat = seat_of(role);
+    if (role == listener_role::recorder) api_->disable(cupti::overhead);
+    if (listener_in(role == listener_role::recorder ? listener_role::progress : listener_role::recorder) !=
+        nullptr) {
+      // A forced flush would cost the other one its sight of the work that has not finished.
+      api_->flush(0);
+    } else {
+      for (const int kind : work_kinds) api_->disable(kind);
+      api_->flush(cupti::forced_flush);
+      api_->unsubscribe(subscriber_);
+    }
+    own_seat.listener = nullptr;
+    while (own_seat.visitors > 0) std::this_thread::yield();
+  }
+
+  /// These two need a `connect` that has succeeded.
+  [[nodiscard]] const cupti_api& api() const { return *api_; }
+  [[nodiscard]] void* subscriber() const { return subscriber_; }
+
+  [[nodiscard]] cupti_listener* listener_in(listener_role role) { return seat_of(role).listener; }
+
+  /// Calls `use` with that listener, if there is one. It cannot leave meanwhile.
+  template <class Use>
+  void visit(listener_role role, Use use) noexcept {
+    seat& taken = seat_of(role);
+    if (taken.listener.load(std::memory_order_relaxed) == nullptr) return;
+    ++taken.visitors;
+    if (cupti_listener* listener = taken.listener) run_or_tell([&] { use(*listener); }, [](const char*) {});
+    --taken.visitors;
+  }
+
+ private:
+  struct seat {
+    std::atomic<cupti_listener*> listener{nullptr};
+    std::atomic<int> visitors{0};
+  };
+
+  static constexpr std::array<int, 4> work_kinds{cupti::kernel, cupti::copy, cupti::peer_copy, cupti::fill};
+  static constexpr std::array<listener_role, 2> roles{listener_role::recorder, listener_role::progress};
+  static constexpr std::size_t large_buffer = 1 << 20;
+  /// CUPTI hands a buffer back only once all its work has finished, so progress shows in steps of about 18
+  /// kernels.
+  static constexpr std::size_t small_buffer = 4096;
+
+  seat& seat_of(listener_role role) { return seats_[static_cast<std::size_t>(role)]; }
+  bool has_listener() { return listener_in(roles[0]) != nullptr || listener_in(roles[1]) != nullptr; }
+
+  /// Our own calls go through the patched functions too, and must displace nobody.
+  template <class Call>
+  int as_own_call(const cupti_api& api, Call call) {
+    is_calling_ = true;
+    const int status = call();
+    is_calling_ = false;
+    other_profilers::own().watch(api.library);
+    return status;
+  }
+
+  [[nodiscard]] int start_tracing() const {
+    int status = api_->set_buffer_callbacks(give_buffer, take_buffer);
+    if (status == cupti::success) status = api_->enable(cupti::kernel);
+    if (status != cupti::success) return status;
+    for (const int kind : work_kinds) api_->enable(kind);
+    return status;
+  }
+
+  static std::string failure_text(const cupti_api& api, int status) {
+    if (status == cupti::already_subscribed) {
+      return "another profiler has CUPTI, which serves only one; torch.profiler keeps it until the process "
+             "ends, so record before it starts, or give its trace to `gpuguard explain`";
+    }
+    if (status == cupti::confidential_computing) return "confidential computing allows no profiling";
+    const char* name = "an unknown error";
+    api.result_text(status, &name);
+    return cat(
+        api.library.path(), " answered ", name,
+        status == cupti::driver_too_old ? ": there is no GPU driver, or it is older than this CUPTI" : "");
+  }
+
+  static void pass_on_callback(void*, int domain, std::uint32_t id, const void* data) {
+    cupti_link& link = own();
+    for (const listener_role role : roles)
+      link.visit(role, [&](cupti_listener& listener) { listener.on_callback(domain, id, data); });
+  }
+
+  // It is never refused one: that can crash CUPTI before 12.9.
+  static void give_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
+    const std::size_t bytes =
+        own().listener_in(listener_role::progress) != nullptr ? small_buffer : large_buffer;
+    *buffer = static_cast<std::uint8_t*>(std::malloc(bytes));
+    *size = *buffer != nullptr ? bytes : 0;
+    *most_records = 0;
+  }
+
+  static void take_buffer(CUctx_st* context, std::uint32_t stream, std::uint8_t* buffer, std::size_t size,
+                          std::size_t used) {
+    cupti_link& link = own();
+    std::size_t lost = 0;
+    if (link.has_listener()) link.api_->dropped_records(context, stream, &lost);
+    for (const listener_role role : roles) {
+      link.visit(role, [&](cupti_listener& listener) {
+        for (void* record = nullptr; link.api_->next_record(buffer, used, &record) == cupti::success;)
+          listener.on_record(record);
+        if (lost > 0) listener.on_lost_records(lost);
+      });
+    }
+    // Any other was an earlier profiler's to free.
+    if (size == large_buffer || size == small_buffer) std::free(buffer);
+  }
+
+  std::optional<cupti_api> api_;
+  void* subscriber_ = nullptr;
+  std::array<seat, 2> seats_;
+  bool is_calling_ = false;
+  std::atomic<bool> was_wanted_{false};
+};
+
+GPUGUARD_DETAIL_END_INTERNAL

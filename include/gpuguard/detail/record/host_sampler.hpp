@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/base/sysfs.hpp>
+#include <gpuguard/detail/checks/gpu_probe.hpp>
+#include <gpuguard/detail/record/record_log.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// The scheduler's count of the time that a thread was ready but not running; nothing if it keeps none.
+inline std::optional<nanoseconds> time_waiting_for_core(std::uint32_t thread, const std::string& root = "") {
+  const std::vector<std::string> numbers =
+      split(read_system_file(cat(root, "/proc/self/task/", thread, "/schedstat")), " ");
+  const auto waited = parse_integer<std::int64_t>(numbers.size() > 1 ? numbers[1] : "");
+  return waited ? std::optional(nanoseconds(*waited)) : std::nullopt;
+}
+
+/// The kernel adds that time up over the cores. They are held back together, so it is shared out among them.
+inline nanoseconds time_over_quota(unsigned cores, const std::string& root = "") {
+  std::uint64_t longest = 0;
+  for (const std::string& directory : cgroup_directories("cpu", root)) {
+    const std::string table = read_system_file(directory + "/cpu.stat");
+    longest = std::max({longest, number_after(table, "throttled_usec").value_or(0) * 1000,
+                        number_after(table, "throttled_time").value_or(0)});
+  }
+  return nanoseconds(static_cast<std::int64_t>(longest / std::max(cores, 1U)));
+}
+
+/// Reads the clocks of the GPUs that have had work, and how the CPU is holding up.
+class host_sampler {
+ public:
+  explicit host_sampler(record_log& log) : log_(log) { nvml_.stay_started(); }
+
+  void sample(nanoseconds at) {
+    add_new_gpus();
+    std::size_t place = 0;
+    for (watched_gpu& gpu : gpus_) {
+      gpu.device.samples.clear();
+      gpu.sensors.sample(std::chrono::duration_cast<std::chrono::milliseconds>(at));
+      log_.edit([&](recording& run) {
+        for (const device_sample& each : gpu.device.samples) keep(run.gpus[place].samples, each);
+      });
+      ++place;
+    }
+    for (const std::uint32_t thread : log_.launching_threads()) {
+      if (const auto waited = time_waiting_for_core(thread)) {
+        waited_ += *waited - std::exchange(waited_by_.emplace(thread, *waited).first->second, *waited);
+      }
+    }
+    const cpu_sample now{at, waited_, time_over_quota(cores_)};
+    if (!waited_by_.empty()) log_.edit([&](recording& run) { keep(run.cpu, now); });
+  }
+
+  void add_new_gpus() {
+    std::vector<std::uint32_t> ordinals;
+    log_.edit([&](const recording& run) {
+      for (seen_work_ = std::min(seen_work_, run.work.size()); seen_work_ < run.work.size(); ++seen_work_) {
+        if (!holds(known_, run.work[seen_work_].gpu))
+          ordinals.push_back(known_.emplace_back(run.work[seen_work_].gpu));
+      }
+    });
+    for (const std::uint32_t ordinal : ordinals) {
+      const device_snapshot& device = gpus_.emplace_back(nvml_, static_cast<int>(ordinal)).device;
+      log_.edit([&](recording& run) { run.gpus.push_back(device); });
+    }
+  }
+
+ private:
+  struct watched_gpu {
+    watched_gpu(const nvml_session& session, int ordinal)
+        : device(probe_cuda_device(ordinal)), sensors(session, device) {
+      sensors.read_fixed_values();
+      sensors.read_reference_clocks();
+    }
+
+    device_snapshot device;
+    gpu_sensors sensors;
+  };
+
+  template <class Sample>
+  static void keep(std::vector<Sample>& samples, const Sample& sample) {
+    constexpr std::ptrdiff_t most_samples = 4000;
+    if (samples.size() >= most_samples) samples.erase(samples.begin(), samples.begin() + most_samples / 2);
+    samples.push_back(sample);
+  }
+
+  record_log& log_;
+  nvml_session nvml_;
+  std::list<watched_gpu> gpus_;
+  std::vector<std::uint32_t> known_;
+  std::size_t seen_work_ = 0;
+  unsigned cores_ = std::thread::hardware_concurrency();
+  std::map<std::uint32_t, nanoseconds> waited_by_;
+  nanoseconds waited_{0};
+};
+
+GPUGUARD_DETAIL_END_INTERNAL

@@ -1,0 +1,89 @@
+// The definitions for <gpuguard/watch.hpp>.
+
+#pragma once
+
+#include <cerrno>
+#include <chrono>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/watch.hpp>
+
+#include <gpuguard/detail/base/context.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/checks/driver_rules.hpp>
+#include <gpuguard/detail/checks/gpu_probe.hpp>
+#include <gpuguard/detail/watch/watcher.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+inline snapshot chosen_gpus(const watch_options& options, call_site where) {
+  if (!may_call_cuda()) require({cu::not_initialized, "cuInit"}, where);
+  snapshot host = begin_snapshot();
+  gpu_selection wanted{options.devices, options.all_devices};
+  wanted.read_sensors = false;
+  probe_gpus(wanted, requirements().probe_timeout, host);
+  if (!host.driver.stuck_call.empty()) {
+    throw_or_exit(error(diagnose_stuck_call(host.driver).summary, error_source::host, ETIMEDOUT), where);
+  }
+  require({host.driver.init_error.value_or(cu::success), "cuInit"}, where);
+  const int count = host.driver.visible_gpus.value_or(0);
+  for (const int ordinal : options.devices) {
+    if (ordinal < 0 || ordinal >= count)
+      reject(cat("cannot watch GPU ", ordinal, ": CUDA sees ", count), where);
+  }
+  return host;
+}
+
+GPUGUARD_DETAIL_END_INTERNAL
+
+GPUGUARD_DETAIL_BEGIN_INTERFACE
+
+namespace detail {
+
+GPUGUARD_DETAIL_INLINE std::shared_ptr<watch_handle> make_watch(watch_options options, change_marker mark,
+                                                                call_site where) {
+  using namespace std::chrono_literals;
+  if (options.interval < 10ms || options.quiet_time < 2s || options.quiet_time / 4 < options.interval) {
+    reject(
+        "a watch needs an interval of 10 ms or more, and a quiet_time of at least four intervals and two "
+        "seconds",
+        where);
+  }
+  if (options.fail_after < 0s) reject("a watch's fail_after cannot be negative", where);
+  if (options.hang_after != 0s && options.hang_after < 1s)
+    reject("a watch's hang_after must be a second or more, or 0 for none", where);
+  snapshot host = chosen_gpus(options, where);
+  return new_shared<watcher>(std::move(options), std::move(host), mark);
+}
+
+GPUGUARD_DETAIL_INLINE void start_watch(const std::shared_ptr<watch_handle>& watch, call_site where) {
+  watcher::start(std::static_pointer_cast<watcher>(watch), where);
+}
+
+GPUGUARD_DETAIL_INLINE bool is_inherited(const watch_handle& watch) noexcept {
+  return static_cast<const watcher&>(watch).is_inherited();
+}
+
+GPUGUARD_DETAIL_INLINE void stop_watch(watch_handle& watch) noexcept {
+  if (!is_inherited(watch)) static_cast<watcher&>(watch).stop();
+}
+
+GPUGUARD_DETAIL_INLINE report latest_report(watch_handle& watch) {
+  return is_inherited(watch) ? report() : static_cast<watcher&>(watch).latest();
+}
+
+GPUGUARD_DETAIL_INLINE std::vector<throttled_time> throttled_times(watch_handle& watch) {
+  return is_inherited(watch) ? std::vector<throttled_time>() : static_cast<watcher&>(watch).times();
+}
+
+GPUGUARD_DETAIL_INLINE void raise_watch_failure(watch_handle& watch, call_site where) {
+  report now = latest_report(watch);
+  if (!now.ok()) throw_or_exit(preflight_error(std::move(now)), where);
+}
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_END_INTERFACE
