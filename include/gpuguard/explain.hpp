@@ -20,12 +20,6 @@ GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 namespace detail {
 
-/// What a `recorder` sees of its session.
-struct session_handle {};
-
-GPUGUARD_DETAIL_API std::shared_ptr<session_handle> start_recording();
-GPUGUARD_DETAIL_API recording finish_recording(session_handle& handle);
-
 /// `path`, unless a recording would replace another kind of file there.
 GPUGUARD_DETAIL_API std::string name_for_recording(const std::string& path);
 
@@ -39,16 +33,17 @@ GPUGUARD_DETAIL_API std::string name_for_recording(const std::string& path);
 /// profiler starts.
 class recorder {
  public:
-  recorder() : session_(detail::start_recording()) {}
+  GPUGUARD_DETAIL_API recorder();
   recorder(const recorder&) = delete;
   recorder& operator=(const recorder&) = delete;
   ~recorder() = default;
 
   /// Waits for the current GPU, unless a graph is being captured. A second call returns an empty recording.
-  [[nodiscard]] recording stop() { return detail::finish_recording(*session_); }
+  [[nodiscard]] GPUGUARD_DETAIL_API recording stop();
 
  private:
-  std::shared_ptr<detail::session_handle> session_;
+  struct impl;
+  std::shared_ptr<impl> impl_;
 };
 
 /// The form that `gpuguard explain` reads.

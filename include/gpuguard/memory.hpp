@@ -193,11 +193,6 @@ struct batch_handle {
   std::uint64_t index = 0;
 };
 
-/// What a `prefetch_ring` reads of its ring.
-struct ring_handle {
-  cudaStream_t upload_stream = nullptr;
-};
-
 struct ring_shape {
   std::size_t element_size;
   std::size_t capacity;
@@ -206,13 +201,18 @@ struct ring_shape {
 
 using untyped_fill = std::function<std::size_t(void* batch, std::uint64_t index)>;
 
-GPUGUARD_DETAIL_API std::shared_ptr<ring_handle> make_ring(ring_shape shape, untyped_fill fill,
-                                                           call_site where);
+/// A `prefetch_ring` without its element type.
+class untyped_ring {
+ public:
+  GPUGUARD_DETAIL_API void start(ring_shape shape, untyped_fill fill, call_site where);
+  GPUGUARD_DETAIL_API std::shared_ptr<const batch_handle> next(cudaStream_t stream, call_site where);
+  [[nodiscard]] cudaStream_t upload_stream() const noexcept { return upload_stream_; }
 
-GPUGUARD_DETAIL_API void start_filling(ring_handle& ring);
-
-GPUGUARD_DETAIL_API std::shared_ptr<const batch_handle> next_batch(ring_handle& ring, cudaStream_t stream,
-                                                                   call_site where);
+ private:
+  struct impl;
+  std::shared_ptr<impl> impl_;
+  cudaStream_t upload_stream_ = nullptr;
+};
 
 }  // namespace detail
 
@@ -477,11 +477,8 @@ class prefetch_ring {
   /// Holds `depth` batches of up to `capacity` elements, pinned and on the current device, and starts
   /// filling. Throws `error` if the memory is not to be had.
   GPUGUARD_DETAIL_THROWS prefetch_ring(std::size_t capacity, fill_function fill, std::size_t depth = 2,
-                                       source_location where = source_location::current())
-      : ring_(detail::make_ring({sizeof(T), capacity, depth}, untyped(std::move(fill), capacity),
-                                detail::call_site(where))) {
-    // Only now: the fill function may use this object.
-    detail::start_filling(*ring_);
+                                       source_location where = source_location::current()) {
+    ring_.start({sizeof(T), capacity, depth}, untyped(std::move(fill), capacity), detail::call_site(where));
   }
   prefetch_ring(const prefetch_ring&) = delete;
   prefetch_ring& operator=(const prefetch_ring&) = delete;
@@ -493,11 +490,11 @@ class prefetch_ring {
   /// After the good batches it throws what the fill function threw, or `error` if CUDA failed.
   [[nodiscard]] GPUGUARD_DETAIL_THROWS device_batch<T> next(
       stream_ref stream = {}, source_location where = source_location::current()) {
-    return device_batch<T>(detail::next_batch(*ring_, stream.get(), detail::call_site(where)));
+    return device_batch<T>(ring_.next(stream.get(), detail::call_site(where)));
   }
 
   /// The stream that the uploads run on.
-  [[nodiscard]] cudaStream_t upload_stream() const noexcept { return ring_->upload_stream; }
+  [[nodiscard]] cudaStream_t upload_stream() const noexcept { return ring_.upload_stream(); }
 
  private:
   static detail::untyped_fill untyped(fill_function fill, std::size_t capacity) {
@@ -507,7 +504,7 @@ class prefetch_ring {
     };
   }
 
-  std::shared_ptr<detail::ring_handle> ring_;
+  detail::untyped_ring ring_;
 };
 
 GPUGUARD_DETAIL_END_INTERFACE

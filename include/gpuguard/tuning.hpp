@@ -98,12 +98,9 @@ struct tuning_report {
 
 [[nodiscard]] GPUGUARD_DETAIL_API std::string to_json(const tuning_report& report);
 
-namespace detail {
+class tuner;
 
-/// What a `tuner` reads of its solver.
-struct solver_handle {
-  tuner_options options;
-};
+namespace detail {
 
 /// Something to be tuned. It keeps the answer.
 class tuning_problem {
@@ -122,16 +119,8 @@ class tuning_problem {
   virtual void search(const race_function& race) = 0;
 };
 
-GPUGUARD_DETAIL_API std::shared_ptr<solver_handle> make_solver(tuner_options options);
-
-GPUGUARD_DETAIL_API tuning_report report_of(const solver_handle& tuning);
-
-GPUGUARD_DETAIL_API plan_origin solve(solver_handle& tuning, const tuning_key& key, cudaStream_t stream,
+GPUGUARD_DETAIL_API plan_origin solve(tuner& tuning, const tuning_key& key, cudaStream_t stream,
                                       tuning_problem& problem, call_site where);
-
-GPUGUARD_DETAIL_API tuned_choice choose_among(solver_handle& tuning, tuning_key key,
-                                              const std::vector<candidate>& candidates, cudaStream_t stream,
-                                              call_site where);
 
 }  // namespace detail
 
@@ -140,7 +129,7 @@ GPUGUARD_DETAIL_API tuned_choice choose_among(solver_handle& tuning, tuning_key 
 /// Thread-safe, but a candidate must not wait for another thread that tunes on the same GPU.
 class tuner {
  public:
-  explicit tuner(tuner_options options = {}) : solver_(detail::make_solver(std::move(options))) {}
+  GPUGUARD_DETAIL_API explicit tuner(tuner_options options = {});
   tuner(const tuner&) = delete;
   tuner& operator=(const tuner&) = delete;
   ~tuner() = default;
@@ -151,17 +140,21 @@ class tuner {
   GPUGUARD_DETAIL_THROWS tuned_choice choose(tuning_key key, const std::vector<candidate>& candidates,
                                              stream_ref stream = {},
                                              source_location where = source_location::current()) {
-    return detail::choose_among(*solver_, std::move(key), candidates, stream.get(), detail::call_site(where));
+    return choose_among(std::move(key), candidates, stream.get(), detail::call_site(where));
   }
 
-  [[nodiscard]] const tuner_options& options() const noexcept { return solver_->options; }
-  [[nodiscard]] tuning_report report() const { return detail::report_of(*solver_); }
-
-  /// For gpuguard's own use.
-  friend detail::solver_handle& solver_of(tuner& owner) noexcept { return *owner.solver_; }
+  [[nodiscard]] GPUGUARD_DETAIL_API const tuner_options& options() const noexcept;
+  [[nodiscard]] GPUGUARD_DETAIL_API tuning_report report() const;
 
  private:
-  std::shared_ptr<detail::solver_handle> solver_;
+  GPUGUARD_DETAIL_API tuned_choice choose_among(tuning_key key, const std::vector<candidate>& candidates,
+                                                cudaStream_t stream, detail::call_site where);
+
+  friend plan_origin detail::solve(tuner&, const tuning_key&, cudaStream_t, detail::tuning_problem&,
+                                   detail::call_site);
+
+  struct impl;
+  std::shared_ptr<impl> impl_;
 };
 
 GPUGUARD_DETAIL_END_INTERFACE

@@ -40,11 +40,6 @@ struct watch_options {
 
 namespace detail {
 
-/// What the training loop sees of a watcher.
-struct watch_handle {
-  std::atomic<bool> failing{false};
-};
-
 using change_marker = void (*)(const std::string&);
 
 inline namespace GPUGUARD_DETAIL_SCOPES {
@@ -53,16 +48,6 @@ inline namespace GPUGUARD_DETAIL_SCOPES {
 inline void mark_change(const std::string& text) { nvtx_mark(text, scope_options().category("watch")); }
 
 }  // namespace GPUGUARD_DETAIL_SCOPES
-
-GPUGUARD_DETAIL_API std::shared_ptr<watch_handle> make_watch(watch_options options, change_marker mark,
-                                                             call_site where);
-GPUGUARD_DETAIL_API void start_watch(const std::shared_ptr<watch_handle>& watch, call_site where);
-GPUGUARD_DETAIL_API void stop_watch(watch_handle& watch) noexcept;
-GPUGUARD_DETAIL_API bool is_inherited(const watch_handle& watch) noexcept;
-GPUGUARD_DETAIL_API report latest_report(watch_handle& watch);
-GPUGUARD_DETAIL_API std::vector<throttled_time> throttled_times(watch_handle& watch);
-/// Throws unless the failure has passed meanwhile.
-GPUGUARD_DETAIL_API void raise_watch_failure(watch_handle& watch, call_site where);
 
 }  // namespace detail
 
@@ -75,10 +60,8 @@ class watch {
   /// sensors are a finding, not an error.
   GPUGUARD_DETAIL_THROWS explicit watch(watch_options options = {},
                                         source_location where = source_location::current(),
-                                        detail::change_marker mark = detail::mark_change)
-      : watcher_(detail::make_watch(std::move(options), mark, detail::call_site(where))) {
-    // Only now: `on_change` may use this object.
-    detail::start_watch(watcher_, detail::call_site(where));
+                                        detail::change_marker mark = detail::mark_change) {
+    start(std::move(options), mark, detail::call_site(where));
   }
   watch(const watch&) = delete;
   watch& operator=(const watch&) = delete;
@@ -88,28 +71,32 @@ class watch {
   /// has slowed it for `fail_after` of the last `quiet_time`. With `hang_after`, also while the GPU is stuck,
   /// and after a kernel's fault.
   GPUGUARD_DETAIL_THROWS void check() const {
-    if (failing()) detail::raise_watch_failure(*watcher_, detail::call_site());
+    if (failing()) raise_failure(detail::call_site());
   }
 
   /// False when `check` would throw.
-  [[nodiscard]] bool ok() const noexcept { return !failing() || detail::is_inherited(*watcher_); }
+  [[nodiscard]] bool ok() const noexcept { return !failing() || is_inherited(); }
 
   /// The present findings. After `stop`, the last ones.
-  [[nodiscard]] gpuguard::report report() const { return detail::latest_report(*watcher_); }
+  [[nodiscard]] GPUGUARD_DETAIL_API gpuguard::report report() const;
 
   /// For each watched GPU, since the watch began.
-  [[nodiscard]] std::vector<throttled_time> time_throttled() const {
-    return detail::throttled_times(*watcher_);
-  }
+  [[nodiscard]] GPUGUARD_DETAIL_API std::vector<throttled_time> time_throttled() const;
 
   /// Waits for a callback that is running, but not for long on NVML: a thread that is stuck there is left to
   /// end by itself.
-  void stop() noexcept { detail::stop_watch(*watcher_); }
+  GPUGUARD_DETAIL_API void stop() noexcept;
 
  private:
-  [[nodiscard]] bool failing() const noexcept { return watcher_->failing.load(std::memory_order_acquire); }
+  GPUGUARD_DETAIL_API void start(watch_options options, detail::change_marker mark, detail::call_site where);
+  /// It returns if the failure has passed meanwhile.
+  GPUGUARD_DETAIL_API void raise_failure(detail::call_site where) const;
+  [[nodiscard]] GPUGUARD_DETAIL_API bool is_inherited() const noexcept;
+  [[nodiscard]] bool failing() const noexcept { return failing_->load(std::memory_order_acquire); }
 
-  std::shared_ptr<detail::watch_handle> watcher_;
+  struct impl;
+  std::shared_ptr<impl> impl_;
+  const std::atomic<bool>* failing_ = nullptr;
 };
 
 GPUGUARD_DETAIL_END_INTERFACE

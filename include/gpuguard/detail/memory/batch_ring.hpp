@@ -217,8 +217,8 @@ class upload_slots {
   bool closed_ = false;
 };
 
-/// A `prefetch_ring` without its element type: the slots, and the thread that fills them.
-class batch_ring : public ring_handle {
+/// The slots, and the thread that fills them.
+class batch_ring {
  public:
   batch_ring(ring_shape shape, untyped_fill fill, call_site where)
       : shape_(shape), fill_(std::move(fill)), made_at_(where) {
@@ -226,10 +226,11 @@ class batch_ring : public ring_handle {
       reject("a prefetch_ring needs a capacity, a fill function and a depth of 2 or more", where);
     }
     slots_->allocate(shape.depth, shape.capacity, shape.element_size, where);
-    upload_stream = slots_->stream();
   }
   batch_ring(const batch_ring&) = delete;
   batch_ring& operator=(const batch_ring&) = delete;
+
+  [[nodiscard]] cudaStream_t upload_stream() const { return slots_->stream(); }
 
   ~batch_ring() {
     if (generation_ != process().generation) {

@@ -171,16 +171,17 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<void> register_memory(void* memory, std::
   return {memory, [region](void*) { unregister(*region); }};
 }
 
-GPUGUARD_DETAIL_INLINE std::shared_ptr<ring_handle> make_ring(ring_shape shape, untyped_fill fill,
-                                                              call_site where) {
-  return new_shared<batch_ring>(shape, std::move(fill), where);
+GPUGUARD_DETAIL_INLINE void untyped_ring::start(ring_shape shape, untyped_fill fill, call_site where) {
+  const auto ring = new_shared<batch_ring>(shape, std::move(fill), where);
+  impl_ = std::reinterpret_pointer_cast<impl>(ring);
+  upload_stream_ = ring->upload_stream();
+  // The thread starts last, because the fill function may use this object.
+  ring->start();
 }
 
-GPUGUARD_DETAIL_INLINE void start_filling(ring_handle& ring) { static_cast<batch_ring&>(ring).start(); }
-
-GPUGUARD_DETAIL_INLINE std::shared_ptr<const batch_handle> next_batch(ring_handle& ring, cudaStream_t stream,
-                                                                      call_site where) {
-  return static_cast<batch_ring&>(ring).next(stream, where);
+GPUGUARD_DETAIL_INLINE std::shared_ptr<const batch_handle> untyped_ring::next(cudaStream_t stream,
+                                                                              call_site where) {
+  return reinterpret_cast<batch_ring&>(*impl_).next(stream, where);
 }
 
 }  // namespace detail

@@ -21,7 +21,17 @@ GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 namespace detail {
 
-GPUGUARD_DETAIL_INLINE std::shared_ptr<session_handle> start_recording() {
+GPUGUARD_DETAIL_INLINE std::string name_for_recording(const std::string& path) {
+  std::string free = first_free_name(
+      path, [](const std::string& name) { return holds_other_data(name, recording_marks()); });
+  if (free != path) warn_once("spared " + path, spared_file_text(path, free));
+  return free;
+}
+
+}  // namespace detail
+
+GPUGUARD_DETAIL_INLINE recorder::recorder() {
+  using namespace detail;
   // A forked child must not destroy what the parent's threads were waiting on.
   const auto destroy = [generation = process().generation.load()](const session* own) {
     if (generation == process().generation) delete own;
@@ -31,11 +41,12 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<session_handle> start_recording() {
     const std::string problem = started->so_far().problem;
     warn_once("recorder " + problem, "not recording: " + problem);
   }
-  return started;
+  impl_ = std::reinterpret_pointer_cast<impl>(started);
 }
 
-GPUGUARD_DETAIL_INLINE recording finish_recording(session_handle& handle) {
-  auto& own = static_cast<session&>(handle);
+GPUGUARD_DETAIL_INLINE recording recorder::stop() {
+  using namespace detail;
+  auto& own = reinterpret_cast<session&>(*impl_);
   CUctx_st* current = nullptr;
   if (own.may_wait_for_device() && may_call_cuda() && driver().context_current(&current) == cu::success &&
       current != nullptr) {
@@ -48,15 +59,6 @@ GPUGUARD_DETAIL_INLINE recording finish_recording(session_handle& handle) {
   name_native_sources(run);
   return run;
 }
-
-GPUGUARD_DETAIL_INLINE std::string name_for_recording(const std::string& path) {
-  std::string free = first_free_name(
-      path, [](const std::string& name) { return holds_other_data(name, recording_marks()); });
-  if (free != path) warn_once("spared " + path, spared_file_text(path, free));
-  return free;
-}
-
-}  // namespace detail
 
 GPUGUARD_DETAIL_INLINE std::string to_json(const recording& run) {
   using detail::write_row;

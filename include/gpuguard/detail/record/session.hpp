@@ -74,7 +74,7 @@ inline recording finished(recording run) {
 enum class started_by { program, command };
 
 /// One use of CUPTI, from its start until `end`.
-class session final : public session_handle, public cupti_listener {
+class session final : public cupti_listener {
  public:
   explicit session(started_by owner) : owner_(owner) {
     log_.edit([](recording& run) { run.cost_per_launch = cost_per_launch; });

@@ -192,9 +192,9 @@ class convolution_problem final : public tuning_problem {
  public:
   using plan = convolution_plan<typename Pass::algorithm>;
 
-  static plan tune(solver_handle& tuning, cudnnHandle_t handle, const convolution_descriptors& descriptors,
+  static plan tune(tuner& tuning, cudnnHandle_t handle, const convolution_descriptors& descriptors,
                    call_site where) {
-    convolution_problem problem(tuning.options, handle, descriptors, where);
+    convolution_problem problem(tuning.options(), handle, descriptors, where);
     const tuning_key key{cat("convolution ", Pass::name, " ", problem.facts_.layer), problem.facts_.shape,
                          cudnn_platform()};
     const plan_origin origin = solve(tuning, key, problem.stream_, problem, where);
@@ -341,20 +341,20 @@ GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 GPUGUARD_DETAIL_THROWS inline convolution_plan<cudnnConvolutionFwdAlgo_t> tune_forward(
     tuner& tuning, cudnnHandle_t handle, const convolution_descriptors& descriptors, source_location where) {
-  return detail::convolution_problem<detail::forward_pass>::tune(solver_of(tuning), handle, descriptors,
+  return detail::convolution_problem<detail::forward_pass>::tune(tuning, handle, descriptors,
                                                                  detail::call_site(where));
 }
 
 GPUGUARD_DETAIL_THROWS inline convolution_plan<cudnnConvolutionBwdDataAlgo_t> tune_backward_data(
     tuner& tuning, cudnnHandle_t handle, const convolution_descriptors& descriptors, source_location where) {
-  return detail::convolution_problem<detail::backward_data_pass>::tune(solver_of(tuning), handle, descriptors,
+  return detail::convolution_problem<detail::backward_data_pass>::tune(tuning, handle, descriptors,
                                                                        detail::call_site(where));
 }
 
 GPUGUARD_DETAIL_THROWS inline convolution_plan<cudnnConvolutionBwdFilterAlgo_t> tune_backward_filter(
     tuner& tuning, cudnnHandle_t handle, const convolution_descriptors& descriptors, source_location where) {
-  return detail::convolution_problem<detail::backward_filter_pass>::tune(
-      solver_of(tuning), handle, descriptors, detail::call_site(where));
+  return detail::convolution_problem<detail::backward_filter_pass>::tune(tuning, handle, descriptors,
+                                                                         detail::call_site(where));
 }
 
 GPUGUARD_DETAIL_END_INTERFACE

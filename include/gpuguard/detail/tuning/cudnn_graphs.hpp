@@ -163,7 +163,7 @@ class graph_problem final : public tuning_problem {
 };
 
 template <class Graph, class Tensors>
-graph_plan plan_graph(solver_handle& tuning, cudnnHandle_t handle, tuning_key key, Graph& graph,
+graph_plan plan_graph(tuner& tuning, cudnnHandle_t handle, tuning_key key, Graph& graph,
                       const Tensors& tensors, const std::vector<graph_output>& outputs, call_site where) {
   if (outputs.empty()) reject("list what the graph writes, so that tuning can leave it as it is", where);
   for (const graph_output& output : outputs) {
@@ -186,7 +186,7 @@ graph_plan plan_graph(solver_handle& tuning, cudnnHandle_t handle, tuning_key ke
   }
   append_item(key.version, cudnn_platform());
   cudaStream_t stream = stream_of(handle, where);
-  graph_problem<Graph, Tensors> problem(tuning.options, handle, stream, graph, tensors, outputs, where);
+  graph_problem<Graph, Tensors> problem(tuning.options(), handle, stream, graph, tensors, outputs, where);
   append_item(key.version, problem.version());
   const plan_origin origin = solve(tuning, key, stream, problem, where);
   return {problem.chosen.index, problem.chosen.workspace_bytes, origin};
@@ -201,7 +201,7 @@ GPUGUARD_DETAIL_THROWS graph_plan tune_graph(tuner& tuning, cudnnHandle_t handle
                                              Graph& graph, const Tensors& tensors,
                                              const std::vector<graph_output>& outputs,
                                              source_location where) {
-  return detail::plan_graph(solver_of(tuning), handle, std::move(key), graph, tensors, outputs,
+  return detail::plan_graph(tuning, handle, std::move(key), graph, tensors, outputs,
                             detail::call_site(where));
 }
 

@@ -21,29 +21,32 @@ GPUGUARD_DETAIL_BEGIN_INTERFACE
 
 namespace detail {
 
-GPUGUARD_DETAIL_INLINE std::shared_ptr<solver_handle> make_solver(tuner_options options) {
-  return new_shared<solver>(std::move(options));
-}
-
-GPUGUARD_DETAIL_INLINE tuning_report report_of(const solver_handle& tuning) {
-  return static_cast<const solver&>(tuning).report();
-}
-
-GPUGUARD_DETAIL_INLINE plan_origin solve(solver_handle& tuning, const tuning_key& key, cudaStream_t stream,
+GPUGUARD_DETAIL_INLINE plan_origin solve(tuner& tuning, const tuning_key& key, cudaStream_t stream,
                                          tuning_problem& problem, call_site where) {
-  return static_cast<solver&>(tuning).solve(key, stream, problem, where);
-}
-
-GPUGUARD_DETAIL_INLINE tuned_choice choose_among(solver_handle& tuning, tuning_key key,
-                                                 const std::vector<candidate>& candidates,
-                                                 cudaStream_t stream, call_site where) {
-  listed_problem problem(candidates, tuning.options, where);
-  append_item(key.version, problem.version());
-  const plan_origin origin = solve(tuning, key, stream, problem, where);
-  return {problem.chosen, origin};
+  return reinterpret_cast<solver&>(*tuning.impl_).solve(key, stream, problem, where);
 }
 
 }  // namespace detail
+
+GPUGUARD_DETAIL_INLINE tuner::tuner(tuner_options options)
+    : impl_(std::reinterpret_pointer_cast<impl>(detail::new_shared<detail::solver>(std::move(options)))) {}
+
+GPUGUARD_DETAIL_INLINE const tuner_options& tuner::options() const noexcept {
+  return reinterpret_cast<detail::solver&>(*impl_).options;
+}
+
+GPUGUARD_DETAIL_INLINE tuning_report tuner::report() const {
+  return reinterpret_cast<detail::solver&>(*impl_).report();
+}
+
+GPUGUARD_DETAIL_INLINE tuned_choice tuner::choose_among(tuning_key key,
+                                                        const std::vector<candidate>& candidates,
+                                                        cudaStream_t stream, detail::call_site where) {
+  detail::listed_problem problem(candidates, options(), where);
+  detail::append_item(key.version, problem.version());
+  const plan_origin origin = solve(*this, key, stream, problem, where);
+  return {problem.chosen, origin};
+}
 
 GPUGUARD_DETAIL_INLINE std::string to_text(const tuning_report& report) {
   using detail::duration_text;

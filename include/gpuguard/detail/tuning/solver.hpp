@@ -105,10 +105,12 @@ class tuning_ledger {
 };
 
 /// Answers from memory, else from the cache, else by a race. While it lives, benchmark mode has a source.
-class solver : public solver_handle {
+class solver {
  public:
+  const tuner_options options;
+
   explicit solver(tuner_options chosen)
-      : solver_handle{std::move(chosen)},
+      : options(std::move(chosen)),
         cache_(options.cache_path.empty() ? setting("GPUGUARD_TUNING_CACHE") : options.cache_path) {
     count_as_alive(1);
   }

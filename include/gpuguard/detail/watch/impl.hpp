@@ -41,10 +41,9 @@ GPUGUARD_DETAIL_END_INTERNAL
 
 GPUGUARD_DETAIL_BEGIN_INTERFACE
 
-namespace detail {
-
-GPUGUARD_DETAIL_INLINE std::shared_ptr<watch_handle> make_watch(watch_options options, change_marker mark,
-                                                                call_site where) {
+GPUGUARD_DETAIL_INLINE void watch::start(watch_options options, detail::change_marker mark,
+                                         detail::call_site where) {
+  using namespace detail;
   using namespace std::chrono_literals;
   if (options.interval < 10ms || options.quiet_time < 2s || options.quiet_time / 4 < options.interval) {
     reject(
@@ -56,34 +55,32 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<watch_handle> make_watch(watch_options op
   if (options.hang_after != 0s && options.hang_after < 1s)
     reject("a watch's hang_after must be a second or more, or 0 for none", where);
   snapshot host = chosen_gpus(options, where);
-  return new_shared<watcher>(std::move(options), std::move(host), mark);
+  const auto made = new_shared<watcher>(std::move(options), std::move(host), mark);
+  impl_ = std::reinterpret_pointer_cast<impl>(made);
+  failing_ = &made->failing;
+  // The threads start last, because `on_change` may use this object.
+  watcher::start(made, where);
 }
 
-GPUGUARD_DETAIL_INLINE void start_watch(const std::shared_ptr<watch_handle>& watch, call_site where) {
-  watcher::start(std::static_pointer_cast<watcher>(watch), where);
+GPUGUARD_DETAIL_INLINE bool watch::is_inherited() const noexcept {
+  return reinterpret_cast<detail::watcher&>(*impl_).is_inherited();
 }
 
-GPUGUARD_DETAIL_INLINE bool is_inherited(const watch_handle& watch) noexcept {
-  return static_cast<const watcher&>(watch).is_inherited();
+GPUGUARD_DETAIL_INLINE void watch::stop() noexcept {
+  if (!is_inherited()) reinterpret_cast<detail::watcher&>(*impl_).stop();
 }
 
-GPUGUARD_DETAIL_INLINE void stop_watch(watch_handle& watch) noexcept {
-  if (!is_inherited(watch)) static_cast<watcher&>(watch).stop();
+GPUGUARD_DETAIL_INLINE report watch::report() const {
+  return is_inherited() ? gpuguard::report() : reinterpret_cast<detail::watcher&>(*impl_).latest();
 }
 
-GPUGUARD_DETAIL_INLINE report latest_report(watch_handle& watch) {
-  return is_inherited(watch) ? report() : static_cast<watcher&>(watch).latest();
+GPUGUARD_DETAIL_INLINE std::vector<throttled_time> watch::time_throttled() const {
+  return is_inherited() ? std::vector<throttled_time>() : reinterpret_cast<detail::watcher&>(*impl_).times();
 }
 
-GPUGUARD_DETAIL_INLINE std::vector<throttled_time> throttled_times(watch_handle& watch) {
-  return is_inherited(watch) ? std::vector<throttled_time>() : static_cast<watcher&>(watch).times();
+GPUGUARD_DETAIL_INLINE void watch::raise_failure(detail::call_site where) const {
+  gpuguard::report now = report();
+  if (!now.ok()) detail::throw_or_exit(preflight_error(std::move(now)), where);
 }
-
-GPUGUARD_DETAIL_INLINE void raise_watch_failure(watch_handle& watch, call_site where) {
-  report now = latest_report(watch);
-  if (!now.ok()) throw_or_exit(preflight_error(std::move(now)), where);
-}
-
-}  // namespace detail
 
 GPUGUARD_DETAIL_END_INTERFACE

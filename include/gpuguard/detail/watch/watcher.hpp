@@ -24,8 +24,11 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// The work of a watch's thread, and what it shares with the watch. It outlives the watch while NVML keeps
 /// the thread waiting.
-class watcher : public watch_handle {
+class watcher {
  public:
+  /// The training loop reads this.
+  std::atomic<bool> failing{false};
+
   watcher(watch_options options, snapshot host, change_marker mark)
       : options_(std::move(options)), host_(std::move(host)), mark_(mark) {
     for (const device_snapshot& gpu : host_.devices) {
