@@ -83,7 +83,7 @@ struct kernel_total {
 /// Over all the steps that were judged, with the scopes inside it.
 struct scope_total {
   std::string name;
-  /// How many scopes lie round it.
+  /// How many scopes lie around it.
   int depth = 0;
   std::uint64_t calls = 0;
   /// Of the kernels that were launched in it.

@@ -37,9 +37,9 @@ struct gpu_work {
   std::uint32_t gpu = 0;
   std::uint32_t stream = 0;
   work_kind kind = work_kind::kernel;
-  /// The host's side of the copy is ordinary memory.
+  /// The host's side of the copy is pageable memory.
   bool pageable = false;
-  /// For the work of a graph, the ranges round it in the capture: a name on each line, the outermost first.
+  /// For the work of a graph, the ranges around it in the capture: a name on each line, the outermost first.
   text_id captured_in = text_id::none;
 };
 

@@ -212,7 +212,7 @@ class async_timer : detail::stack_only {
 
   /// Ends this phase and begins the next on the same stream, with one event for both.
   void next(scope_name name, const scope_options& options = {}) noexcept {
-    detail::scope_room boundary;
+    detail::scope_storage boundary;
     if (GPUGUARD_DETAIL_TIMERS) engine::end_phase(began_ ? &pass_ : nullptr, boundary);
     range_.next(name, options);
     began_ = GPUGUARD_DETAIL_TIMERS &&
@@ -239,7 +239,7 @@ class async_timer : detail::stack_only {
   nvtx_range range_;
   cudaStream_t stream_;
   bool began_ = false;
-  detail::scope_room pass_;
+  detail::scope_storage pass_;
 };
 
 /// Times the rest of the block, synchronizing at both ends. Takes the arguments of `gpuguard::sync_timer`.
@@ -298,7 +298,7 @@ class sync_timer : detail::stack_only {
   }
 
   bool began_ = false;
-  detail::scope_room scope_;
+  detail::scope_storage scope_;
   std::optional<nvtx_range> range_;
   handler on_stop_;
   sync_result result_;
@@ -327,7 +327,7 @@ class host_timer : detail::stack_only {
  private:
   nvtx_range range_;
   bool began_ = false;
-  detail::scope_room pass_;
+  detail::scope_storage pass_;
   std::optional<std::chrono::nanoseconds> result_;
 };
 

@@ -15,7 +15,7 @@ using gpuguard::status;
 
 namespace {
 
-gpuguard::report merged(const std::vector<rank_account>& ranks) {
+gpuguard::report merged(const std::vector<rank_report>& ranks) {
   return report_merger(messages_of(ranks)).merge();
 }
 

@@ -23,8 +23,8 @@ struct two_runs {
 
   const gpuguard::recording earlier;
   const gpuguard::recording later;
-  const study::studied_run before = study::look_behind(earlier, gpuguard::explain(earlier));
-  const study::studied_run after = study::look_behind(later, gpuguard::explain(later));
+  const study::analysed_run before = study::analyse(earlier, gpuguard::explain(earlier));
+  const study::analysed_run after = study::analyse(later, gpuguard::explain(later));
 };
 
 gpuguard::recording loop_with(const loop_step& more, int steps = 24) {
@@ -171,8 +171,8 @@ TEST_CASE("real loops do not trip it against their own other half, and do when s
         command::load_recording(FIXTURES "/recordings/" + loop + "-mended.json.gz");
     const two_runs runs(run, stretched(run));
     CHECK(runs.with_limit(0.05).verdict.status == gpuguard::status::fail);
-    study::studied_run first = runs.before;
-    study::studied_run second = runs.before;
+    study::analysed_run first = runs.before;
+    study::analysed_run second = runs.before;
     first.steps.resize(first.steps.size() / 2);
     second.steps.erase(second.steps.begin(),
                        second.steps.begin() + static_cast<std::ptrdiff_t>(first.steps.size()));
@@ -215,11 +215,11 @@ TEST_CASE("a page stays under 2 MB, however many and long the names, and keeps t
     loop.run.calls.back().thread = i % 50;
     loop.run.ranges.push_back({loop.run.calls.back().time, name, i % 50});
   }
-  const study::studied_run studied = study::look_behind(loop.run, gpuguard::explain(loop.run));
-  CHECK(to_html(compare(studied, studied, std::nullopt)).size() < 2'000'000);
+  const study::analysed_run analysed = study::analyse(loop.run, gpuguard::explain(loop.run));
+  CHECK(to_html(compare(analysed, analysed, std::nullopt)).size() < 2'000'000);
   std::size_t drawn = 0;
   bool has_long_one = false;
-  for (const study::timeline_lane& lane : lanes_of(studied, {0s, loop.elapsed()})) {
+  for (const study::timeline_lane& lane : lanes_of(analysed, {0s, loop.elapsed()})) {
     for (const study::timeline_bar& bar : lane.bars) {
       if (bar.style == std::string("compute")) drawn += bar.count;
       has_long_one = has_long_one || bar.name == "the long one";

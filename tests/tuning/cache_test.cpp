@@ -244,7 +244,7 @@ TEST_CASE_FIXTURE(cache_on_disk, "eight writers at once lose nothing, and a read
 }
 
 TEST_CASE("the report shows the gain, and names stay text") {
-  tuning_ledger ledger;
+  tuning_history ledger;
   ledger.add({"a\"b\n\x1b[2J", "8x8", ""}, plan(), gpuguard::plan_origin::timed, 50ms, 2);
   const std::string text = to_text(ledger.report());
   CHECK(text == mentions("3.00x"));
@@ -256,7 +256,7 @@ TEST_CASE("the report shows the gain, and names stay text") {
 }
 
 TEST_CASE("many shapes that have paid for their tuning raise no warning") {
-  tuning_ledger ledger;
+  tuning_history ledger;
   const std::string said = capture_stderr([&] {
     for (int shape = 0; shape < 100; ++shape) {
       ledger.add(key_for(cat(shape)), plan(), gpuguard::plan_origin::timed, 50ms, 2);

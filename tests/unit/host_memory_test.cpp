@@ -136,8 +136,8 @@ TEST_CASE("a crowded host is noticed, and its downloads are left to the driver")
   using gpuguard::detail::cores, gpuguard::detail::smallest_staged_copy;
   CHECK(smallest_staged_copy(15, false, cores::free) == 8U << 20U);
   CHECK(smallest_staged_copy(15, true, cores::free) == 16U << 20U);
-  CHECK(smallest_staged_copy(15, false, cores::crowded) == SIZE_MAX);
-  CHECK(smallest_staged_copy(15, true, cores::crowded) == 32U << 20U);
+  CHECK(smallest_staged_copy(15, false, cores::busy) == SIZE_MAX);
+  CHECK(smallest_staged_copy(15, true, cores::busy) == 32U << 20U);
 
   std::atomic<bool> done{false};
   std::vector<std::thread> loaders(2 * std::size_t{std::thread::hardware_concurrency()});
@@ -145,12 +145,12 @@ TEST_CASE("a crowded host is noticed, and its downloads are left to the driver")
     loader = std::thread([&done] {
       while (!done) continue;
     });
-  auto& host = gpuguard::detail::shared_until_fork<gpuguard::detail::crowding>();
-  for (int attempt = 0; attempt < 1000 && !host.is_crowded(); ++attempt) {
+  auto& host = gpuguard::detail::shared_until_fork<gpuguard::detail::cpu_contention>();
+  for (int attempt = 0; attempt < 1000 && !host.is_contended(); ++attempt) {
     host.look_again();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  CHECK(host.is_crowded());
+  CHECK(host.is_contended());
   done = true;
   for (std::thread& loader : loaders) loader.join();
 }

@@ -31,10 +31,10 @@ double share_option(const std::string& text) {
 }
 
 /// Each GPU of each rank, in order.
-using gpu_runs = std::vector<study::studied_run>;
+using gpu_runs = std::vector<study::analysed_run>;
 
 gpu_runs each_gpu_of(const std::vector<gpuguard::recording>& ranks, const std::string& path) {
-  std::multimap<std::pair<std::optional<int>, std::optional<int>>, study::studied_run> in_order;
+  std::multimap<std::pair<std::optional<int>, std::optional<int>>, study::analysed_run> in_order;
   for (const gpuguard::recording& run : ranks) {
     gpuguard::explanation first = gpuguard::explain(run);
     std::vector<gpuguard::explanation> gpus = std::exchange(first.others, {});
@@ -49,7 +49,7 @@ gpu_runs each_gpu_of(const std::vector<gpuguard::recording>& ranks, const std::s
       if (std::any_of(same, end, [&run](const auto& each) { return each.second.run.host == run.host; }))
         throw doctor::input_error(cat(path, " holds several runs on GPU ", *why.gpu,
                                       ", and no ranks to tell them apart: name the file to compare"));
-      in_order.emplace(place, study::look_behind(run, std::move(why)));
+      in_order.emplace(place, study::analyse(run, std::move(why)));
     }
   }
   gpu_runs runs;
@@ -58,8 +58,8 @@ gpu_runs each_gpu_of(const std::vector<gpuguard::recording>& ranks, const std::s
 }
 
 /// Such as "rank 3" or "rank 0, GPU 1".
-std::string label_of(const study::studied_run& run, const gpu_runs& all) {
-  const auto is_same_rank = [&run](const study::studied_run& each) { return each.why.rank == run.why.rank; };
+std::string label_of(const study::analysed_run& run, const gpu_runs& all) {
+  const auto is_same_rank = [&run](const study::analysed_run& each) { return each.why.rank == run.why.rank; };
   std::string label = run.why.rank ? cat("rank ", *run.why.rank) : "";
   if (label.empty() || std::count_if(all.begin(), all.end(), is_same_rank) > 1)
     gpuguard::detail::append_item(label, cat("GPU ", *run.why.gpu));
@@ -67,10 +67,10 @@ std::string label_of(const study::studied_run& run, const gpu_runs& all) {
 }
 
 /// Null if there is none. A rank may get other GPUs from run to run, so those are matched in their order.
-const study::studied_run* counterpart_of(const study::studied_run& run, const gpu_runs& own,
-                                         const gpu_runs& others) {
+const study::analysed_run* counterpart_of(const study::analysed_run& run, const gpu_runs& own,
+                                          const gpu_runs& others) {
   if (own.size() == 1 && others.size() == 1) return &others.front();
-  const auto is_same_rank = [&run](const study::studied_run& each) { return each.why.rank == run.why.rank; };
+  const auto is_same_rank = [&run](const study::analysed_run& each) { return each.why.rank == run.why.rank; };
   const auto place = &run - &*std::find_if(own.begin(), own.end(), is_same_rank);
   const auto first = std::find_if(others.begin(), others.end(), is_same_rank);
   return others.end() - first > place && is_same_rank(first[place]) ? &first[place] : nullptr;
@@ -91,12 +91,12 @@ void judge_each_gpu(const gpu_runs& earlier, const gpu_runs& later, study::compa
               fix});
   };
   constexpr const char* give_all = "give both sides a file for each rank, of jobs of the same size";
-  for (const study::studied_run& before : earlier) {
+  for (const study::analysed_run& before : earlier) {
     if (counterpart_of(before, earlier, later) == nullptr)
       cannot_tell(label_of(before, earlier) + " is only in the earlier run", give_all);
   }
-  for (const study::studied_run& after : later) {
-    const study::studied_run* before = counterpart_of(after, later, earlier);
+  for (const study::analysed_run& after : later) {
+    const study::analysed_run* before = counterpart_of(after, later, earlier);
     if (before == nullptr) {
       cannot_tell(label_of(after, later) + " is only in the later run", give_all);
     } else if ((before->why.steps == 0) != (after.why.steps == 0)) {
@@ -110,8 +110,8 @@ void judge_each_gpu(const gpu_runs& earlier, const gpu_runs& later, study::compa
 }
 
 /// The first GPU, which the tables describe, with the others' explanations.
-study::studied_run as_job(const gpu_runs& gpus, const std::vector<gpuguard::recording>& ranks) {
-  return gpus.size() == 1 ? gpus.front() : study::look_behind(ranks, gpuguard::explain(ranks));
+study::analysed_run as_job(const gpu_runs& gpus, const std::vector<gpuguard::recording>& ranks) {
+  return gpus.size() == 1 ? gpus.front() : study::analyse(ranks, gpuguard::explain(ranks));
 }
 
 }  // namespace
@@ -124,8 +124,8 @@ doctor::exit_status compare_files(const compare_options& options) {
   const std::vector<gpuguard::recording> later = load_ranks({options.after});
   const gpu_runs gpus_before = each_gpu_of(earlier, options.before);
   const gpu_runs gpus_after = each_gpu_of(later, options.after);
-  const study::studied_run before = as_job(gpus_before, earlier);
-  const study::studied_run after = as_job(gpus_after, later);
+  const study::analysed_run before = as_job(gpus_before, earlier);
+  const study::analysed_run after = as_job(gpus_after, later);
   if ((before.why.steps == 0) != (after.why.steps == 0)) {
     throw doctor::input_error("no steps were found in " +
                               (before.why.steps == 0 ? options.before : options.after) +

@@ -34,7 +34,7 @@ doctor::exit_status explain_files(const explain_options& options) {
   const std::vector<gpuguard::recording> runs = load_ranks(options.paths);
   gpuguard::explanation why = gpuguard::explain(runs);
   if (options.strict) make_strict(why);
-  if (!options.html.empty()) save(options.html, to_html(study::look_behind(runs, why)));
+  if (!options.html.empty()) save(options.html, to_html(study::analyse(runs, why)));
   if (!options.perfetto.empty()) save(options.perfetto, study::to_perfetto(runs));
   if (!doctor::is_standard_output(options.html) && !doctor::is_standard_output(options.perfetto))
     print(options.json ? to_json(why)

@@ -74,8 +74,8 @@ bool result_files::is_any_wanted() const {
 }
 
 bool result_files::writes_to(int descriptor) const {
-  return holds_any(std::vector{json_.path, save_.path, html_.path},
-                   [descriptor](const std::string& path) { return doctor::is_open_as(descriptor, path); });
+  return stdx::any_of(std::vector{json_.path, save_.path, html_.path},
+                      [descriptor](const std::string& path) { return doctor::is_open_as(descriptor, path); });
 }
 
 void result_files::set_aside_earlier_results(std::optional<int> rank) {
@@ -167,8 +167,8 @@ std::vector<const result_files::result*> result_files::main_results() const {
     return std::tuple(a->run.rank, b->lifetime, time_in_steps(b->why)) <
            std::tuple(b->run.rank, a->lifetime, time_in_steps(a->why));
   });
-  erase_where(all, [this](const result* each) {
-    return holds_any(results_, [each](const auto& entry) {
+  stdx::erase_if(all, [this](const result* each) {
+    return stdx::any_of(results_, [each](const auto& entry) {
       const result& other = entry.second;
       return (!each->run.rank || each->run.rank == other.run.rank) &&
              time_in_steps(other.why) > 2 * time_in_steps(each->why);
@@ -183,9 +183,9 @@ void result_files::write(bool is_complete) {
   const std::vector<const result*> main = main_results();
   std::vector<gpuguard::recording> runs;
   const auto of_job = [&] {
-    if (main.size() == 1) return study::look_behind(main.front()->run, main.front()->why);
+    if (main.size() == 1) return study::analyse(main.front()->run, main.front()->why);
     for (std::size_t i = runs.size(); i < main.size(); ++i) runs.push_back(main[i]->run);
-    return study::look_behind(runs, gpuguard::explain(runs));
+    return study::analyse(runs, gpuguard::explain(runs));
   };
   // It changes with any of them, and with their order.
   std::uint64_t version = 0;
@@ -202,7 +202,7 @@ void result_files::write(bool is_complete) {
   }
   if (is_one_for_each(html_.path)) {
     write_for_each(
-        html_, main, [](const result& each) { return to_html(study::look_behind(each.run, each.why)); },
+        html_, main, [](const result& each) { return to_html(study::analyse(each.run, each.why)); },
         is_complete);
   } else {
     write_file(

@@ -138,7 +138,7 @@ doctor::exit_status run(const run_options& options) {
   constexpr int no_ranks_file = -1;
   const std::optional<int> rank = gpuguard::detail::job_rank();
   files.set_aside_earlier_results(rank || !is_later_host ? rank : no_ranks_file);
-  const gpuguard::detail::at_scope_end if_not_started([&files] { files.tell_what_is_missing(); });
+  const gpuguard::detail::stdx::scope_exit if_not_started([&files] { files.tell_what_is_missing(); });
   const std::string program = find_program(options.command.front());
   if (program.empty())
     throw doctor::input_error("cannot run " + options.command.front() + ": no such command");

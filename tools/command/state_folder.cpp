@@ -100,7 +100,7 @@ folder_contents read_state_folder(const std::string& path) {
     }
   }
   count_ranks(contents.states);
-  gpuguard::detail::sort_stably(contents.states, [](const auto& a, const auto& b) {
+  gpuguard::detail::stdx::stable_sort(contents.states, [](const auto& a, const auto& b) {
     return std::tie(a.process.rank, a.began) < std::tie(b.process.rank, b.began);
   });
   return contents;

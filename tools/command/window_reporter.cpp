@@ -177,7 +177,7 @@ void window_reporter::print_news(gpuguard::report result, const std::set<std::st
     return checks.count(each.check) == 0 || each.status > gpuguard::status::warn ||
            !findings_told_.insert(each.summary).second;
   };
-  gpuguard::detail::erase_where(result.findings, is_no_news);
+  gpuguard::detail::stdx::erase_if(result.findings, is_no_news);
   if (!result.findings.empty()) print_report(result);
 }
 

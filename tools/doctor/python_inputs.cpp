@@ -138,7 +138,7 @@ std::vector<std::string> borrowed_by(const std::string& environment) try {
   const auto is_own = [&](const std::string& path) {
     return starts_with(real_path(path), real_path(environment) + "/");
   };
-  gpuguard::detail::erase_where(paths, is_own);
+  gpuguard::detail::stdx::erase_if(paths, is_own);
   return paths;
 } catch (const input_error&) {
   return {};

@@ -79,10 +79,10 @@ void progress_listener::on_callback(int domain, std::uint32_t id, const void* da
 
   if (function.role != role::polls) threads_.enter(level, &function);
   if (function.role == role::waits || function.role == role::waits_for_all)
-    launches_before = ledger_.launches();
+    launches_before = tracker_.launches();
   if (function.role == role::launches && captures_ == 0) {
     const char* kernel = function.name == "cuGraphLaunch" ? "a graph" : call.symbolName;
-    ledger_.begin_launch(call.correlationId, call.contextUid, kernel != nullptr ? kernel : "a kernel");
+    tracker_.begin_launch(call.correlationId, call.contextUid, kernel != nullptr ? kernel : "a kernel");
   }
 }
 
@@ -93,29 +93,29 @@ void progress_listener::on_return(const watched_function& function, std::size_t 
   const bool is_fault = cu::is_lasting(code);
   // A launch that fails with an earlier fault is no suspect, unless it has waited for its own kernel.
   if (function.role == role::launches && !(is_fault && launches_block_))
-    ledger_.end_launch(call.correlationId, code != cu::success);
+    tracker_.end_launch(call.correlationId, code != cu::success);
   if (is_fault && !has_faulted_.exchange(true)) {
-    ledger_.note_fault(code);
+    tracker_.note_fault(code);
     on_fault_();
   }
   if (function.role != role::polls) threads_.leave(level);
   if (function.role == role::ends_capture && captures_ > 0) --captures_;
   if (code != cu::success) return;
   if (function.role == role::begins_capture) ++captures_;
-  if (function.role == role::launches && launches_block_) ledger_.end_launch(call.correlationId, true);
+  if (function.role == role::launches && launches_block_) tracker_.end_launch(call.correlationId, true);
   if (function.role == role::waits || function.role == role::waits_for_all)
-    ledger_.end_wait(launches_before,
-                     function.role == role::waits_for_all ? std::optional(call.contextUid) : std::nullopt,
-                     !threads_.is_any_waiting());
+    tracker_.end_wait(launches_before,
+                      function.role == role::waits_for_all ? std::optional(call.contextUid) : std::nullopt,
+                      !threads_.is_any_waiting());
 }
 
 void progress_listener::on_record(const void* record) {
   int kind = 0;
   std::memcpy(&kind, record, sizeof kind);
-  if (kind == cupti::kernel) ledger_.add(work_in<cupti::kernel_record>(record, "a kernel"));
-  if (kind == cupti::copy) ledger_.add(work_in<cupti::copy_record>(record, "a copy"));
-  if (kind == cupti::peer_copy) ledger_.add(work_in<cupti::peer_copy_record>(record, "a copy between GPUs"));
-  if (kind == cupti::fill) ledger_.add(work_in<cupti::fill_record>(record, "a memset"));
+  if (kind == cupti::kernel) tracker_.add(work_in<cupti::kernel_record>(record, "a kernel"));
+  if (kind == cupti::copy) tracker_.add(work_in<cupti::copy_record>(record, "a copy"));
+  if (kind == cupti::peer_copy) tracker_.add(work_in<cupti::peer_copy_record>(record, "a copy between GPUs"));
+  if (kind == cupti::fill) tracker_.add(work_in<cupti::fill_record>(record, "a memset"));
 }
 
 }  // namespace inject

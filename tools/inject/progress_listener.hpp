@@ -9,17 +9,20 @@
 #include <gpuguard/detail/record/cupti_link.hpp>
 
 #include "host_threads.hpp"
-#include "work_ledger.hpp"
+#include "work_tracker.hpp"
 
 namespace inject {
 
-/// Enters CUPTI's calls and records into a ledger and a list of threads.
+/// Enters CUPTI's calls and records into a tracker and a list of threads.
 class progress_listener final : public gpuguard::detail::cupti_listener {
  public:
   /// `on_fault` is called once, on the thread whose call has failed. `make_way` must call `leave`.
-  progress_listener(work_ledger& ledger, host_threads& threads, std::function<void()> on_fault,
+  progress_listener(work_tracker& tracker, host_threads& threads, std::function<void()> on_fault,
                     std::function<void()> make_way)
-      : ledger_(ledger), threads_(threads), on_fault_(std::move(on_fault)), make_way_(std::move(make_way)) {}
+      : tracker_(tracker),
+        threads_(threads),
+        on_fault_(std::move(on_fault)),
+        make_way_(std::move(make_way)) {}
 
   /// Returns why it cannot, if so.
   std::string join();
@@ -50,7 +53,7 @@ class progress_listener final : public gpuguard::detail::cupti_listener {
   void on_return(const watched_function& function, std::size_t level,
                  const gpuguard::detail::cupti::callback_data& call, std::uint64_t launches_before);
 
-  work_ledger& ledger_;
+  work_tracker& tracker_;
   host_threads& threads_;
   std::function<void()> on_fault_;
   std::function<void()> make_way_;

@@ -35,7 +35,7 @@ class progress_monitor {
  public:
   static inline progress_monitor* own = nullptr;
 
-  explicit progress_monitor(std::chrono::milliseconds hang_after) : ledger_(hang_after) {
+  explicit progress_monitor(std::chrono::milliseconds hang_after) : tracker_(hang_after) {
     saved_.process = progress::identify_this_process(run_directory_);
     take_place(own_place_in_job());
     saved_.progress.limit = hang_after;
@@ -116,11 +116,11 @@ class progress_monitor {
         link.api().flush(0);
         std::uint64_t now = 0;
         link.api().timestamp(&now);
-        if (!ledger_.begin_forced_flush(std::chrono::nanoseconds(now))) return;
+        if (!tracker_.begin_forced_flush(std::chrono::nanoseconds(now))) return;
         link.api().flush(cupti::forced_flush);
-        ledger_.end_forced_flush();
+        tracker_.end_forced_flush();
       });
-      if (ledger_.launches() > 0 && !std::exchange(had_launched, true)) run_at_exit();
+      if (tracker_.launches() > 0 && !std::exchange(had_launched, true)) run_at_exit();
     }
     listener_.leave();
     has_stopped_flushing_.raise();
@@ -142,8 +142,8 @@ class progress_monitor {
       progress::saved_state state = saved_;
       lock.unlock();
 
-      ledger_.advance(threads_.time_calls());
-      if (state.not_watched.empty()) state.progress = ledger_.state();
+      tracker_.advance(threads_.time_calls());
+      if (state.not_watched.empty()) state.progress = tracker_.state();
       const bool was_examined = !places.empty();
       if (!state.progress.is_examined) places.clear();
       if (state.progress.is_examined && !was_examined && !state.exit_status) {
@@ -183,9 +183,9 @@ class progress_monitor {
 
   const std::string run_directory_ = setting(directory_variable);
   const std::string state_directory_ = setting(state_variable);
-  work_ledger ledger_;
+  work_tracker tracker_;
   host_threads threads_;
-  progress_listener listener_{ledger_, threads_, [this] { on_fault(); },
+  progress_listener listener_{tracker_, threads_, [this] { on_fault(); },
                               [this] { stop_watching(wanted_by_another); }};
 
   waitable_flag ending_;

@@ -14,7 +14,7 @@ inline bool has_steady_steps(const gpuguard::recording& run, std::chrono::nanose
   using namespace gpuguard::detail;
   if (run.work.empty()) return false;
   const timeline line(run, run.work.back().gpu);
-  const found_steps steps = find_steps(line, new_code(line));
+  const found_steps steps = find_steps(line, jit_spans(line));
   if (steps.steady.empty()) return false;
 
   const nanoseconds covered = span_set(steps.steady).total();

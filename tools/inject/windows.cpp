@@ -35,11 +35,11 @@ std::optional<schedule> read_schedule() {
 }
 
 /// There is one in a process, and it is never destroyed.
-class window_keeper {
+class window_recorder {
  public:
-  static inline window_keeper* own = nullptr;
+  static inline window_recorder* own = nullptr;
 
-  window_keeper(schedule times, const std::string& directory) : times_(times), files_(directory) {}
+  window_recorder(schedule times, const std::string& directory) : times_(times), files_(directory) {}
 
   [[nodiscard]] bool is_wanted() const { return files_.is_wanted(); }
 
@@ -168,13 +168,13 @@ class window_keeper {
 }  // namespace
 
 void begin_windows() noexcept {
-  window_keeper::contained([] {
+  window_recorder::contained([] {
     const std::optional<schedule> times = read_schedule();
-    if (window_keeper::own != nullptr || !times) return;
-    auto keeper = std::make_unique<window_keeper>(*times, setting(directory_variable));
+    if (window_recorder::own != nullptr || !times) return;
+    auto keeper = std::make_unique<window_recorder>(*times, setting(directory_variable));
     if (!keeper->is_wanted()) return;
-    window_keeper::own = keeper.release();
-    window_keeper::own->begin();
+    window_recorder::own = keeper.release();
+    window_recorder::own->begin();
   });
 }
 

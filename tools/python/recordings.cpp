@@ -61,7 +61,7 @@ char* gpuguard_explain(const gpuguard_recording* own) {
 
 char* gpuguard_page(const gpuguard_recording* own) {
   return answer([own] {
-    return json{{"html", to_html(study::look_behind(own->ranks, gpuguard::explain(own->ranks)))}};
+    return json{{"html", to_html(study::analyse(own->ranks, gpuguard::explain(own->ranks)))}};
   });
 }
 

@@ -22,7 +22,7 @@ class thread_scopes;
 struct gpuguard_scope {
   gpuguard_scope_kind kind = gpuguard_range;
   bool is_timed = false;
-  gpuguard::detail::scope_room timer;
+  gpuguard::detail::scope_storage timer;
   /// Where it overlaps a scope that it does not lie in, this stands in for a nested range.
   gpuguard::nvtx_span span;
   std::shared_ptr<python::thread_scopes> thread;

@@ -18,7 +18,7 @@ namespace {
 
 using namespace gpuguard::detail;
 
-std::vector<moved_time> what_moved(const studied_run& before, const studied_run& after) {
+std::vector<moved_time> what_moved(const analysed_run& before, const analysed_run& after) {
   std::map<std::pair<std::string, std::string>, moved_time> by_subject;
   const auto entry = [&](const time_use& use) -> moved_time& {
     return by_subject.try_emplace({use.kind, use.subject}, moved_time{use.kind, use.subject}).first->second;
@@ -29,24 +29,24 @@ std::vector<moved_time> what_moved(const studied_run& before, const studied_run&
   for (const auto& [subject, moved] : by_subject) {
     if (moved.delta().count() != 0) changes.push_back(moved);
   }
-  sort_stably(changes, [](const moved_time& a, const moved_time& b) {
+  stdx::stable_sort(changes, [](const moved_time& a, const moved_time& b) {
     return std::chrono::abs(a.delta()) > std::chrono::abs(b.delta());
   });
   return changes;
 }
 
 /// An empty text is not known.
-std::vector<std::pair<const char*, std::string>> host_facts(const studied_run& studied) {
-  const gpuguard::recording& run = studied.run;
+std::vector<std::pair<const char*, std::string>> host_facts(const analysed_run& analysed) {
+  const gpuguard::recording& run = analysed.run;
   gpuguard::device_snapshot card;
   for (const gpuguard::device_snapshot& each : run.gpus) {
-    if (each.ordinal == studied.why.gpu) card = each;
+    if (each.ordinal == analysed.why.gpu) card = each;
   }
   const gpuguard::recorded_software& software = run.software;
   const auto text = [](const auto& known, auto format) { return known ? format(*known) : std::string(); };
   return {{"host", run.host},
           {"GPU", card.name},
-          {"GPUs in the job", cat(studied.why.others.size() + 1)},
+          {"GPUs in the job", cat(analysed.why.others.size() + 1)},
           {"top clock", text(card.max_sm_clock_mhz, [](int mhz) { return cat(mhz, " MHz"); })},
           {"power limit", text(card.power_limit_w, [](double watts) { return fixed(watts, 0) + " W"; })},
           {"driver", software.driver},
@@ -78,7 +78,7 @@ void compare_hosts(comparison& result) {
 
 }  // namespace
 
-comparison compare(const studied_run& before, const studied_run& after,
+comparison compare(const analysed_run& before, const analysed_run& after,
                    std::optional<double> max_regression) {
   comparison result{before, after, max_regression};
   result.changes = what_moved(before, after);

@@ -9,8 +9,8 @@
 
 #include <gpuguard/preflight.hpp>
 
+#include "analysed_run.hpp"
 #include "step_noise.hpp"
-#include "studied_run.hpp"
 
 namespace study {
 
@@ -31,8 +31,8 @@ struct host_difference {
 };
 
 struct comparison {
-  const studied_run& before;
-  const studied_run& after;
+  const analysed_run& before;
+  const analysed_run& after;
   /// A share of the step. Without it, nothing fails.
   std::optional<double> max_regression;
   /// Of the usual steps, and of all. Both are for the same amount of work.
@@ -61,6 +61,7 @@ struct comparison {
 };
 
 /// Both runs must have GPU work that takes some time.
-comparison compare(const studied_run& before, const studied_run& after, std::optional<double> max_regression);
+comparison compare(const analysed_run& before, const analysed_run& after,
+                   std::optional<double> max_regression);
 
 }  // namespace study

@@ -15,12 +15,12 @@ namespace study {
 
 using namespace gpuguard::detail;
 
-std::optional<host_pace> pace_of(const studied_run& studied) {
-  const gpuguard::recording& run = studied.run;
+std::optional<host_pace> pace_of(const analysed_run& analysed) {
+  const gpuguard::recording& run = analysed.run;
   std::vector<call_kind> kinds;
   kinds.reserve(run.texts.size());
   for (const std::string& text : run.texts) kinds.push_back(kind_of_call(text));
-  const span_set judged(studied.steps);
+  const span_set judged(analysed.steps);
   std::map<std::uint32_t, std::vector<gpuguard::time_span>> by_thread;
   double calls = 0;
   for (const gpuguard::host_call& call : run.calls) {
@@ -42,7 +42,7 @@ std::optional<host_pace> pace_of(const studied_run& studied) {
   if (within.size() < fewest_launches) return std::nullopt;
   // A launch into a full queue waits for the GPU, so only the quicker ones show the host.
   return host_pace{quantile(within, 0.25), quantile(between, 0.5),
-                   calls / static_cast<double>(studied.steps.size())};
+                   calls / static_cast<double>(analysed.steps.size())};
 }
 
 std::optional<double> host_slowness(const host_pace& before, const host_pace& after) {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <optional>
 
-#include "studied_run.hpp"
+#include "analysed_run.hpp"
 
 namespace study {
 
@@ -17,7 +17,7 @@ struct host_pace {
 };
 
 /// Empty if the steps have too few launches to tell.
-std::optional<host_pace> pace_of(const studied_run& studied);
+std::optional<host_pace> pace_of(const analysed_run& analysed);
 
 /// How many times as long the later host takes for the same calls; empty unless both times have clearly
 /// moved, and by a like factor. A change to the program moves mostly the second.

@@ -36,17 +36,17 @@ std::size_t count_within(const std::vector<nanoseconds>& starts, time_span span)
                                   std::lower_bound(starts.begin(), starts.end(), span.start));
 }
 
-kernel_uses kernels_of(const studied_run& studied) {
+kernel_uses kernels_of(const analysed_run& analysed) {
   kernel_uses uses;
   std::map<std::tuple<gpuguard::work_kind, gpuguard::text_id>, kernel_use*> known;
-  const span_set judged(studied.steps);
+  const span_set judged(analysed.steps);
   double total = 0;
-  for (gpuguard::gpu_work each : studied.run.work) {
-    if (static_cast<int>(each.gpu) != studied.why.gpu) continue;
+  for (gpuguard::gpu_work each : analysed.run.work) {
+    if (static_cast<int>(each.gpu) != analysed.why.gpu) continue;
     // Pinning its memory makes a copy no other work.
     each.pageable = false;
     kernel_use*& use = known[{each.kind, each.name}];
-    if (use == nullptr) use = &uses[name_of(studied.run, each)];
+    if (use == nullptr) use = &uses[name_of(analysed.run, each)];
     const auto length = static_cast<double>(each.time.length().count());
     use->starts.push_back(each.time.start);
     use->mean_length += length;
@@ -54,7 +54,7 @@ kernel_uses kernels_of(const studied_run& studied) {
     use->share += length;
     total += length;
   }
-  const time_span loop{studied.all_steps.front().start, studied.all_steps.back().end};
+  const time_span loop{analysed.all_steps.front().start, analysed.all_steps.back().end};
   for (auto& [name, use] : uses) {
     std::sort(use.starts.begin(), use.starts.end());
     use.mean_length /= static_cast<double>(use.starts.size());
@@ -62,17 +62,17 @@ kernel_uses kernels_of(const studied_run& studied) {
     std::size_t launches = 0;
     std::size_t steps = 0;
     if (use.share > 0) {
-      for (const time_span& step : studied.steps) {
+      for (const time_span& step : analysed.steps) {
         const std::size_t count = count_within(use.starts, step);
         launches += count;
         steps += count > 0 ? 1 : 0;
       }
     }
-    use.is_regular = 4 * steps >= 3 * studied.steps.size();
+    use.is_regular = 4 * steps >= 3 * analysed.steps.size();
     use.launches_in_a_step = use.is_regular
-                                 ? static_cast<double>(launches) / static_cast<double>(studied.steps.size())
+                                 ? static_cast<double>(launches) / static_cast<double>(analysed.steps.size())
                                  : static_cast<double>(count_within(use.starts, loop)) /
-                                       static_cast<double>(studied.all_steps.size());
+                                       static_cast<double>(analysed.all_steps.size());
   }
   return uses;
 }
@@ -152,7 +152,7 @@ double share_missing(const kernel_uses& from, const kernel_uses& in) {
 
 /// Cuts the run with the smaller steps by the kernel that the other's step launches least often.
 std::vector<time_span> cut_like(const kernel_use& in_larger, const kernel_use& in_smaller,
-                                const studied_run& smaller) {
+                                const analysed_run& smaller) {
   const auto launches = static_cast<std::size_t>(std::max(1.0, std::round(in_larger.launches_in_a_step)));
   const std::vector<nanoseconds>& starts = in_smaller.starts;
   // Start-up is left out, unless that leaves too little.
@@ -165,7 +165,7 @@ std::vector<time_span> cut_like(const kernel_use& in_larger, const kernel_use& i
   return steps;
 }
 
-work_match as_multiple(const studied_run& before, const studied_run& after, double ratio,
+work_match as_multiple(const analysed_run& before, const analysed_run& after, double ratio,
                        const std::vector<shared_kernel>& agreeing) {
   const bool has_grown = ratio > 1;
   const auto in_larger = [has_grown](const shared_kernel& each) {
@@ -191,7 +191,7 @@ work_match as_multiple(const studied_run& before, const studied_run& after, doub
 
 }  // namespace
 
-work_match match_work(const studied_run& before, const studied_run& after) {
+work_match match_work(const analysed_run& before, const analysed_run& after) {
   const kernel_uses earlier = kernels_of(before);
   const kernel_uses later = kernels_of(after);
   std::vector<shared_kernel> shared;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "studied_run.hpp"
+#include "analysed_run.hpp"
 
 namespace study {
 
@@ -28,6 +28,6 @@ struct work_match {
 };
 
 /// Both runs must have steps.
-work_match match_work(const studied_run& before, const studied_run& after);
+work_match match_work(const analysed_run& before, const analysed_run& after);
 
 }  // namespace study

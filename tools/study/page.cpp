@@ -45,8 +45,8 @@ json finding_data(const gpuguard::finding& each) {
           {"fix", each.fix}};
 }
 
-json timeline_data(const studied_run& studied) {
-  const std::size_t place = typical_step(studied);
+json timeline_data(const analysed_run& analysed) {
+  const std::size_t place = typical_step(analysed);
   constexpr std::size_t most_name_bytes = 200'000;
   std::size_t name_bytes = 0;
   json names = json::array({"(one of too many names)"});
@@ -61,15 +61,17 @@ json timeline_data(const studied_run& studied) {
     return known->second;
   };
   json lanes = json::array();
-  for (const timeline_lane& lane : lanes_of(studied, studied.steps[place])) {
+  for (const timeline_lane& lane : lanes_of(analysed, analysed.steps[place])) {
     json bars = json::array();
     for (const timeline_bar& bar : lane.bars)
       bars.push_back(
           {bar.time.start.count(), bar.time.length().count(), place_of_name(bar.name), bar.style, bar.count});
     lanes.push_back({{"label", lane.label}, {"bars", bars}});
   }
-  return {
-      {"step", place}, {"length", studied.steps[place].length().count()}, {"names", names}, {"lanes", lanes}};
+  return {{"step", place},
+          {"length", analysed.steps[place].length().count()},
+          {"names", names},
+          {"lanes", lanes}};
 }
 
 /// Where there are too many, each stands for the longest of its neighbours.
@@ -94,8 +96,8 @@ json rank_data(const gpuguard::explanation& one) {
           {"warnings", warnings}};
 }
 
-json run_data(const studied_run& studied) {
-  const gpuguard::explanation& why = studied.why;
+json run_data(const analysed_run& analysed) {
+  const gpuguard::explanation& why = analysed.why;
   const double steps = std::max(static_cast<double>(why.steps), 1.0);
   json data{{"place", brief(place_of(why))},
             {"findings", first_of(why.findings, why.findings.size(), finding_data)},
@@ -120,8 +122,8 @@ json run_data(const studied_run& studied) {
        {"step", why.step.count()},
        {"budget",
         {budget.compute.count(), budget.communication.count(), budget.copy.count(), budget.idle.count()}},
-       {"lengths", step_lengths(studied.steps)},
-       {"timeline", timeline_data(studied)},
+       {"lengths", step_lengths(analysed.steps)},
+       {"timeline", timeline_data(analysed)},
        {"kernels", first_of(why.kernels, 15, kernel)},
        {"scopes", first_of(why.scopes, 40, scope)},
        {"notes", first_of(split(footnotes(why), "\n"), 20,
@@ -147,8 +149,8 @@ std::string page_of(const json& data, const std::string& text) {
 
 }  // namespace
 
-std::string to_html(const studied_run& studied) {
-  return page_of({{"run", run_data(studied)}}, gpuguard::to_text(studied.why));
+std::string to_html(const analysed_run& analysed) {
+  return page_of({{"run", run_data(analysed)}}, gpuguard::to_text(analysed.why));
 }
 
 std::string to_html(const comparison& result) {

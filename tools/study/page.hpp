@@ -11,7 +11,7 @@ namespace study {
 /// It stands near the start of every page.
 inline constexpr const char* page_mark = R"(<meta name="generator" content="gpuguard">)";
 
-std::string to_html(const studied_run& studied);
+std::string to_html(const analysed_run& analysed);
 std::string to_html(const comparison& result);
 
 }  // namespace study

@@ -12,7 +12,7 @@
 #include <gpuguard/detail/explain/timeline.hpp>
 #include <gpuguard/detail/timing/chrome_trace.hpp>
 
-#include "studied_run.hpp"
+#include "analysed_run.hpp"
 
 namespace study {
 namespace {
@@ -27,7 +27,7 @@ struct track {
 
 template <class Timed>
 std::vector<Timed> in_nesting_order(std::vector<Timed> items) {
-  sort_stably(items, outer_first());
+  stdx::stable_sort(items, outer_first());
   return items;
 }
 
@@ -60,10 +60,10 @@ class trace_writer {
 
  private:
   void add_verdicts(const gpuguard::recording& run) {
-    const studied_run studied = look_behind(run, gpuguard::explain(run));
-    for (std::size_t i = 0; i < studied.why.steps; ++i)
-      slice(track_of("gpuguard", "steps"), "step", cat("step ", i + 1), studied.steps[i]);
-    for (const blamed_gap& gap : studied.gaps)
+    const analysed_run analysed = analyse(run, gpuguard::explain(run));
+    for (std::size_t i = 0; i < analysed.why.steps; ++i)
+      slice(track_of("gpuguard", "steps"), "step", cat("step ", i + 1), analysed.steps[i]);
+    for (const blamed_gap& gap : analysed.gaps)
       slice(track_of("gpuguard", "GPU idle, blamed"), "idle", gap.cause, gap.time);
   }
 

@@ -43,7 +43,7 @@ std::string main_change_text(const comparison& result, bool is_slower) {
   return {};
 }
 
-nanoseconds unusual_time(const studied_run& run) {
+nanoseconds unusual_time(const analysed_run& run) {
   return span_set(run.all_steps).without(span_set(run.steps)).total();
 }
 
@@ -80,7 +80,7 @@ bool has_new_cause(const comparison& result) {
 /// The tables describe the usual step, and so do not show these.
 std::string unusual_steps_text(const comparison& result) {
   std::string text;
-  for (const studied_run* run : {&result.before, &result.after}) {
+  for (const analysed_run* run : {&result.before, &result.after}) {
     const nanoseconds all = span_set(run->all_steps).total();
     const nanoseconds unusual = unusual_time(*run);
     if (unusual.count() > 0)
@@ -161,7 +161,7 @@ void allow_for_work(comparison& result) {
 void allow_for_host(comparison& result) {
   if (result.host_slowness.value_or(0) <= 1 || !is_slower(result.verdict)) return;
   const double allowed = 1 + std::max(result.max_regression.value_or(0), 0.05);
-  const auto busy = [](const studied_run& run) {
+  const auto busy = [](const analysed_run& run) {
     return run.why.budget.total() - run.why.budget.idle - run.why.budget.communication - run.why.budget.copy;
   };
   const std::string slower =

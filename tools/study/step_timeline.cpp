@@ -33,16 +33,16 @@ timeline_bar bar_in(time_span step, time_span time, const std::string& name, con
 std::vector<std::pair<std::uint32_t, bar_list>> fullest(bar_groups groups) {
   std::vector<std::pair<std::uint32_t, bar_list>> sorted(std::make_move_iterator(groups.begin()),
                                                          std::make_move_iterator(groups.end()));
-  sort_stably(sorted, [](const auto& a, const auto& b) { return a.second.size() > b.second.size(); });
-  for (auto& [id, bars] : sorted) sort_stably(bars, outer_first());
+  stdx::stable_sort(sorted, [](const auto& a, const auto& b) { return a.second.size() > b.second.size(); });
+  for (auto& [id, bars] : sorted) stdx::stable_sort(bars, outer_first());
   return sorted;
 }
 
-void add_streams(const studied_run& studied, time_span step, std::vector<timeline_lane>& lanes) {
+void add_streams(const analysed_run& analysed, time_span step, std::vector<timeline_lane>& lanes) {
   bar_groups streams;
-  for (const gpuguard::gpu_work& each : studied.run.work) {
-    if (static_cast<int>(each.gpu) != studied.why.gpu || !overlaps(each.time, step)) continue;
-    const std::string name = name_of(studied.run, each);
+  for (const gpuguard::gpu_work& each : analysed.run.work) {
+    if (static_cast<int>(each.gpu) != analysed.why.gpu || !overlaps(each.time, step)) continue;
+    const std::string name = name_of(analysed.run, each);
     const bool is_kernel = each.kind == gpuguard::work_kind::kernel;
     const char* style =
         !is_kernel ? "copy" : (kind_of_kernel(name) == kernel_kind::collective ? "communication" : "compute");
@@ -140,11 +140,12 @@ void thin_out(std::vector<timeline_lane>& lanes, nanoseconds length) {
 
 }  // namespace
 
-std::size_t typical_step(const studied_run& studied) {
-  const std::vector<time_span>& steps = studied.steps;
+std::size_t typical_step(const analysed_run& analysed) {
+  const std::vector<time_span>& steps = analysed.steps;
   std::vector<std::size_t> order(steps.size());
   std::iota(order.begin(), order.end(), 0);
-  sort_stably(order, [&](std::size_t a, std::size_t b) { return steps[a].length() < steps[b].length(); });
+  stdx::stable_sort(order,
+                    [&](std::size_t a, std::size_t b) { return steps[a].length() < steps[b].length(); });
   nanoseconds left{0};
   for (const time_span& step : steps) left += step.length();
   for (const std::size_t place : order) {
@@ -154,16 +155,16 @@ std::size_t typical_step(const studied_run& studied) {
   return order.back();
 }
 
-std::vector<timeline_lane> lanes_of(const studied_run& studied, time_span step) {
+std::vector<timeline_lane> lanes_of(const analysed_run& analysed, time_span step) {
   std::vector<timeline_lane> lanes{{"GPU idle, blamed", {}}};
-  for (const blamed_gap& gap : studied.gaps) {
+  for (const blamed_gap& gap : analysed.gaps) {
     // The others cost too little to be told of.
-    if (overlaps(gap.time, step) && studied.why.find(gap.cause) != nullptr)
+    if (overlaps(gap.time, step) && analysed.why.find(gap.cause) != nullptr)
       lanes.front().bars.push_back(bar_in(step, gap.time, gap.cause, "blamed"));
   }
   if (lanes.front().bars.empty()) lanes.clear();
-  add_streams(studied, step, lanes);
-  add_host(studied.run, step, lanes);
+  add_streams(analysed, step, lanes);
+  add_host(analysed.run, step, lanes);
   thin_out(lanes, step.length());
   return lanes;
 }

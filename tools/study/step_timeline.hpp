@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "studied_run.hpp"
+#include "analysed_run.hpp"
 
 namespace study {
 
@@ -27,8 +27,8 @@ struct timeline_lane {
 
 /// The place of the step in which an instant is typically spent: half of all the time goes to longer ones.
 /// Unlike the median step, it shows a stall that only some steps have. There must be steps.
-std::size_t typical_step(const studied_run& studied);
+std::size_t typical_step(const analysed_run& analysed);
 
-std::vector<timeline_lane> lanes_of(const studied_run& studied, gpuguard::time_span step);
+std::vector<timeline_lane> lanes_of(const analysed_run& analysed, gpuguard::time_span step);
 
 }  // namespace study

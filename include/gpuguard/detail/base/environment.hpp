@@ -56,7 +56,7 @@ inline std::string host_name() {
 
 inline std::uint32_t thread_id() { return static_cast<std::uint32_t>(::syscall(SYS_gettid)); }
 
-using variable_reader = function_ref<std::string(const char*)>;
+using variable_reader = stdx::function_ref<std::string(const char*)>;
 
 struct own_environment {
   std::string operator()(const char* name) const { return setting(name); }

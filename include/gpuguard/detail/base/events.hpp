@@ -102,7 +102,7 @@ class graph_lifetime {
   graph_lifetime() = default;
 
   /// Follows the graph that `stream` is being captured into. If CUDA will not tell us, it counts as immortal.
-  explicit graph_lifetime(cudaStream_t stream) : ended_(new_shared<std::atomic<bool>>(false)) {
+  explicit graph_lifetime(cudaStream_t stream) : ended_(stdx::make_shared<std::atomic<bool>>(false)) {
     const driver_api& api = driver();
     int status = 0;
     driver_api::id capture = 0;

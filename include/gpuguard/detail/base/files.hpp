@@ -153,7 +153,7 @@ inline bool holds_other_data(const std::string& path, const file_marks& marks) {
   if (::stat(path.c_str(), &file) != 0 || file.st_size == 0 || is_written_in_place(path)) return false;
   std::string start;
   read_whole(path, 1024, start);
-  return holds_any(marks, [&start](std::string_view mark) { return !contains(start, mark); });
+  return stdx::any_of(marks, [&start](std::string_view mark) { return !contains(start, mark); });
 }
 
 /// `path` if it is not taken; otherwise the first that is not of "model.gpuguard.pt", "model.gpuguard-2.pt"

@@ -16,10 +16,13 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
+namespace stdx {
+
 template <class Signature>
 class function_ref;
 
-/// For parameters only: it borrows a function object, which std::function would copy with a dozen templates.
+/// Use it for parameters only. It borrows a function object, which std::function would copy with a dozen
+/// templates.
 template <class Result, class... Arguments>
 class function_ref<Result(Arguments...)> {
  public:
@@ -38,18 +41,18 @@ class function_ref<Result(Arguments...)> {
   Result (*call_)(const void*, Arguments...);
 };
 
-/// As std::any_of over the whole range, which instantiates a dozen templates for each predicate.
+/// It takes a whole range. std::any_of instantiates a dozen templates for each predicate.
 template <class Range, class Predicate>
-bool holds_any(const Range& range, const Predicate& matches) {
+bool any_of(const Range& range, const Predicate& matches) {
   for (const auto& item : range) {
     if (matches(item)) return true;
   }
   return false;
 }
 
-/// C++20's std::erase_if. With std::remove_if, GCC would compile `is_unwanted` eight times over.
+/// std::erase_if needs C++20. With std::remove_if, GCC would compile `is_unwanted` eight times over.
 template <class Item, class Condition>
-void erase_where(std::vector<Item>& items, Condition is_unwanted) {
+void erase_if(std::vector<Item>& items, Condition is_unwanted) {
   std::size_t kept = 0;
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (is_unwanted(items[i])) continue;
@@ -61,7 +64,7 @@ void erase_where(std::vector<Item>& items, Condition is_unwanted) {
 
 // One std::sort serves all of <gpuguard/gpuguard.hpp>: another would add to every user's compile time.
 
-/// Compared from the left. Each kind of std::tuple would cost a hundred instantiations.
+/// Keys are compared from the left. Each kind of std::tuple would cost a hundred instantiations.
 using sort_key = std::array<std::int64_t, 4>;
 
 /// The positions 0 to `count` - 1, in the order of `before`. Equals keep their order.
@@ -75,7 +78,7 @@ __attribute__((noinline)) inline std::vector<std::size_t> sorted_positions(
 }
 
 template <class Item, class Before>
-void sort_stably(std::vector<Item>& items, Before before) {
+void stable_sort(std::vector<Item>& items, Before before) {
   const auto item_before = [&](std::size_t a, std::size_t b) { return before(items[a], items[b]); };
   std::vector<Item> sorted;
   for (const std::size_t position : sorted_positions(items.size(), item_before))
@@ -84,20 +87,20 @@ void sort_stably(std::vector<Item>& items, Before before) {
   items.swap(sorted);
 }
 
-/// As std::make_shared, which instantiates three times as many templates for each type.
+/// std::make_shared instantiates three times as many templates for each type.
 template <class T, class... Arguments>
-std::shared_ptr<T> new_shared(Arguments&&... arguments) {
+std::shared_ptr<T> make_shared(Arguments&&... arguments) {
   return std::shared_ptr<T>(new T(std::forward<Arguments>(arguments)...));  // NOLINT(modernize-make-shared)
 }
 
 /// Runs `action` once: at `now`, or else when an exception or a return leaves the scope.
 template <class Action>
-class at_scope_end {
+class scope_exit {
  public:
-  explicit at_scope_end(Action action) : action_(action) {}
-  at_scope_end(const at_scope_end&) = delete;
-  at_scope_end& operator=(const at_scope_end&) = delete;
-  ~at_scope_end() { now(); }
+  explicit scope_exit(Action action) : action_(action) {}
+  scope_exit(const scope_exit&) = delete;
+  scope_exit& operator=(const scope_exit&) = delete;
+  ~scope_exit() { now(); }
 
   void now() {
     if (!std::exchange(is_done_, true)) action_();
@@ -107,5 +110,7 @@ class at_scope_end {
   Action action_;
   bool is_done_ = false;
 };
+
+}  // namespace stdx
 
 GPUGUARD_DETAIL_END_INTERNAL

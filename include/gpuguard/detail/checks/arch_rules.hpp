@@ -102,7 +102,7 @@ class module_fit {
   };
 
   __attribute__((cold)) module_fit(const module_snapshot& module, const code_loader& loader) {
-    const bool general_code_runs = holds_any(module.containers, [&](const container_group& code) {
+    const bool general_code_runs = stdx::any_of(module.containers, [&](const container_group& code) {
       return !is_specialised(code) && fit_of(code, loader) <= code_fit::jit;
     });
     const bool picks_kernels = picks_kernels_by_gpu(module, loader);

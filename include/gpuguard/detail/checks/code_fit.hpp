@@ -120,7 +120,7 @@ __attribute__((cold)) inline code_fit fit_of(const container_group& code, const 
 /// `-arch=sm_90a` adds plain PTX as well, so PTX decides only where there is no cubin.
 __attribute__((cold)) inline bool is_specialised(const container_group& code) {
   const auto is_cubin = [](const std::string& target) { return starts_with(target, "sm_"); };
-  const bool has_cubin = holds_any(code.targets, is_cubin);
+  const bool has_cubin = stdx::any_of(code.targets, is_cubin);
   return !code.targets.empty() &&
          std::all_of(code.targets.begin(), code.targets.end(), [&](const std::string& text) {
            const auto target = parse_target(text);

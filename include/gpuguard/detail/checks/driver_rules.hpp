@@ -242,7 +242,7 @@ __attribute__((cold)) inline std::optional<diagnosis> diagnose_driver(const snap
 
 /// Applies `rule` to each GPU. A GPU that the application may never get cannot fail the run by itself.
 __attribute__((cold)) inline std::vector<finding> for_each_gpu(
-    const snapshot& host, function_ref<std::vector<finding>(const device_snapshot&)> rule) {
+    const snapshot& host, stdx::function_ref<std::vector<finding>(const device_snapshot&)> rule) {
   if (host.devices.empty()) {
     const bool explained = diagnose_driver(host).has_value();
     return {explained ? verdict(status::skipped, "there is no working GPU to judge")

@@ -302,7 +302,7 @@ inline bool is_executable(const elf_file& elf, const elf_linkage& linkage) {
     return segment.p_type == segment_type::interpreter;
   };
   return elf.header().e_type == elf_type::executable ||
-         (linkage.soname.empty() && holds_any(elf.segments(), is_interpreter));
+         (linkage.soname.empty() && stdx::any_of(elf.segments(), is_interpreter));
 }
 
 /// Calls `visit(name, symbol)` for each import and export.

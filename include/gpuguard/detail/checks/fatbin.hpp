@@ -197,12 +197,12 @@ class fatbin_reader {
     }
 
     const auto order = [](const fatbin_entry& entry) {
-      return sort_key{entry.kind != fatbin_entry::cubin ? 1 : 0, entry.arch,
-                      static_cast<std::int64_t>(
-                          entry.flags & (fatbin_entry::arch_specific | fatbin_entry::family_specific))};
+      return stdx::sort_key{entry.kind != fatbin_entry::cubin ? 1 : 0, entry.arch,
+                            static_cast<std::int64_t>(
+                                entry.flags & (fatbin_entry::arch_specific | fatbin_entry::family_specific))};
     };
     const auto before = [&](std::size_t a, std::size_t b) { return order(images[a]) < order(images[b]); };
-    for (const std::size_t position : sorted_positions(images.size(), before))
+    for (const std::size_t position : stdx::sorted_positions(images.size(), before))
       describe(images[position], container.code);
     look_for_code(all, container);
     return nullptr;
@@ -310,7 +310,7 @@ __attribute__((cold)) inline std::vector<std::uint64_t> device_link_offsets(cons
   for (const wrapper& each : elf.records<wrapper>(*wrappers)) {
     if (each.version == 2 && each.container != 0) offsets.push_back(each.container - containers->sh_addr);
   }
-  sort_stably(offsets, std::less<>());
+  stdx::stable_sort(offsets, std::less<>());
   return offsets;
 }
 

@@ -26,7 +26,7 @@ inline constexpr const char* progress_check = "progress";
 
 /// Equals keep their order.
 inline void sort_worst_first(std::vector<finding>& findings) {
-  sort_stably(findings, [](const finding& a, const finding& b) { return a.status < b.status; });
+  stdx::stable_sort(findings, [](const finding& a, const finding& b) { return a.status < b.status; });
 }
 
 /// A rule's answer. The engine adds the check's id, and the device for a rule about one.

@@ -213,7 +213,7 @@ __attribute__((cold)) inline predicted_devices predict_devices(const nvml_sessio
     cards.push_back(identify_by_nvml(session, handle));
     partitioned = partitioned || session.is_partitioned(handle);
   }
-  sort_stably(cards, [](const auto& a, const auto& b) { return a.pci_bus_id < b.pci_bus_id; });
+  stdx::stable_sort(cards, [](const auto& a, const auto& b) { return a.pci_bus_id < b.pci_bus_id; });
   // CUDA's default order is "fastest first, the rest unspecified".
   const bool positions_known =
       !partitioned && (cards.size() <= 1 || setting("CUDA_DEVICE_ORDER") == "PCI_BUS_ID");
@@ -231,7 +231,7 @@ __attribute__((cold)) inline predicted_devices predict_devices(const nvml_sessio
       if (!gpu) break;
       const auto is_same = [&gpu](const device_snapshot& earlier) { return earlier.uuid == gpu->uuid; };
       // A GPU that is named twice makes CUDA refuse the whole mask.
-      if (holds_any(predicted.gpus, is_same)) return {{}, true, 0};
+      if (stdx::any_of(predicted.gpus, is_same)) return {{}, true, 0};
       predicted.gpus.push_back(std::move(*gpu));
     }
   }
@@ -338,7 +338,7 @@ struct gpu_readings {
 /// `meanwhile`.
 __attribute__((cold)) inline void probe_gpus(const gpu_selection& wanted, std::chrono::milliseconds timeout,
                                              snapshot& host, const std::function<void()>& meanwhile = {}) {
-  const auto readings = new_shared<gpu_readings>();
+  const auto readings = stdx::make_shared<gpu_readings>();
   const context callers = wanted.start_cuda ? callers_context() : context();
   driver_snapshot stuck;
   const bool finished = probe_with_deadline(

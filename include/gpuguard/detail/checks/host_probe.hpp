@@ -147,7 +147,7 @@ inline void compare_with_own_cublas_lt(const std::string& cublas, library_snapsh
 }
 
 /// Tells from files' names whether a framework could use a GPU, and cannot.
-class framework_census {
+class framework_detector {
  public:
   void add(const std::string& path) {
     const std::string_view stem = library_stem(path);
@@ -176,7 +176,7 @@ class framework_census {
 /// compared.
 __attribute__((cold)) inline void probe_loaded_libraries(const std::vector<loaded_module>& loaded,
                                                          snapshot& host) {
-  framework_census frameworks;
+  framework_detector frameworks;
   for (const loaded_module& module : loaded) {
     frameworks.add(module.path);
     const std::string_view stem = library_stem(module.path);

@@ -242,7 +242,7 @@ __attribute__((cold)) inline finding judge_gpu_count(const snapshot& host, const
   };
   // Where the mask names no more than CUDA offers, a GPU with MIG is another job's.
   const bool is_cut_by_mig =
-      holds_any(host.devices, is_instance) ||
+      stdx::any_of(host.devices, is_instance) ||
       (host.driver.mig_gpus > 0 && (!mask || static_cast<int>(split(*mask, ",").size()) > visible));
   const std::string evidence =
       cat("CUDA offers ", counted(static_cast<unsigned>(visible), "GPU"),

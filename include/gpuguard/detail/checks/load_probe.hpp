@@ -28,9 +28,9 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// A stream of our own in a GPU's primary context. The context ends with it, unless the application uses it
 /// too.
-class gpu_lane {
+class probe_stream {
  public:
-  explicit gpu_lane(int ordinal) : status_{driver().device_get(&device_, ordinal), "cuDeviceGet"} {
+  explicit probe_stream(int ordinal) : status_{driver().device_get(&device_, ordinal), "cuDeviceGet"} {
     const driver_api& api = driver();
     if (!status_.failed())
       status_ = {api.primary_context_retain(&owner_.handle, device_), "cuDevicePrimaryCtxRetain"};
@@ -40,9 +40,9 @@ class gpu_lane {
     const context_scope current(owner_);
     status_ = {api.stream_create(&stream_, cu::stream_non_blocking), "cuStreamCreate"};
   }
-  gpu_lane(const gpu_lane&) = delete;
-  gpu_lane& operator=(const gpu_lane&) = delete;
-  ~gpu_lane() {
+  probe_stream(const probe_stream&) = delete;
+  probe_stream& operator=(const probe_stream&) = delete;
+  ~probe_stream() {
     if (stream_ != nullptr && owner_.alive()) driver().stream_destroy(stream_);
     if (retained_) driver().primary_context_release(device_);
   }
@@ -105,7 +105,7 @@ class link_meter {
     best = std::max(best.value_or(0), bytes / std::chrono::duration<double>(elapsed).count());
   }
 
-  gpu_lane lane_;
+  probe_stream lane_;
   call_status status_;
   void* on_gpu_ = nullptr;
   void* on_host_ = nullptr;
@@ -203,7 +203,7 @@ class ordinary_work {
     }
   }
 
-  gpu_lane lane_;
+  probe_stream lane_;
   call_status status_;
   CUmod_st* module_ = nullptr;
   CUfunc_st* kernel_ = nullptr;
@@ -253,7 +253,7 @@ class peer_copy {
   static constexpr std::size_t bytes = std::size_t{1} << 20U;
   static constexpr char pattern = 0x5A;
 
-  static bool prepare(const gpu_lane& lane, void*& memory, char value) {
+  static bool prepare(const probe_stream& lane, void*& memory, char value) {
     if (lane.status().failed()) return false;
     const context_scope current(lane.owner());
     return driver().device_alloc(&memory, bytes) == cu::success &&
@@ -266,8 +266,8 @@ class peer_copy {
     return driver().stream_synchronize.named(peer_copy_call)(from_.stream());
   }
 
-  gpu_lane from_;
-  gpu_lane to_;
+  probe_stream from_;
+  probe_stream to_;
   void* source_ = nullptr;
   void* target_ = nullptr;
   bool has_enabled_ = false;
@@ -280,7 +280,7 @@ __attribute__((cold)) inline void probe_peer_copies(std::chrono::milliseconds ti
   for (std::size_t i = 0; count > 1 && i < count && host.driver.stuck_call.empty(); ++i) {
     const int from = host.devices[i].ordinal.value_or(0);
     const int to = host.devices[(i + 1) % count].ordinal.value_or(0);
-    const auto fault = new_shared<std::string>();
+    const auto fault = stdx::make_shared<std::string>();
     const auto copy = [=] {
       const capture_safe_scope capture_safe;
       *fault = peer_copy(from, to).fault();
@@ -375,8 +375,8 @@ __attribute__((cold)) inline void probe_under_load(const load_test& test, std::c
                                                    snapshot& host, load_run::predicate has_had_enough,
                                                    const step_agreement& agree, call_site where) {
   using namespace std::chrono_literals;
-  if (host.devices.empty() || holds_any(host.devices, has_had_enough)) return;
-  const auto run = new_shared<load_run>(host.devices);
+  if (host.devices.empty() || stdx::any_of(host.devices, has_had_enough)) return;
+  const auto run = stdx::make_shared<load_run>(host.devices);
   watched_thread worker("gpuguard-load", timeout, [run, is_needed = !test.workload] {
     is_needed ? run->keep_busy() : run->work_ready.raise();
   });
@@ -389,7 +389,7 @@ __attribute__((cold)) inline void probe_under_load(const load_test& test, std::c
   watched_thread sampler("gpuguard-load", timeout, [=] { run->sample(has_had_enough); });
 
   bool has_ended = false;
-  at_scope_end until_ended([&] {
+  stdx::scope_exit until_ended([&] {
     run->stop_sampling.raise();
     has_ended = sampler.wait(host.driver);
     run->stop_working.raise();

@@ -23,7 +23,7 @@ inline bool shows(const device_sample& sample, std::uint64_t reasons) {
 
 template <class Condition>
 bool ever(const device_snapshot& gpu, Condition holds_for) {
-  return holds_any(gpu.samples, holds_for);
+  return stdx::any_of(gpu.samples, holds_for);
 }
 
 inline bool has_reasons(const device_snapshot& gpu) {

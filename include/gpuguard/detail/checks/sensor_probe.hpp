@@ -358,7 +358,7 @@ __attribute__((cold)) inline void probe_sensors(const nvml_session& session,
     std::this_thread::sleep_until(start + lasting_time * round / (lasting_samples - 1));
     const auto at =
         std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
-    erase_where(slowed, [&](std::size_t i) {
+    stdx::erase_if(slowed, [&](std::size_t i) {
       sensors[i].sample(at);
       return !sensors[i].is_slowed();
     });

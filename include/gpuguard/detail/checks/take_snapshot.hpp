@@ -54,7 +54,7 @@ inline reads input_for(const check_selection& only, const requirements& needs) {
 /// `probe_software` is called once, while the GPUs are being read, and must leave their part of `host` alone.
 inline void probe_hardware(reads wanted, const requirements& needs, bool for_keeping,
                            const step_agreement& agree, call_site where, snapshot& host,
-                           function_ref<void()> probe_software) {
+                           stdx::function_ref<void()> probe_software) {
   const auto probe_the_rest = [&] {
     probe_software();
     if (includes(wanted, reads::cpu)) host.cpu = probe_cpu();

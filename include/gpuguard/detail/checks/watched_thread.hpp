@@ -144,7 +144,7 @@ class watched_thread {
   }
 
   std::chrono::milliseconds limit_;
-  std::shared_ptr<common> state_ = new_shared<common>();
+  std::shared_ptr<common> state_ = stdx::make_shared<common>();
   pthread_t thread_{};
   bool has_thread_ = false;
   clock::time_point looked_ = clock::now();
@@ -162,7 +162,7 @@ __attribute__((cold)) inline bool probe_with_deadline(std::chrono::milliseconds 
   const bool has_begun = probe.has_begun();
   bool has_ended = false;
   // Also if `meanwhile` throws: the process may exit or fork next, with the thread still inside the driver.
-  at_scope_end until_ended([&] { has_ended = !has_begun || probe.wait(driver); });
+  stdx::scope_exit until_ended([&] { has_ended = !has_begun || probe.wait(driver); });
   if (meanwhile) meanwhile();
   until_ended.now();
   if (!has_begun) work();

@@ -22,17 +22,17 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-inline void note_versions(const snapshot& host, rank_account& account) {
-  account.driver = host.driver.kernel_module_version;
+inline void note_versions(const snapshot& host, rank_report& mine) {
+  mine.driver = host.driver.kernel_module_version;
   if (host.driver.cuda_version)
-    append_item(account.driver, "for CUDA " + cuda_version_text(*host.driver.cuda_version), " ");
+    append_item(mine.driver, "for CUDA " + cuda_version_text(*host.driver.cuda_version), " ");
   if (host.cudnn && host.cudnn->loaded_by_app == true && host.cudnn->loaded_version)
-    account.cudnn = cudnn_version_text(*host.cudnn->loaded_version);
+    mine.cudnn = cudnn_version_text(*host.cudnn->loaded_version);
   if (const library_snapshot* nccl = nccl_of(host); nccl != nullptr && nccl->version)
-    account.nccl = cat(*nccl->version / 10000, ".", *nccl->version / 100 % 100, ".", *nccl->version % 100);
+    mine.nccl = cat(*nccl->version / 10000, ".", *nccl->version / 100 % 100, ".", *nccl->version % 100);
   if (host.devices.empty() || host.devices.front().candidate) return;
-  account.gpu_model = host.devices.front().name;
-  if (host.devices.size() == 1) account.gpu_uuid = host.devices.front().uuid;
+  mine.gpu_model = host.devices.front().name;
+  if (host.devices.size() == 1) mine.gpu_uuid = host.devices.front().uuid;
 }
 
 /// A workload's step may hold an all-reduce, so all ranks must take the same number of them. They vote before
@@ -52,29 +52,30 @@ class lockstep {
 };
 
 /// It lets nothing escape: the other ranks are waiting for this one.
-inline rank_account own_account(const requirements& needs, calling_file caller, const step_agreement& agree) {
-  rank_account account;
+inline rank_report own_rank_report(const requirements& needs, calling_file caller,
+                                   const step_agreement& agree) {
+  rank_report mine;
   std::string reason;
   const auto judge_own = [&] {
     const snapshot host = probe_host(input_for({}, needs), needs, caller, false, agree);
-    account.own = judge(host, needs);
-    note_versions(host, account);
+    mine.own = judge(host, needs);
+    note_versions(host, mine);
   };
   const operator_switches switches{};
   if (!run_contained(judge_own, reason)) {
     // Said now: the others may be waiting in the workload's all-reduce, and then no report will come.
     if (needs.load.workload)
       warn_once("collective workload", cat("the preflight on ", host_name(), " threw: ", reason));
-    account.own.host = host_name();
+    mine.own.host = host_name();
     finding thrown = thrown_verdict("its preflight", reason);
     thrown.check = rank_error_check;
     switches.apply(thrown, needs.strict);
-    account.own.findings = {thrown};
+    mine.own.findings = {thrown};
   }
   finding difference{ranks_check, status::warn};
   switches.apply(difference, needs.strict);
-  account.difference = difference.status;
-  return account;
+  mine.difference = difference.status;
+  return mine;
 }
 
 /// On a failure no rank returns before the report is out: a launcher kills the whole job when the first rank
@@ -98,9 +99,10 @@ GPUGUARD_DETAIL_BEGIN_INTERFACE
 GPUGUARD_DETAIL_INLINE report run_preflight(const communicator& job, const requirements& needs,
                                             detail::calling_file caller) {
   detail::lockstep steps(job);
-  const detail::rank_account own = detail::own_account(needs, caller, [&steps] { return steps.vote(true); });
+  const detail::rank_report own =
+      detail::own_rank_report(needs, caller, [&steps] { return steps.vote(true); });
   steps.vote(false);
-  const std::string mine = detail::account_message(own, detail::longest_message(job));
+  const std::string mine = detail::rank_report_message(own, detail::longest_message(job));
   return detail::report_merger(detail::exchange(job, mine, caller.site)).merge();
 }
 

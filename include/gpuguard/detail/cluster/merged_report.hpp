@@ -40,8 +40,8 @@ inline std::string ranks_text(const std::vector<int>& ranks, const std::vector<s
 // What only shows when ranks are compared.
 
 /// The ranks that have each value, the largest group first. Ranks where it is not known are left out.
-inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_account>& all,
-                                              std::string rank_account::*value) {
+inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_report>& all,
+                                              std::string rank_report::*value) {
   std::map<std::string, std::size_t> places;
   std::vector<std::vector<int>> groups;
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
@@ -50,25 +50,25 @@ inline std::vector<std::vector<int>> ranks_by(const std::vector<rank_account>& a
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(static_cast<int>(rank));
   }
-  sort_stably(groups, [](const auto& a, const auto& b) { return a.size() > b.size(); });
+  stdx::stable_sort(groups, [](const auto& a, const auto& b) { return a.size() > b.size(); });
   return groups;
 }
 
 class rank_comparison {
  public:
-  rank_comparison(const std::vector<rank_account>& all, const std::vector<std::string>& hosts)
+  rank_comparison(const std::vector<rank_report>& all, const std::vector<std::string>& hosts)
       : all_(all), hosts_(hosts) {}
 
   [[nodiscard]] std::vector<finding> findings() {
     const status level = all_.front().difference;
     if (level == status::skipped) return {turned_off(ranks_check)};
-    compare(&rank_account::driver, "driver",
+    compare(&rank_report::driver, "driver",
             "install one driver on all hosts, or leave the odd ones out of the job");
-    compare(&rank_account::cudnn, "cuDNN",
+    compare(&rank_report::cudnn, "cuDNN",
             "give all ranks one container image or environment: results and speed differ between releases");
-    compare(&rank_account::nccl, "NCCL",
+    compare(&rank_report::nccl, "NCCL",
             "give all ranks one container image or environment: releases of NCCL do not work together");
-    compare(&rank_account::gpu_model, "GPU model",
+    compare(&rank_report::gpu_model, "GPU model",
             "ask the scheduler for one model: every step waits for the slowest");
     find_sharing();
     for (finding& each : findings_) {
@@ -83,21 +83,21 @@ class rank_comparison {
   using groups = std::vector<std::vector<int>>;
 
   /// The finding is about the ranks outside the largest group.
-  void compare(std::string rank_account::*value, const char* what, const char* fix) {
+  void compare(std::string rank_report::*value, const char* what, const char* fix) {
     const groups alike = ranks_by(all_, value);
     if (alike.size() > 1) add(alike, 1, value, cat("the ranks differ in ", what), fix);
   }
 
   void find_sharing() {
-    groups sharing = ranks_by(all_, &rank_account::gpu_uuid);
+    groups sharing = ranks_by(all_, &rank_report::gpu_uuid);
     while (!sharing.empty() && sharing.back().size() == 1) sharing.pop_back();
     if (sharing.empty()) return;
-    add(sharing, 0, &rank_account::gpu_uuid, "several ranks use one GPU",
+    add(sharing, 0, &rank_report::gpu_uuid, "several ranks use one GPU",
         "call cudaSetDevice with the rank's place on its host before the check; if they share on purpose, "
         "set GPUGUARD_SKIP=ranks");
   }
 
-  void add(const groups& all_groups, std::size_t first_at_fault, std::string rank_account::*value,
+  void add(const groups& all_groups, std::size_t first_at_fault, std::string rank_report::*value,
            std::string summary, const char* fix) {
     constexpr std::size_t most_listed = 3;
     finding result{ranks_check, status::warn, {}, std::move(summary), {}, fix};
@@ -113,12 +113,12 @@ class rank_comparison {
     }
     if (all_groups.size() > most_listed)
       result.evidence += cat("; and ", all_groups.size() - most_listed, " more");
-    sort_stably(result.ranks, std::less<>());
+    stdx::stable_sort(result.ranks, std::less<>());
     result.subject = ranks_text(result.ranks, hosts_);
     findings_.push_back(std::move(result));
   }
 
-  const std::vector<rank_account>& all_;
+  const std::vector<rank_report>& all_;
   const std::vector<std::string>& hosts_;
   std::vector<finding> findings_;
 };
@@ -128,17 +128,17 @@ class report_merger {
  public:
   explicit report_merger(const std::vector<std::string>& messages) {
     for (const std::string& message : messages) {
-      accounts_.push_back(read_account(message));
-      hosts_.push_back(accounts_.back().own.host);
+      reports_.push_back(read_rank_report(message));
+      hosts_.push_back(reports_.back().own.host);
     }
   }
 
   [[nodiscard]] report merge() {
-    for (std::size_t rank = 0; rank < accounts_.size(); ++rank) {
-      for (const finding& each : accounts_[rank].own.findings) add(static_cast<int>(rank), each);
+    for (std::size_t rank = 0; rank < reports_.size(); ++rank) {
+      for (const finding& each : reports_[rank].own.findings) add(static_cast<int>(rank), each);
     }
     // Of equally bad findings a screen shows the first few, so those that most ranks have come first.
-    sort_stably(groups_, [](const group& a, const group& b) {
+    stdx::stable_sort(groups_, [](const group& a, const group& b) {
       const auto weight = [](const group& each) {
         return each.first->status < status::pass ? each.ranks.size() : 0;
       };
@@ -148,7 +148,7 @@ class report_merger {
     merged.job = {static_cast<int>(hosts_.size()),
                   static_cast<int>(std::set<std::string>(hosts_.begin(), hosts_.end()).size())};
     for (const group& each : groups_) merged.findings.push_back(describe(each));
-    for (finding& each : rank_comparison(accounts_, hosts_).findings())
+    for (finding& each : rank_comparison(reports_, hosts_).findings())
       merged.findings.push_back(std::move(each));
     sort_worst_first(merged.findings);
     merged.gpus = gpus_to_blame();
@@ -166,7 +166,7 @@ class report_merger {
   };
 
   void add(int rank, const finding& each) {
-    const std::vector<reported_gpu>& gpus = accounts_[static_cast<std::size_t>(rank)].own.gpus;
+    const std::vector<reported_gpu>& gpus = reports_[static_cast<std::size_t>(rank)].own.gpus;
     const auto named = std::find_if(gpus.begin(), gpus.end(),
                                     [&](const reported_gpu& gpu) { return gpu.name == each.subject; });
     const reported_gpu* gpu = named != gpus.end() ? &*named : nullptr;
@@ -213,7 +213,7 @@ class report_merger {
     return blamed;
   }
 
-  std::vector<rank_account> accounts_;
+  std::vector<rank_report> reports_;
   std::vector<std::string> hosts_;
   std::map<std::string, std::size_t> places_;
   std::vector<group> groups_;

@@ -25,7 +25,7 @@ inline constexpr std::string_view timings_heading = "gpuguard timings 1";
 inline std::string timings_message(const timing_report& report, const std::string& host,
                                    std::size_t most_bytes) {
   const bool throttled =
-      holds_any(report.throttling, [](const throttled_time& gpu) { return gpu.throttled.count() > 0; });
+      stdx::any_of(report.throttling, [](const throttled_time& gpu) { return gpu.throttled.count() > 0; });
   constexpr std::size_t heading_room = 512;
   std::string scopes;
   bool whole = true;
@@ -112,7 +112,7 @@ class timings_merger {
 
   [[nodiscard]] scope_across_ranks summarise(node& scope, const std::vector<std::string>& path) const {
     std::vector<sample>& samples = scope.samples;
-    sort_stably(samples, [](const sample& a, const sample& b) {
+    stdx::stable_sort(samples, [](const sample& a, const sample& b) {
       return a.time != b.time ? a.time < b.time : a.rank > b.rank;
     });
     const sample& slowest = samples.back();

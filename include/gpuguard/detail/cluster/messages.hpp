@@ -99,7 +99,7 @@ inline std::vector<std::string> exchange(const communicator& job, std::string mi
 }
 
 /// What one rank tells the others of its preflight.
-struct rank_account {
+struct rank_report {
   /// Its host, its GPUs and its findings, with its own switches applied.
   report own;
   /// Empty where not known.
@@ -114,23 +114,22 @@ struct rank_account {
   std::string nccl = {};
 };
 
-inline constexpr std::string_view account_heading = "gpuguard preflight 2";
+inline constexpr std::string_view rank_report_heading = "gpuguard preflight 2";
 
 /// Findings come worst first, so what does not fit in `most_bytes` is what matters least.
-inline std::string account_message(const rank_account& account, std::size_t most_bytes) {
+inline std::string rank_report_message(const rank_report& sent, std::size_t most_bytes) {
   const auto cut = [](const std::string& text, std::size_t room) {
     return text.size() <= room ? text : text.substr(0, room) + "...";
   };
   constexpr std::size_t name_room = 128;
   constexpr std::size_t text_room = 800;
-  const std::size_t gpus = std::min<std::size_t>(account.own.gpus.size(), 8);
-  std::string message =
-      fields(account_heading, cut(account.own.host, name_room), cut(account.driver, name_room), account.cudnn,
-             cut(account.gpu_model, name_room), account.gpu_uuid, account.nccl,
-             static_cast<int>(account.difference), gpus);
+  const std::size_t gpus = std::min<std::size_t>(sent.own.gpus.size(), 8);
+  std::string message = fields(rank_report_heading, cut(sent.own.host, name_room),
+                               cut(sent.driver, name_room), sent.cudnn, cut(sent.gpu_model, name_room),
+                               sent.gpu_uuid, sent.nccl, static_cast<int>(sent.difference), gpus);
   for (std::size_t i = 0; i < gpus; ++i)
-    message += fields(cut(account.own.gpus[i].name, name_room), account.own.gpus[i].uuid);
-  for (const finding& each : account.own.findings) {
+    message += fields(cut(sent.own.gpus[i].name, name_room), sent.own.gpus[i].uuid);
+  for (const finding& each : sent.own.findings) {
     std::string entry = fields(cut(each.check, name_room), static_cast<int>(each.status));
     if (each.status < status::pass)
       entry += fields(cut(each.subject, text_room), cut(each.summary, text_room),
@@ -141,39 +140,39 @@ inline std::string account_message(const rank_account& account, std::size_t most
   return message;
 }
 
-inline rank_account read_account(std::string_view message) {
+inline rank_report read_rank_report(std::string_view message) {
   field_reader reader(message);
   const auto read_status = [&reader] {
     return static_cast<status>(reader.number(static_cast<int>(status::skipped)));
   };
-  rank_account account;
-  reader.expect(account_heading);
-  for (std::string* text : {&account.own.host, &account.driver, &account.cudnn, &account.gpu_model,
-                            &account.gpu_uuid, &account.nccl})
+  rank_report sent;
+  reader.expect(rank_report_heading);
+  for (std::string* text :
+       {&sent.own.host, &sent.driver, &sent.cudnn, &sent.gpu_model, &sent.gpu_uuid, &sent.nccl})
     *text = reader.text();
-  account.difference = read_status();
+  sent.difference = read_status();
   for (std::int64_t gpus = reader.number(); gpus > 0 && !reader.broken(); --gpus) {
-    reported_gpu& gpu = account.own.gpus.emplace_back();
+    reported_gpu& gpu = sent.own.gpus.emplace_back();
     gpu.name = reader.text();
     gpu.uuid = reader.text();
   }
   while (reader.has_more()) {
-    finding& each = account.own.findings.emplace_back();
+    finding& each = sent.own.findings.emplace_back();
     each.check = reader.text();
     each.status = read_status();
     if (each.status >= status::pass) continue;
     for (std::string* text : {&each.subject, &each.summary, &each.evidence, &each.fix}) *text = reader.text();
   }
-  if (!reader.broken()) return account;
-  account = {};
-  account.own.findings.push_back(
+  if (!reader.broken()) return sent;
+  sent = {};
+  sent.own.findings.push_back(
       {rank_error_check,
        status::fail,
        {},
        "its report could not be read",
        {},
        "have every rank make the same gpuguard calls in the same order, from the same release"});
-  return account;
+  return sent;
 }
 
 GPUGUARD_DETAIL_END_INTERNAL

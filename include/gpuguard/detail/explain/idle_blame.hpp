@@ -43,7 +43,8 @@ inline time_span late_part(time_span gap, const timed_work& before, const timed_
 }
 
 inline std::vector<idle_gap> find_gaps(const timeline& line) {
-  const bool has_calls = holds_any(line.work, [](const timed_work& each) { return each.launch != nullptr; });
+  const bool has_calls =
+      stdx::any_of(line.work, [](const timed_work& each) { return each.launch != nullptr; });
   std::vector<idle_gap> gaps;
   const timed_work* last_to_end = &line.work.front();
   for (std::size_t i = 1; i < line.work.size(); ++i) {

@@ -37,7 +37,8 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
                              found->fix},
                             found->saving});
   }
-  sort_stably(why.findings, [](const step_finding& a, const step_finding& b) { return a.saving > b.saving; });
+  stdx::stable_sort(why.findings,
+                    [](const step_finding& a, const step_finding& b) { return a.saving > b.saving; });
 }
 
 inline explanation begin_explanation(const recording& run) {
@@ -57,7 +58,7 @@ inline explanation explain_gpu(const step_facts& facts) {
   why.step = median_length(facts.windows);
   why.budget = facts.budget;
   why.kernels = kernel_totals(facts);
-  why.scopes = scope_accountant(facts).totals();
+  why.scopes = scope_totals_builder(facts).totals();
   why.start_up = start_up_costs(facts);
   why.own_cost = facts.per_step(facts.idle.own_cost);
   why.notes = facts.steps.notes;
@@ -84,7 +85,7 @@ inline explanation explain_nothing(const recording& run) {
 }
 
 inline explanation explain_ranks(std::vector<const recording*> runs) {
-  sort_stably(runs, [](const recording* a, const recording* b) { return a->rank < b->rank; });
+  stdx::stable_sort(runs, [](const recording* a, const recording* b) { return a->rank < b->rank; });
   std::vector<explanation> all;
   std::vector<nanoseconds> in_collectives;
   for (const recording* run : runs) {

@@ -75,7 +75,7 @@ inline std::vector<culprit> with_sources(const cause_account& account) {
 /// The places that cost most, each with its call and line.
 inline std::string culprits_text(const step_facts& facts, idle_cause cause) {
   std::vector<culprit> places = with_sources(facts.idle[cause]);
-  sort_stably(places, [](const culprit& a, const culprit& b) { return a.cost > b.cost; });
+  stdx::stable_sort(places, [](const culprit& a, const culprit& b) { return a.cost > b.cost; });
   std::string text;
   for (std::size_t i = 0; i < std::min<std::size_t>(places.size(), 3) && places[i].cost >= places[0].cost / 5;
        ++i) {

@@ -161,20 +161,20 @@ inline host_state read_host_state(const timeline& line, const std::vector<time_s
 
 /// Tuning, and the idle time of compiling. A framework's own compiler shows only as a gap that ends with a
 /// load.
-inline span_set time_on_new_code(const timeline& line, const std::vector<idle_gap>& gaps,
-                                 const new_code& fresh, const std::vector<time_span>& steps) {
+inline span_set time_on_jit(const timeline& line, const std::vector<idle_gap>& gaps, const jit_spans& jit,
+                            const std::vector<time_span>& steps) {
   using namespace std::chrono_literals;
   std::vector<time_span> compiling_steps;
   for (const time_span& step : steps) {
-    if (fresh.shows_in(step)) compiling_steps.push_back(step);
+    if (jit.shows_in(step)) compiling_steps.push_back(step);
   }
   const span_set suspect(std::move(compiling_steps));
-  std::vector<time_span> claimed = fresh.tuning.spans();
+  std::vector<time_span> claimed = jit.tuning.spans();
   for (const idle_gap& gap : gaps) {
     // A compiler launches a few kernels of its own between its long silences.
     const bool is_silence = gap.time.length() > 50ms && line.work[gap.next].kind != work_kind::upload &&
                             suspect.holds(gap.time.start);
-    if (is_silence || fresh.shows_in(gap.time)) claimed.push_back(gap.time);
+    if (is_silence || jit.shows_in(gap.time)) claimed.push_back(gap.time);
   }
   return span_set(std::move(claimed));
 }
@@ -205,17 +205,17 @@ class step_facts {
   step_facts(const recording& run, std::uint32_t gpu) : line(run, gpu) {}
 
   const timeline line;
-  const new_code fresh{line};
-  const found_steps steps = find_steps(line, fresh);
+  const jit_spans jit{line};
+  const found_steps steps = find_steps(line, jit);
   /// The steady steps, or the whole span as one.
   const std::vector<time_span> windows = steps.steady.empty() ? whole_span() : steps.steady;
   const span_set steady{windows};
   const std::vector<idle_gap> gaps = find_gaps(line);
 
   /// `steady` in three parts, so that no instant is blamed twice.
-  const span_set on_new_code = within(steady, time_on_new_code(line, gaps, fresh, windows));
-  const span_set on_unfolding = within(steady.without(on_new_code), time_on_unfolded_convolutions(line));
-  const span_set judged = steady.without(on_new_code).without(on_unfolding);
+  const span_set on_jit = within(steady, time_on_jit(line, gaps, jit, windows));
+  const span_set on_unfolding = within(steady.without(on_jit), time_on_unfolded_convolutions(line));
+  const span_set judged = steady.without(on_jit).without(on_unfolding);
 
   const span_set computing = line.work_spans([](const timed_work& each) {
     return each.kind == work_kind::kernel && each.role != kernel_kind::collective;

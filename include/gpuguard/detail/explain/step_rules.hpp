@@ -127,8 +127,8 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
 /// Compiling, loading and tuning pay only if their result is used again.
 [[nodiscard]] inline std::optional<loss> judge_jit(const step_facts& facts) {
   std::uint64_t steps_affected = 0;
-  for (const time_span& step : facts.windows) steps_affected += facts.fresh.shows_in(step) ? 1 : 0;
-  const bool tunes = 2 * facts.on_new_code.overlap(facts.fresh.tuning) > facts.on_new_code.total();
+  for (const time_span& step : facts.windows) steps_affected += facts.jit.shows_in(step) ? 1 : 0;
+  const bool tunes = 2 * facts.on_jit.overlap(facts.jit.tuning) > facts.on_jit.total();
   constexpr fixes for_compiling{
       "load or compile each kernel once, before the loop, and keep it",
       "pad or bucket the inputs to a few shapes, or use torch.compile(dynamic=True); TORCH_LOGS=recompiles "
@@ -141,7 +141,7 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
       "pad or bucket the inputs to a few shapes, or set torch.backends.cudnn.benchmark = False",
       for_compiling.jax, "pad or bucket the inputs to a few shapes"};
   const char* what = tunes ? "tuning" : "compiling or loading kernels";
-  return loss{facts.per_step(facts.on_new_code.total()), cat(what, " goes on after the first steps"),
+  return loss{facts.per_step(facts.on_jit.total()), cat(what, " goes on after the first steps"),
               cat(tunes ? "kernels are timed against each other" : "new code is loaded", " in ",
                   steps_affected, " of ", counted(facts.windows.size(), "step")),
               (tunes ? for_tuning : for_compiling).in(facts)};

@@ -38,7 +38,7 @@ struct timed_trials {
 inline std::vector<timed_trials> find_trials(const timeline& line) {
   constexpr std::size_t most_launches_in_a_trial = 24;
   std::unordered_map<const timed_call*, std::uint64_t> launched;
-  if (holds_any(line.calls, [](const timed_call& call) { return call.kind == call_kind::read_timer; })) {
+  if (stdx::any_of(line.calls, [](const timed_call& call) { return call.kind == call_kind::read_timer; })) {
     for (const timed_work& each : line.work) launched[each.launch] += hash_of(each.name);
   }
   std::vector<timed_trials> runs;
@@ -64,8 +64,9 @@ inline std::vector<timed_trials> find_trials(const timeline& line) {
   return runs;
 }
 
-struct new_code {
-  explicit new_code(const timeline& line)
+/// When the program was compiling, loading or tuning code.
+struct jit_spans {
+  explicit jit_spans(const timeline& line)
       : compiling(line.call_spans({call_kind::compile})), loading(line.call_spans({call_kind::load_module})) {
     std::vector<time_span> spans;
     for (const timed_trials& run : find_trials(line)) {
@@ -186,7 +187,7 @@ struct found_steps {
 struct candidate_step {
   time_span time;
   std::size_t work = 0;
-  bool has_new_code = false;
+  bool has_jit = false;
 };
 
 using candidate_steps = std::vector<candidate_step>;
@@ -211,14 +212,14 @@ inline std::vector<time_span> times_of(const candidate_steps& steps, std::size_t
 template <class Unwanted>
 std::size_t leave_out(candidate_steps& steps, Unwanted unwanted) {
   const std::size_t before = steps.size();
-  erase_where(steps, unwanted);
+  stdx::erase_if(steps, unwanted);
   return before - steps.size();
 }
 
 inline bool keeps_compiling(const candidate_steps& steps) {
   const std::size_t half = steps.size() / 2;
   std::size_t late = 0;
-  for (std::size_t i = half; i < steps.size(); ++i) late += steps[i].has_new_code ? 1 : 0;
+  for (std::size_t i = half; i < steps.size(); ++i) late += steps[i].has_jit ? 1 : 0;
   // The first validation pass loads kernels in a step or two.
   return late >= 2 && (late == 2 ? 4 : 20) * late >= steps.size() - half;
 }
@@ -230,13 +231,13 @@ inline std::size_t warm_up_steps(const candidate_steps& steps, bool never_ends) 
   std::size_t count = 0;
   for (std::size_t i = 0; i < steps.size() / 2; ++i) {
     const double slowness = share_of(steps[i].time.length(), typical);
-    if ((steps[i].has_new_code && slowness > 1.5) || (count == i && slowness > 2)) count = i + 1;
+    if ((steps[i].has_jit && slowness > 1.5) || (count == i && slowness > 2)) count = i + 1;
   }
   return count;
 }
 
 /// Far more or less work than the steps' own variation, as with a validation pass inside.
-inline std::size_t leave_out_other_work(candidate_steps& steps, bool keep_new_code) {
+inline std::size_t leave_out_other_work(candidate_steps& steps, bool keep_jit) {
   std::vector<std::size_t> amounts;
   for (const candidate_step& step : steps) amounts.push_back(step.work);
   const std::size_t median = quantile(amounts, 0.5);
@@ -244,7 +245,7 @@ inline std::size_t leave_out_other_work(candidate_steps& steps, bool keep_new_co
   const std::size_t spread = upper - quantile(amounts, 0.25);
   return leave_out(steps, [&](const candidate_step& step) {
     const std::size_t distance = std::max(step.work, median) - std::min(step.work, median);
-    return 2 * distance > median && distance > 3 * spread && !(keep_new_code && step.has_new_code);
+    return 2 * distance > median && distance > 3 * spread && !(keep_jit && step.has_jit);
   });
 }
 
@@ -268,7 +269,7 @@ inline std::vector<time_span> steps_after_start_up(const candidate_steps& all,
   for (const candidate_step& step : steady) least_work = std::min(least_work, step.work);
   std::vector<time_span> spans;
   for (const candidate_step& step : all) {
-    if (step.has_new_code && step.time.start < steady.front().time.start) {
+    if (step.has_jit && step.time.start < steady.front().time.start) {
       spans.clear();
     } else if (4 * step.work >= 3 * least_work) {
       spans.push_back(step.time);
@@ -295,15 +296,15 @@ inline std::vector<nanoseconds> edges_apart_from_tuning(const timeline& line, co
   return edges_by_repetition(own, line.calls);
 }
 
-inline found_steps find_steps(const timeline& line, const new_code& fresh) {
+inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
   const marked_steps marked = edges_by_marks(line);
   const std::vector<nanoseconds> edges =
-      marked.edges.empty() ? edges_apart_from_tuning(line, fresh.tuning) : marked.edges;
+      marked.edges.empty() ? edges_apart_from_tuning(line, jit.tuning) : marked.edges;
   candidate_steps steps;
   for (std::size_t i = 1; i < edges.size(); ++i) {
     const time_span time{edges[i - 1], edges[i]};
     if (time.length().count() <= 0) continue;
-    steps.push_back({time, line.work_before(time.end) - line.work_before(time.start), fresh.shows_in(time)});
+    steps.push_back({time, line.work_before(time.end) - line.work_before(time.start), jit.shows_in(time)});
   }
   found_steps found;
   if (steps.empty()) {

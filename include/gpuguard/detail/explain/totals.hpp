@@ -32,7 +32,7 @@ inline std::vector<kernel_total> kernel_totals(const step_facts& facts) {
   totals.reserve(by_name.size());
   for (const auto& [name, total] : by_name)
     totals.push_back({facts.line.run.text(name), total.calls, total.time});
-  sort_stably(totals, [](const kernel_total& a, const kernel_total& b) { return a.time > b.time; });
+  stdx::stable_sort(totals, [](const kernel_total& a, const kernel_total& b) { return a.time > b.time; });
   return totals;
 }
 
@@ -51,25 +51,25 @@ inline std::vector<start_up_cost> start_up_costs(const step_facts& facts) {
     if (left.overlap(spans).count() > 0) costs.push_back({what, left.overlap(spans)});
     left = left.without(spans);
   };
-  take("compiling", facts.fresh.compiling);
-  take("module loading", facts.fresh.loading);
+  take("compiling", facts.jit.compiling);
+  take("module loading", facts.jit.loading);
   take("context", line.call_spans({call_kind::make_context}));
-  take("tuning", facts.fresh.tuning);
+  take("tuning", facts.jit.tuning);
   // Where the oldest records were dropped, the rest of the time is not known.
   if (line.run.dropped_records == 0) {
     take("allocation", line.call_spans({call_kind::allocate, call_kind::release}));
     take("GPU work", line.busy);
     take("host", span_set(left));
   }
-  sort_stably(costs, [](const start_up_cost& a, const start_up_cost& b) { return a.time > b.time; });
+  stdx::stable_sort(costs, [](const start_up_cost& a, const start_up_cost& b) { return a.time > b.time; });
   return costs;
 }
 
 /// Gives each piece of work to the ranges that were open when it was launched, and below them to those
 /// that it was captured in.
-class scope_accountant {
+class scope_totals_builder {
  public:
-  explicit scope_accountant(const step_facts& facts) : facts_(facts) {
+  explicit scope_totals_builder(const step_facts& facts) : facts_(facts) {
     std::vector<host_range> ranges = facts.line.run.ranges;
     std::sort(ranges.begin(), ranges.end(), outer_first());
     for (const host_range& range : ranges) add(range);

@@ -62,7 +62,8 @@ class binary_collector {
       from.pop_back();
       add_found(path);
     }
-    sort_stably(binaries_, [](const binary& a, const binary& b) { return a.module.path < b.module.path; });
+    stdx::stable_sort(binaries_,
+                      [](const binary& a, const binary& b) { return a.module.path < b.module.path; });
     return std::move(binaries_);
   }
 

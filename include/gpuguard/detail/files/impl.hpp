@@ -30,7 +30,7 @@ inline snapshot imagined_host(const std::vector<compute_capability>& targets) {
 inline void describe_files(const std::vector<binary>& binaries, bool for_host_alone,
                            const requirements& needs, snapshot& host) {
   python_packages packages;
-  framework_census frameworks;
+  framework_detector frameworks;
   host.modules.emplace();
   host.files_read = 0;
   bool has_device_code = false;

@@ -24,8 +24,8 @@ inline bool is_optional(const library_request& request, const std::vector<binary
   if (contains(name, "tensorrt") || contains(name, lower_case(library_stem(request.name).substr(3, 6))))
     return true;
   if (family_of_builds(path).empty()) return false;
-  return holds_any(files,
-                   [&](const binary& other) { return are_alternative_builds(path, other.module.path); });
+  return stdx::any_of(files,
+                      [&](const binary& other) { return are_alternative_builds(path, other.module.path); });
 }
 
 /// A wheel that was only unpacked gets its libraries from pip later, not from this host.
@@ -329,7 +329,7 @@ class install_finder {
     const auto finds_it = [&name](const library_request& request) {
       return request.name == name && !request.path.empty();
     };
-    return !tracer_.own_copy(site, name).empty() || holds_any(tracer_.requests(), finds_it);
+    return !tracer_.own_copy(site, name).empty() || stdx::any_of(tracer_.requests(), finds_it);
   }
 
   const std::vector<binary>& files_;

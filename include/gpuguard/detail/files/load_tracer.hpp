@@ -223,7 +223,7 @@ class symbol_check {
           (!library.empty() || !may_be_elsewhere(request, symbol)))
         missing.push_back(symbol);
     }
-    sort_stably(missing, std::less<>());
+    stdx::stable_sort(missing, std::less<>());
     return missing;
   }
 

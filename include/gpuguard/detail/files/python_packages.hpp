@@ -266,7 +266,7 @@ inline void add_overwritten(python_packages& packages, std::vector<library_snaps
     const auto is_same_pair = [&](const library_snapshot& other) {
       return other.listed_by == library.listed_by;
     };
-    if (!holds_any(libraries, is_same_pair)) libraries.push_back(std::move(library));
+    if (!stdx::any_of(libraries, is_same_pair)) libraries.push_back(std::move(library));
   }
 }
 

@@ -247,7 +247,7 @@ class batch_ring {
     filler_ = std::make_unique<std::thread>([this] { fill_until_closed(); });
   }
 
-  /// Null at the end of the data. The slot goes round again with the last copy of the result.
+  /// Null at the end of the data. The slot goes around again with the last copy of the result.
   std::shared_ptr<const batch_handle> next(cudaStream_t stream, call_site where) {
     if (!slots_->owner().alive()) {
       require({cu::context_is_destroyed, "prefetch_ring::next"}, where);
@@ -312,7 +312,7 @@ class batch_ring {
   untyped_fill fill_;
   call_site made_at_;
   unsigned generation_ = process().generation;
-  std::shared_ptr<upload_slots> slots_ = new_shared<upload_slots>();
+  std::shared_ptr<upload_slots> slots_ = stdx::make_shared<upload_slots>();
   std::exception_ptr failure_;
   std::unique_ptr<std::thread> filler_;
 };

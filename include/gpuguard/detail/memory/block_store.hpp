@@ -141,7 +141,7 @@ struct pinned_limit {
   std::atomic<std::size_t> bytes{none};
 };
 
-/// The pool's books: which regions there are, and which of their blocks are in use, draining or free.
+/// It keeps track of which regions there are, and which of their blocks are in use, draining or free.
 class block_store {
  public:
   /// A block for `bytes` from memory that is already pinned; null if there is none.
@@ -214,7 +214,7 @@ class block_store {
   /// Whether there is a free block that one for `key` could stand in for, as when sizes vary.
   bool outgrows_a_block(const bin_key& key) {
     const std::lock_guard lock(mutex_);
-    return holds_any(
+    return stdx::any_of(
         bins_, [&](const auto& entry) { return !entry.second.free.empty() && outgrows(key, entry.first); });
   }
 
@@ -340,7 +340,7 @@ class block_store {
 
   void forget(const pinned_region& region) {
     for (const pinned_block* block : region.blocks) {
-      erase_where(block->bin->free, [block](const pinned_block* each) { return each == block; });
+      stdx::erase_if(block->bin->free, [block](const pinned_block* each) { return each == block; });
       --block->bin->all;
     }
     for (auto& [key, bin] : bins_) {

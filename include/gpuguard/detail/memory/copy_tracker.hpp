@@ -23,25 +23,25 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-using receipt_word = std::atomic<std::uint32_t>;
+using completion_word = std::atomic<std::uint32_t>;
 
-/// The GPU's note in host memory that a stream has got past a point. Unlike an event, it can still be read
-/// after a fault, after a reset and once CUDA has shut down.
-struct receipt {
-  /// It is used again once no receipt refers to it.
-  std::shared_ptr<receipt_word> word;
+/// A word of host memory that the GPU writes when a stream has got past a point. Unlike an event, it can
+/// still be read after a fault, after a reset and once CUDA has shut down.
+struct completion_flag {
+  /// It is used again once no flag refers to it.
+  std::shared_ptr<completion_word> word;
   std::uint32_t number = 0;
 
   [[nodiscard]] bool has_arrived() const { return word && word->load(std::memory_order_acquire) == number; }
 };
 
-class receipt_book {
+class completion_flag_pool {
  public:
-  static constexpr const char* shared_name = "receipts";
+  static constexpr const char* shared_name = "completion flags";
 
   /// If CUDA refuses, it never arrives. `owner` must be current, and `stream` not be captured.
-  receipt request(const context& owner, cudaStream_t stream) {
-    receipt made = take(owner);
+  completion_flag request(const context& owner, cudaStream_t stream) {
+    completion_flag made = take(owner);
     void* on_device = nullptr;
     if (made.word && driver().host_device_pointer(&on_device, made.word.get(), 0) == cu::success) {
       driver().stream_write_word(stream, on_device, made.number, 0);
@@ -52,16 +52,16 @@ class receipt_book {
  private:
   /// Each context has its own: a reset unpins them under any other context that would write there.
   struct words {
-    std::vector<std::shared_ptr<receipt_word>> all;
+    std::vector<std::shared_ptr<completion_word>> all;
     std::size_t next = 0;
     bool was_refused = false;
   };
 
-  receipt take(const context& owner) {
+  completion_flag take(const context& owner) {
     const std::lock_guard lock(mutex_);
     words& own = by_context_[owner.id];
     for (std::size_t tried = 0; tried < own.all.size() || add_page(own); ++tried) {
-      const std::shared_ptr<receipt_word>& word = own.all[own.next++ % own.all.size()];
+      const std::shared_ptr<completion_word>& word = own.all[own.next++ % own.all.size()];
       // Never 0, which a new page holds.
       if (word.use_count() == 1) return {word, issued_ += 2};
     }
@@ -73,8 +73,8 @@ class receipt_book {
     own.was_refused =
         page == nullptr || driver().host_register(page, page_size(), cu::host_mapped) != cu::success;
     own.next = own.all.size();
-    for (std::size_t at = 0; at < page_size() && !own.was_refused; at += sizeof(receipt_word)) {
-      own.all.emplace_back(reinterpret_cast<receipt_word*>(page + at), [](receipt_word*) {});
+    for (std::size_t at = 0; at < page_size() && !own.was_refused; at += sizeof(completion_word)) {
+      own.all.emplace_back(reinterpret_cast<completion_word*>(page + at), [](completion_word*) {});
     }
     return !own.was_refused;
   }
@@ -119,7 +119,7 @@ class copy_tracker {
     if (!status.failed()) status = issue();
     if (status.failed()) return status;
     if (access == gpu_access::writes && !capturing)
-      next.proof = shared_until_fork<receipt_book>().request(next.owner, stream);
+      next.proof = shared_until_fork<completion_flag_pool>().request(next.owner, stream);
     status = {
         driver().event_record_with_flags(next.done.get(), stream, capturing ? cu::event_record_external : 0),
         "cuEventRecord"};
@@ -189,7 +189,7 @@ class copy_tracker {
     gpu_access access = gpu_access::reads;
     /// Set for captured work: each launch of the graph records `done` anew.
     graph_lifetime graph;
-    receipt proof;
+    completion_flag proof;
     /// Why `done` stands for nothing.
     int unrecorded = cu::success;
 
@@ -258,14 +258,14 @@ class copy_tracker {
       if (spare_.size() < most_spare && each.done.use_count() == 1) spare_.push_back(std::move(each));
       return true;
     };
-    erase_where(uses_, retire);
+    stdx::erase_if(uses_, retire);
     update_flags();
   }
 
   void update_flags() {
     block_.in_use.store(!uses_.empty(), std::memory_order_release);
     block_.being_written.store(
-        holds_any(uses_, [](const use& each) { return each.access == gpu_access::writes; }),
+        stdx::any_of(uses_, [](const use& each) { return each.access == gpu_access::writes; }),
         std::memory_order_release);
   }
 

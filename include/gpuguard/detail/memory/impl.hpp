@@ -164,7 +164,7 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<void> register_memory(void* memory, std::
   }
   context owner;
   require(context_for_pinning(owner), where);
-  auto region = new_shared<pinned_region>();
+  auto region = stdx::make_shared<pinned_region>();
   require(region->pages.adopt(owner, memory, bytes, flags), where);
   region->cut(bytes, nullptr);
   pool().adopt(region);
@@ -172,7 +172,7 @@ GPUGUARD_DETAIL_INLINE std::shared_ptr<void> register_memory(void* memory, std::
 }
 
 GPUGUARD_DETAIL_INLINE void untyped_ring::start(ring_shape shape, untyped_fill fill, call_site where) {
-  const auto ring = new_shared<batch_ring>(shape, std::move(fill), where);
+  const auto ring = stdx::make_shared<batch_ring>(shape, std::move(fill), where);
   impl_ = std::reinterpret_pointer_cast<impl>(ring);
   upload_stream_ = ring->upload_stream();
   // The thread starts last, because the fill function may use this object.

@@ -30,7 +30,7 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// What the driver knows of an address. All zero for ordinary memory.
+/// What the driver knows of an address. All zero for pageable memory.
 struct pointer_facts {
   unsigned memory_type = 0;
   unsigned is_managed = 0;
@@ -99,12 +99,12 @@ inline void share_cache_lines([[maybe_unused]] const std::byte* data, [[maybe_un
 #endif
 }
 
-/// The host's half of a staged copy: chunks that any thread may claim, and move between ordinary memory and a
+/// The host's half of a staged copy: chunks that any thread may claim, and move between pageable memory and a
 /// ring of pinned slots. A worker may hold on to it after the copy, and then finds nothing to claim.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): against false sharing
-class chunk_board {
+class chunk_queue {
  public:
-  chunk_board(std::byte* to, const std::byte* from, std::size_t bytes, bool to_device,
+  chunk_queue(std::byte* to, const std::byte* from, std::size_t bytes, bool to_device,
               const staging_plan& plan, std::byte* ring)
       : to_(to),
         from_(from),
@@ -176,7 +176,7 @@ class chunk_board {
   std::atomic<std::size_t> claimed_{0};
 };
 
-/// One copy between ordinary memory and the device, through a ring of pinned slots. Workers move chunks
+/// One copy between pageable memory and the device, through a ring of pinned slots. Workers move chunks
 /// between the memory and the ring. The calling thread makes every CUDA call, so any stream will do, its own
 /// default too.
 class staged_copy {
@@ -190,21 +190,21 @@ class staged_copy {
         plan_(plan),
         stream_(stream),
         owner_(owner),
-        board_(new_shared<chunk_board>(to, from, bytes, to_device, plan, ring)) {}
+        chunks_(stdx::make_shared<chunk_queue>(to, from, bytes, to_device, plan, ring)) {}
 
-  /// On return the ordinary memory is done with. An upload may still be reading the ring.
+  /// On return the pageable memory is done with. An upload may still be reading the ring.
   call_status run() {
-    const helpers workers(plan_.helpers, [board = board_] { board->help(); });
+    const helpers workers(plan_.helpers, [chunks = chunks_] { chunks->help(); });
     // It never yields: on a busy host, the core would be gone for milliseconds.
     patient_wait wait;
     while (!status_.failed() && (to_device_ ? issued_ : moved_in_order_) < plan_.chunks) {
-      if (advance() || board_->move_one()) {
+      if (advance() || chunks_->move_one()) {
         wait.reset();
       } else {
         wait.sleep_if_long();
       }
     }
-    for (const std::size_t claimed = board_->close(); moved_in_order_ < claimed; wait.sleep_if_long())
+    for (const std::size_t claimed = chunks_->close(); moved_in_order_ < claimed; wait.sleep_if_long())
       count_moved();
     return status_;
   }
@@ -228,7 +228,7 @@ class staged_copy {
 
   bool count_moved() {
     const std::size_t before = moved_in_order_;
-    while (moved_in_order_ < plan_.chunks && board_->has_moved(moved_in_order_)) ++moved_in_order_;
+    while (moved_in_order_ < plan_.chunks && chunks_->has_moved(moved_in_order_)) ++moved_in_order_;
     return moved_in_order_ != before;
   }
 
@@ -238,7 +238,7 @@ class staged_copy {
     if (code == cu::not_ready) return false;
     if (code != cu::success) return succeeded({code, "cuEventQuery"});
     // An upload has emptied its slots; a download has filled them.
-    board_->open_up_to(in_flight_.front().end + (to_device_ ? plan_.slots : 0));
+    chunks_->open_up_to(in_flight_.front().end + (to_device_ ? plan_.slots : 0));
     spare_events_.push_back(std::move(in_flight_.front().done));
     in_flight_.pop_front();
     return true;
@@ -257,10 +257,10 @@ class staged_copy {
                                       issued_ + std::min(ramp, longest_transfer / plan_.chunk_bytes)});
     if (end <= issued_) return false;
 
-    const std::size_t at = board_->offset_of(issued_);
-    const int code = driver().copy_async(to_device_ ? to_ + at : board_->slot_of(issued_),
-                                         to_device_ ? board_->slot_of(issued_) : from_ + at,
-                                         board_->offset_of(end) - at, stream_);
+    const std::size_t at = chunks_->offset_of(issued_);
+    const int code = driver().copy_async(to_device_ ? to_ + at : chunks_->slot_of(issued_),
+                                         to_device_ ? chunks_->slot_of(issued_) : from_ + at,
+                                         chunks_->offset_of(end) - at, stream_);
     issued_ = end;
     return succeeded({code, "cuMemcpyAsync"}) && (all_staged || mark(end));
   }
@@ -286,7 +286,7 @@ class staged_copy {
   const staging_plan plan_;
   CUstream_st* const stream_;
   const context owner_;
-  const std::shared_ptr<chunk_board> board_;
+  const std::shared_ptr<chunk_queue> chunks_;
 
   std::size_t moved_in_order_ = 0;
   std::size_t issued_ = 0;
@@ -295,15 +295,15 @@ class staged_copy {
   call_status status_;
 };
 
-enum class cores { free, crowded };
+enum class cores { free, busy };
 
 /// Below this size, waking the workers costs more than they save. The driver alone is as fast as one thread
 /// of ours when it uploads, and as two when it downloads. So without free cores only an upload can win, if it
 /// is long enough to outweigh the wait for a worker's time slice.
 inline std::size_t smallest_staged_copy(unsigned threads, bool to_device, cores host) {
-  if (threads <= (to_device ? 1U : 2U) || (host == cores::crowded && !to_device))
+  if (threads <= (to_device ? 1U : 2U) || (host == cores::busy && !to_device))
     return std::numeric_limits<std::size_t>::max();
-  const std::size_t least_mib = host == cores::crowded ? 32 : (to_device ? 16 : 8);
+  const std::size_t least_mib = host == cores::busy ? 32 : (to_device ? 16 : 8);
   return std::max(least_mib << 20U, (std::size_t{64} << 20U) / threads);
 }
 
@@ -322,13 +322,13 @@ class host_copy {
     const unsigned threads = copy_threads();
     const std::size_t on_free_cores = smallest_staged_copy(threads, to_device_, cores::free);
     if (bytes_ < on_free_cores || is_pinned(host_)) return run(on_free_cores);
-    const std::size_t on_crowded_cores = smallest_staged_copy(threads, to_device_, cores::crowded);
-    crowding& host = shared_until_fork<crowding>();
-    const bool must_look = bytes_ < on_crowded_cores && host.is_unknown();
+    const std::size_t on_busy_cores = smallest_staged_copy(threads, to_device_, cores::busy);
+    cpu_contention& host = shared_until_fork<cpu_contention>();
+    const bool must_look = bytes_ < on_busy_cores && host.is_unknown();
     if (const call_status begun = must_look ? begin_while_looking(host) : call_status{}; begun.failed())
       return begun;
     const call_status status =
-        run(host.is_crowded() || (must_look && host.is_looking()) ? on_crowded_cores : on_free_cores);
+        run(host.is_contended() || (must_look && host.is_looking()) ? on_busy_cores : on_free_cores);
     host.look_again();
     return status;
   }
@@ -361,7 +361,7 @@ class host_copy {
  private:
   /// Has the driver copy the first pieces, so that waiting for the answer costs nothing. Free cores answer
   /// sooner.
-  call_status begin_while_looking(crowding& host) {
+  call_status begin_while_looking(cpu_contention& host) {
     constexpr std::size_t piece = std::size_t{4} << 20U;
     host.look_again();
     for (int pieces = 0; pieces < 8 && bytes_ > 2 * piece && host.is_looking(); ++pieces) {

@@ -100,7 +100,7 @@ inline void touch_in_parallel(std::byte* memory, std::size_t bytes) {
     std::atomic<std::size_t> claimed{0};
     std::atomic<std::size_t> touched{0};
   };
-  const auto so_far = new_shared<progress>();
+  const auto so_far = stdx::make_shared<progress>();
   const auto touch = [=] {
     for (std::size_t start = 0; (start = so_far->claimed.fetch_add(huge_page)) < bytes;
          so_far->touched += huge_page) {

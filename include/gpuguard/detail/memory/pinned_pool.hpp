@@ -124,7 +124,7 @@ class pinned_pool : public block_store {
   __attribute__((cold)) pinned_block* pin(const bin_key& key, std::size_t region_bytes, std::size_t bytes,
                                           std::optional<error>& failure) {
     const auto [flags, numa_node, size] = key;
-    auto region = new_shared<pinned_region>();
+    auto region = stdx::make_shared<pinned_region>();
     context owner;
     call_status status = context_for_pinning(owner);
     if (!status.failed()) status = region->pages.allocate(owner, region_bytes, flags, numa_node);

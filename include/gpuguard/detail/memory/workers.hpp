@@ -120,7 +120,7 @@ class worker_pool {
 
  private:
   void remove(const std::shared_ptr<job>& task) {
-    erase_where(queue_, [&](const auto& each) { return each == task; });
+    stdx::erase_if(queue_, [&](const auto& each) { return each == task; });
   }
 
   /// Starting a thread takes tens of microseconds, so each one that comes starts two more.
@@ -187,7 +187,7 @@ class helpers {
  public:
   helpers(unsigned count, std::function<void()> work) {
     if (count == 0) return;
-    job_ = new_shared<worker_pool::job>(worker_pool::job{std::move(work), count});
+    job_ = stdx::make_shared<worker_pool::job>(worker_pool::job{std::move(work), count});
     pool_.offer(job_);
   }
   helpers(const helpers&) = delete;
@@ -204,13 +204,13 @@ class helpers {
 /// Whether the workers would have to share their cores, as beside data loaders. The load average cannot tell,
 /// since in a container it counts CPUs that are not ours. So a few workers offer their cores, and see whether
 /// anyone takes them.
-class crowding {
+class cpu_contention {
  public:
-  static constexpr const char* shared_name = "crowding";
+  static constexpr const char* shared_name = "CPU contention";
 
-  [[nodiscard]] bool is_crowded() const { return is_crowded_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool is_contended() const { return is_contended_.load(std::memory_order_relaxed); }
 
-  [[nodiscard]] bool is_looking() const { return scouts_out_; }
+  [[nodiscard]] bool is_looking() const { return is_probing_; }
   /// The answer is missing or old, as before a checkpoint.
   [[nodiscard]] bool is_unknown() const { return clock::now() - looked_.load() > std::chrono::seconds(1); }
 
@@ -218,17 +218,18 @@ class crowding {
   /// count.
   void look_again() {
     const clock::time_point now = clock::now();
-    if (now - looked_.load() < std::chrono::milliseconds(50) || scouts_out_.exchange(true)) return;
+    if (now - looked_.load() < std::chrono::milliseconds(50) || is_probing_.exchange(true)) return;
     looked_ = now;
-    constexpr unsigned scouts = 4;
+    constexpr unsigned probes = 4;
     reported_ = displaced_ = 0;
-    const auto scout = [this] {
-      if (loses_its_core() && ++displaced_ == scouts / 2) is_crowded_ = true;
-      if (++reported_ < scouts) return;
-      is_crowded_ = displaced_ >= scouts / 2;
-      scouts_out_ = false;
+    const auto probe = [this] {
+      if (loses_its_core() && ++displaced_ == probes / 2) is_contended_ = true;
+      if (++reported_ < probes) return;
+      is_contended_ = displaced_ >= probes / 2;
+      is_probing_ = false;
     };
-    shared_until_fork<worker_pool>().offer(new_shared<worker_pool::job>(worker_pool::job{scout, scouts}));
+    shared_until_fork<worker_pool>().offer(
+        stdx::make_shared<worker_pool::job>(worker_pool::job{probe, probes}));
   }
 
  private:
@@ -242,9 +243,9 @@ class crowding {
     return clock::now() - began > 700us;
   }
 
-  std::atomic<bool> is_crowded_{false};
+  std::atomic<bool> is_contended_{false};
   std::atomic<clock::time_point> looked_{clock::time_point()};
-  std::atomic<bool> scouts_out_{false};
+  std::atomic<bool> is_probing_{false};
   std::atomic<unsigned> reported_{0};
   std::atomic<unsigned> displaced_{0};
 };

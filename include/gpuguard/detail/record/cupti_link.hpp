@@ -155,7 +155,7 @@ class cupti_link {
   /// Returns why it could not, if so.
   std::string join(listener_role role, cupti_listener& listener) {
     const bool is_first = !has_listener();
-    seat_of(role).listener = &listener;
+    slot_for(role).listener = &listener;
     const int status = as_own_call(*api_, [&] {
       const int started = is_first ? start_tracing() : cupti::success;
       if (started == cupti::success && role == listener_role::recorder) api_->enable(cupti::overhead);
@@ -169,7 +169,7 @@ class cupti_link {
   /// The listener gets what has finished, and then no more. After the last, CUPTI is free for another
   /// profiler.
   void leave(listener_role role) {
-    seat& own_seat = seat_of(role);
+    listener_slot& own_slot = slot_for(role);
     if (role == listener_role::recorder) api_->disable(cupti::overhead);
     if (listener_in(role == listener_role::recorder ? listener_role::progress : listener_role::recorder) !=
         nullptr) {
@@ -180,20 +180,20 @@ class cupti_link {
       api_->flush(cupti::forced_flush);
       api_->unsubscribe(subscriber_);
     }
-    own_seat.listener = nullptr;
-    while (own_seat.visitors > 0) std::this_thread::yield();
+    own_slot.listener = nullptr;
+    while (own_slot.visitors > 0) std::this_thread::yield();
   }
 
   /// These two need a `connect` that has succeeded.
   [[nodiscard]] const cupti_api& api() const { return *api_; }
   [[nodiscard]] void* subscriber() const { return subscriber_; }
 
-  [[nodiscard]] cupti_listener* listener_in(listener_role role) { return seat_of(role).listener; }
+  [[nodiscard]] cupti_listener* listener_in(listener_role role) { return slot_for(role).listener; }
 
   /// Calls `use` with that listener, if there is one. It cannot leave meanwhile.
   template <class Use>
   void visit(listener_role role, Use use) noexcept {
-    seat& taken = seat_of(role);
+    listener_slot& taken = slot_for(role);
     if (taken.listener.load(std::memory_order_relaxed) == nullptr) return;
     ++taken.visitors;
     if (cupti_listener* listener = taken.listener) run_or_tell([&] { use(*listener); }, [](const char*) {});
@@ -201,7 +201,7 @@ class cupti_link {
   }
 
  private:
-  struct seat {
+  struct listener_slot {
     std::atomic<cupti_listener*> listener{nullptr};
     std::atomic<int> visitors{0};
   };
@@ -213,7 +213,7 @@ class cupti_link {
   /// kernels.
   static constexpr std::size_t small_buffer = 4096;
 
-  seat& seat_of(listener_role role) { return seats_[static_cast<std::size_t>(role)]; }
+  listener_slot& slot_for(listener_role role) { return slots_[static_cast<std::size_t>(role)]; }
   bool has_listener() { return listener_in(roles[0]) != nullptr || listener_in(roles[1]) != nullptr; }
 
   /// Our own calls go through the patched functions too, and must displace nobody.
@@ -280,7 +280,7 @@ class cupti_link {
 
   std::optional<cupti_api> api_;
   void* subscriber_ = nullptr;
-  std::array<seat, 2> seats_;
+  std::array<listener_slot, 2> slots_;
   bool is_calling_ = false;
   std::atomic<bool> was_wanted_{false};
 };

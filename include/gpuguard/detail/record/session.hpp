@@ -38,7 +38,7 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 /// A process may have several. PyTorch is the one that is most often imported only for its data loader.
 inline framework framework_of(const std::vector<loaded_module>& loaded) {
   const auto has = [&loaded](const char* part) {
-    return holds_any(loaded, [part](const loaded_module& module) { return contains(module.path, part); });
+    return stdx::any_of(loaded, [part](const loaded_module& module) { return contains(module.path, part); });
   };
   if (has("xla_cuda_plugin")) return framework::jax;
   if (has("/libtorch_cuda")) return framework::pytorch;

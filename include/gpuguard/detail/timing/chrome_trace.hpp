@@ -56,8 +56,8 @@ class chrome_trace_writer {
   __attribute__((cold)) std::string write(trace recorded, const std::vector<sensor_reading>& readings = {}) {
     auto& spans = recorded.spans;
     const auto order = [](const trace_span& span) {
-      return sort_key{span.device, static_cast<std::int64_t>(span.track), span.start.count(),
-                      -span.length.count()};
+      return stdx::sort_key{span.device, static_cast<std::int64_t>(span.track), span.start.count(),
+                            -span.length.count()};
     };
     const auto before = [&](std::size_t a, std::size_t b) { return order(spans[a]) < order(spans[b]); };
     for (const trace_span& span : spans) origin_ = std::min(origin_, span.start);
@@ -66,7 +66,7 @@ class chrome_trace_writer {
     json_.key("dropped_spans").value(recorded.dropped);
     json_.key("traceEvents").begin_array();
     const trace_span* previous = nullptr;
-    for (const std::size_t position : sorted_positions(spans.size(), before)) {
+    for (const std::size_t position : stdx::sorted_positions(spans.size(), before)) {
       trace_span& span = spans[position];
       const bool new_device = previous == nullptr || previous->device != span.device;
       if (new_device) begin_process(span.device);

@@ -84,15 +84,15 @@ struct scope_settings {
 
 inline constexpr scope_settings default_scope_settings{};
 
-/// Room for the state of a scope, whose type only its engine knows.
-class scope_room {
+/// Storage for the state of a scope, whose type only its engine knows.
+class scope_storage {
  public:
   // NOLINTNEXTLINE(modernize-use-equals-default): that would let value-initialisation clear the storage
-  scope_room() noexcept {}
+  scope_storage() noexcept {}
 
   template <class State, class... Arguments>
   State& make(const Arguments&... arguments) {
-    static_assert(sizeof(State) <= sizeof bytes_ && alignof(State) <= alignof(scope_room));
+    static_assert(sizeof(State) <= sizeof bytes_ && alignof(State) <= alignof(scope_storage));
     if constexpr (sizeof...(arguments) == 0)
       return *new (bytes_) State;
     else
@@ -141,32 +141,32 @@ struct GPUGUARD_DETAIL_PER_MODULE range_engine {
 template <class Tag = engine_tag>
 struct GPUGUARD_DETAIL_PER_MODULE async_engine {
   __attribute__((noinline, cold)) static const std::atomic<bool>& find_switch() noexcept;
-  static void begin(scope_room& room, std::string_view name, cudaStream_t stream,
+  static void begin(scope_storage& storage, std::string_view name, cudaStream_t stream,
                     const scope_settings& settings) noexcept;
-  static void end(scope_room& room) noexcept;
-  /// These two come in pairs, and share one event through `boundary`. `room` is null if no pass has begun.
-  static void end_phase(scope_room* room, scope_room& boundary) noexcept;
+  static void end(scope_storage& storage) noexcept;
+  /// These two come in pairs, and share one event through `boundary`. `storage` is null if no pass has begun.
+  static void end_phase(scope_storage* storage, scope_storage& boundary) noexcept;
   /// Returns false if timing is off.
-  static bool begin_phase(scope_room& room, scope_room& boundary, std::string_view name, cudaStream_t stream,
-                          const scope_settings& settings) noexcept;
+  static bool begin_phase(scope_storage& storage, scope_storage& boundary, std::string_view name,
+                          cudaStream_t stream, const scope_settings& settings) noexcept;
 };
 
 template <class Tag = engine_tag>
 struct GPUGUARD_DETAIL_PER_MODULE sync_engine {
   /// Waits for the backlog. Returns false if timing is off.
-  static bool prepare(scope_room& room, std::string_view name, cudaStream_t stream,
+  static bool prepare(scope_storage& storage, std::string_view name, cudaStream_t stream,
                       const scope_settings& settings) noexcept;
   /// Apart from `prepare`, so that the NVTX range can open in between, outside the measurement.
-  static void start(scope_room& room) noexcept;
-  __attribute__((noinline)) static sync_result finish(scope_room& room) noexcept;
+  static void start(scope_storage& storage) noexcept;
+  __attribute__((noinline)) static sync_result finish(scope_storage& storage) noexcept;
   static void warn_of_callback(const char* reason);
 };
 
 template <class Tag = engine_tag>
 struct GPUGUARD_DETAIL_PER_MODULE host_engine {
   /// Returns false if timing is off.
-  static bool begin(scope_room& room, std::string_view name, const scope_settings& settings) noexcept;
-  static std::optional<std::chrono::nanoseconds> end(scope_room& room) noexcept;
+  static bool begin(scope_storage& storage, std::string_view name, const scope_settings& settings) noexcept;
+  static std::optional<std::chrono::nanoseconds> end(scope_storage& storage) noexcept;
 };
 
 template <class Tag = engine_tag>

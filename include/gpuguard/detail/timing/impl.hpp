@@ -172,9 +172,9 @@ __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::string to_csv(const timing_rep
 }
 
 GPUGUARD_DETAIL_INLINE void print_timings(std::FILE* stream) {
-  std::vector<detail::report_request> requests = detail::desk().requests();
+  std::vector<detail::report_request> requests = detail::shared_report_writer().requests();
   if (!detail::are_reports_requested()) requests.push_back({timing_format::table, {}});
-  detail::write_and_flush(detail::desk().deliver(timings(), requests), stream);
+  detail::write_and_flush(detail::shared_report_writer().deliver(timings(), requests), stream);
 }
 
 namespace detail {
@@ -265,48 +265,48 @@ const std::atomic<bool>& async_engine<Tag>::find_switch() noexcept {
 }
 
 template <class Tag>
-void async_engine<Tag>::begin(scope_room& room, std::string_view name, cudaStream_t stream,
+void async_engine<Tag>::begin(scope_storage& storage, std::string_view name, cudaStream_t stream,
                               const scope_settings& settings) noexcept {
-  room.make<async_pass>().begin(own_log(), name, stream, settings);
+  storage.make<async_pass>().begin(own_log(), name, stream, settings);
 }
 
 template <class Tag>
-void async_engine<Tag>::end(scope_room& room) noexcept {
-  room.as<async_pass>().end();
+void async_engine<Tag>::end(scope_storage& storage) noexcept {
+  storage.as<async_pass>().end();
 }
 
 template <class Tag>
-void async_engine<Tag>::end_phase(scope_room* room, scope_room& boundary) noexcept {
+void async_engine<Tag>::end_phase(scope_storage* storage, scope_storage& boundary) noexcept {
   auto& left = boundary.make<phase_boundary>();
-  if (room != nullptr) room->as<async_pass>().end(&left);
+  if (storage != nullptr) storage->as<async_pass>().end(&left);
 }
 
 template <class Tag>
-bool async_engine<Tag>::begin_phase(scope_room& room, scope_room& boundary, std::string_view name,
+bool async_engine<Tag>::begin_phase(scope_storage& storage, scope_storage& boundary, std::string_view name,
                                     cudaStream_t stream, const scope_settings& settings) noexcept {
   const bool on = timers_are_on();
-  if (on) room.make<async_pass>().begin(own_log(), name, stream, settings, &boundary.as<phase_boundary>());
+  if (on) storage.make<async_pass>().begin(own_log(), name, stream, settings, &boundary.as<phase_boundary>());
   boundary.as<phase_boundary>().~phase_boundary();
   return on;
 }
 
 template <class Tag>
-bool sync_engine<Tag>::prepare(scope_room& room, std::string_view name, cudaStream_t stream,
+bool sync_engine<Tag>::prepare(scope_storage& storage, std::string_view name, cudaStream_t stream,
                                const scope_settings& settings) noexcept {
   if (!timers_are_on()) return false;
-  room.make<sync_scope>(&own_log(), name, stream, settings);
+  storage.make<sync_scope>(&own_log(), name, stream, settings);
   return true;
 }
 
 template <class Tag>
-void sync_engine<Tag>::start(scope_room& room) noexcept {
-  room.as<sync_scope>().start();
+void sync_engine<Tag>::start(scope_storage& storage) noexcept {
+  storage.as<sync_scope>().start();
 }
 
 template <class Tag>
-sync_result sync_engine<Tag>::finish(scope_room& room) noexcept {
-  const sync_result result = room.as<sync_scope>().finish();
-  room.as<sync_scope>().~sync_scope();
+sync_result sync_engine<Tag>::finish(scope_storage& storage) noexcept {
+  const sync_result result = storage.as<sync_scope>().finish();
+  storage.as<sync_scope>().~sync_scope();
   return result;
 }
 
@@ -316,10 +316,10 @@ void sync_engine<Tag>::warn_of_callback(const char* reason) {
 }
 
 template <class Tag>
-bool host_engine<Tag>::begin(scope_room& room, std::string_view name,
+bool host_engine<Tag>::begin(scope_storage& storage, std::string_view name,
                              const scope_settings& settings) noexcept {
   if (!timers_are_on()) return false;
-  auto& [place, work] = room.make<host_pass>();
+  auto& [place, work] = storage.make<host_pass>();
   if (scope_site* site = place.find_site(own_log(), name, timer_kind::host)) place.enter(*site, no_device);
   work = work_of(settings);
   work.issued = host_clock::now();
@@ -327,8 +327,8 @@ bool host_engine<Tag>::begin(scope_room& room, std::string_view name,
 }
 
 template <class Tag>
-std::optional<std::chrono::nanoseconds> host_engine<Tag>::end(scope_room& room) noexcept {
-  auto& [place, work] = room.as<host_pass>();
+std::optional<std::chrono::nanoseconds> host_engine<Tag>::end(scope_storage& storage) noexcept {
+  auto& [place, work] = storage.as<host_pass>();
   if (!place.is_open()) return std::nullopt;
   work.time = host_clock::now() - work.issued;
   if (place.has_node()) place.count(work);

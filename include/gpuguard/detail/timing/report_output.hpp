@@ -53,9 +53,9 @@ inline std::uint64_t calls_in(const timing_report& report) {
 }
 
 /// Writes what GPUGUARD_REPORT asks for, and remembers what it last wrote.
-class report_desk {
+class report_writer {
  public:
-  static constexpr const char* shared_name = "report desk";
+  static constexpr const char* shared_name = "report writer";
 
   /// With placeholders filled in, and with paths that a later `chdir` does not move.
   [[nodiscard]] std::vector<report_request> requests() const {
@@ -104,7 +104,7 @@ class report_desk {
   state delivered_{};
 };
 
-inline report_desk& desk() { return shared_until_fork<report_desk>(); }
+inline report_writer& shared_report_writer() { return shared_until_fork<report_writer>(); }
 
 inline void write_and_flush(const std::string& text, std::FILE* stream) {
   std::fwrite(text.data(), 1, text.size(), stream);
@@ -113,26 +113,26 @@ inline void write_and_flush(const std::string& text, std::FILE* stream) {
 
 /// With GPUGUARD_REPORT set, reports at exit what the program has not, and at each GPUGUARD_REPORT_EVERY. It
 /// has a thread for both: `exit` may come from a signal handler that has interrupted `malloc`.
-class report_keeper {
+class report_scheduler {
  public:
   static constexpr const char* shared_name = "report keeper";
 
   void arm() {
     if (!are_reports_requested() || armed_.exchange(true)) return;
-    desk().requests().swap(at_intervals_);
+    shared_report_writer().requests().swap(at_intervals_);
     interval_ = duration_setting("GPUGUARD_REPORT_EVERY").value_or(interval_);
     stopped_ = &shared<exiting_thread>();
     sem_init(&exiting_, 0, 0);
     sem_init(&finished_, 0, 0);
     const auto keep = [](void* own) -> void* {
       pthread_setname_np(pthread_self(), "gpuguard-report");
-      static_cast<report_keeper*>(own)->keep();
+      static_cast<report_scheduler*>(own)->keep();
       return nullptr;
     };
     pthread_t thread{};
     has_thread_ = start_quiet_thread(thread, keep, this) == 0;
     if (has_thread_) pthread_detach(thread);
-    std::atexit([] { shared<report_keeper>().at_exit(); });
+    std::atexit([] { shared<report_scheduler>().at_exit(); });
   }
 
  private:
@@ -150,7 +150,8 @@ class report_keeper {
     std::string for_stream;
     const auto report = [&] {
       const timing_report latest = timings_read_so_far();
-      if (desk().is_news(latest)) for_stream = desk().deliver(latest, requests);
+      if (shared_report_writer().is_news(latest))
+        for_stream = shared_report_writer().deliver(latest, requests);
     };
     run_or_tell(report,
                 [](const char* reason) { std::fprintf(stderr, "gpuguard: GPUGUARD_REPORT: %s\n", reason); });
@@ -158,7 +159,7 @@ class report_keeper {
   }
 
   void report_last() {
-    if (are_reports_requested()) last_text_ = report_news(desk().requests());
+    if (are_reports_requested()) last_text_ = report_news(shared_report_writer().requests());
   }
 
   void keep() {
@@ -199,7 +200,7 @@ class report_keeper {
 // The one place where recording meets printing: the first timer arranges the report at exit.
 
 __attribute__((noinline, cold)) inline thread_log& begin_recording() {
-  shared<report_keeper>().arm();
+  shared<report_scheduler>().arm();
   return registry().adopt_log();
 }
 

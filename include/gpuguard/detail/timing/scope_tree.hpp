@@ -355,7 +355,7 @@ class scope_tree {
     sites_.remove_if([&](scope_site& site) {
       site.successor = nullptr;
       site.last_used = nullptr;
-      erase_where(site.nodes, is_dropped);
+      stdx::erase_if(site.nodes, is_dropped);
       return site.nodes.empty() && index_.erase({site.parent, site.kind, site.name}) == 1;
     });
     nodes.remove_if([&](const scope_node& node) { return is_dropped(&node); });

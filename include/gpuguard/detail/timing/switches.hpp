@@ -101,8 +101,8 @@ struct timing_switches {
  private:
   static bool trace_is_requested() {
     const auto requests = requested_reports();
-    return holds_any(requests,
-                     [](const report_request& request) { return request.format == timing_format::trace; });
+    return stdx::any_of(requests,
+                        [](const report_request& request) { return request.format == timing_format::trace; });
   }
 };
 

@@ -158,7 +158,7 @@ class thread_log : public scope_tree {
     if (pending_.empty() || !may_read_out()) return;
     const capture_safe_scope capture_safe;
     reader batch;
-    erase_where(pending_, [&](pending_pass& pass) { return batch.settle(pass); });
+    stdx::erase_if(pending_, [&](pending_pass& pass) { return batch.settle(pass); });
     constexpr std::size_t smallest_batch = 32;
     read_out_at_ = pending_.size() + std::max(smallest_batch, pending_.size() / 4);
   }
@@ -172,7 +172,7 @@ class thread_log : public scope_tree {
       watch.poll();
       return ended;
     };
-    erase_where(replays_, poll_is_last);
+    stdx::erase_if(replays_, poll_is_last);
   }
 
   [[nodiscard]] std::vector<replay_watch> replay_watches() const { return replays_; }

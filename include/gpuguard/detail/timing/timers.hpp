@@ -32,14 +32,14 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 /// and keeps the state's destructor out of line, where GCC does not mistake it for a use of uninitialised
 /// memory.
 template <class State>
-class engaged_scope {
+class active_scope {
  public:
   // NOLINTNEXTLINE(modernize-use-equals-default): that would let value-initialisation clear the storage
-  engaged_scope() noexcept {}
-  engaged_scope(const engaged_scope&) = delete;
-  engaged_scope& operator=(const engaged_scope&) = delete;
+  active_scope() noexcept {}
+  active_scope(const active_scope&) = delete;
+  active_scope& operator=(const active_scope&) = delete;
   /// The owner must have reset it: a second test here would be paid by every timer that is switched off.
-  ~engaged_scope() = default;
+  ~active_scope() = default;
 
   template <class... Arguments>
   void emplace(Arguments&&... arguments) {
@@ -364,7 +364,7 @@ class async_pass {
 
   open_scope place_;
   marked_scope marks_;
-  engaged_scope<gpu_scope> gpu_;
+  active_scope<gpu_scope> gpu_;
 };
 
 class sync_scope {

@@ -53,7 +53,7 @@ class race {
       for (runner& each : field) {
         if (!each.dropped) take_turn(each, round < warm_up_rounds ? 1 : repeats_for(each.best));
       }
-      erase_where(field, [](const runner& each) { return each.failed; });
+      stdx::erase_if(field, [](const runner& each) { return each.failed; });
       if (field.empty())
         reject(cat("no candidate for '", printable(operation), "' could run: ", printable(failures_)),
                where_);

@@ -228,7 +228,8 @@ class convolution_problem final : public tuning_problem {
     std::vector<candidate> finalists;
     const auto admit = [&](const plan& each) {
       const std::string name = name_of(each.algorithm);
-      const bool admitted = holds_any(finalists, [&](const candidate& other) { return other.name == name; });
+      const bool admitted =
+          stdx::any_of(finalists, [&](const candidate& other) { return other.name == name; });
       if (admitted || each.workspace_bytes > call_.workspace_bytes) return;
       finalists.push_back({name, [this, each] { return run(each); }});
     };
@@ -273,7 +274,7 @@ class convolution_problem final : public tuning_problem {
     const cudnnStatus_t status = ranker(call_, &count, ranked.data());
     ranked.resize(status == CUDNN_STATUS_SUCCESS ? static_cast<std::size_t>(count) : 0);
     const auto varies = [&ranked](typename Pass::algorithm algorithm) {
-      return holds_any(ranked, [algorithm](const auto& entry) {
+      return stdx::any_of(ranked, [algorithm](const auto& entry) {
         return entry.algo == algorithm && entry.status == CUDNN_STATUS_SUCCESS &&
                entry.determinism != CUDNN_DETERMINISTIC;
       });

@@ -168,7 +168,7 @@ graph_plan plan_graph(tuner& tuning, cudnnHandle_t handle, tuning_key key, Graph
   if (outputs.empty()) reject("list what the graph writes, so that tuning can leave it as it is", where);
   for (const graph_output& output : outputs) {
     const auto is_it = [&output](const auto& tensor) { return offset_in(output, tensor.second).has_value(); };
-    if (!holds_any(tensors, is_it)) {
+    if (!stdx::any_of(tensors, is_it)) {
       reject("each output needs its size, and the address that the variant pack has for it", where);
     }
   }

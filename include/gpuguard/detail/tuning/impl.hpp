@@ -29,7 +29,8 @@ GPUGUARD_DETAIL_INLINE plan_origin solve(tuner& tuning, const tuning_key& key, c
 }  // namespace detail
 
 GPUGUARD_DETAIL_INLINE tuner::tuner(tuner_options options)
-    : impl_(std::reinterpret_pointer_cast<impl>(detail::new_shared<detail::solver>(std::move(options)))) {}
+    : impl_(std::reinterpret_pointer_cast<impl>(
+          detail::stdx::make_shared<detail::solver>(std::move(options)))) {}
 
 GPUGUARD_DETAIL_INLINE const tuner_options& tuner::options() const noexcept {
   return reinterpret_cast<detail::solver&>(*impl_).options;

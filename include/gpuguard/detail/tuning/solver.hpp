@@ -21,7 +21,7 @@
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What one tuner has chosen, and what that has cost and saved. Thread-safe.
-class tuning_ledger {
+class tuning_history {
  public:
   /// No network has this many sizes for one operation, unless its inputs vary.
   static constexpr std::size_t many_shapes = 32;
@@ -87,14 +87,14 @@ class tuning_ledger {
   }
 
   void count_search(const std::string& operation, std::chrono::nanoseconds cost) {
-    balance& books = balances_[operation];
-    books.spent += cost;
-    if (++books.searches < many_shapes || books.spent <= books.saved) return;
+    balance& total = balances_[operation];
+    total.spent += cost;
+    if (++total.searches < many_shapes || total.spent <= total.saved) return;
     warn_once(
         "changing shapes",
-        cat("shapes keep changing: '", operation, "' has been tuned for ", books.searches,
-            " of them, which cost ", duration_text(books.spent), " and has saved ",
-            duration_text(books.saved),
+        cat("shapes keep changing: '", operation, "' has been tuned for ", total.searches,
+            " of them, which cost ", duration_text(total.spent), " and has saved ",
+            duration_text(total.saved),
             ". Pad or bucket the inputs to a few shapes, or call gpuguard::set_benchmark_mode(false)."));
   }
 
@@ -118,7 +118,7 @@ class solver {
   solver& operator=(const solver&) = delete;
   ~solver() { count_as_alive(-1); }
 
-  [[nodiscard]] tuning_report report() const { return ledger_.report(); }
+  [[nodiscard]] tuning_report report() const { return history_.report(); }
 
   plan_origin solve(const tuning_key& name, cudaStream_t stream, tuning_problem& problem, call_site where) {
     if (!shared<tuner_switch>().enabled) return fall_back(problem);
@@ -128,10 +128,10 @@ class solver {
     gpu& own = gpu_of(owner);
     const cache_key key{name.operation, name.shape + limits_text(options),
                         cat(own.platform, name.version.empty() ? "" : ", ", name.version)};
-    if (const auto known = ledger_.use(key); known && problem.adopt(known->plan)) return known->origin;
+    if (const auto known = history_.use(key); known && problem.adopt(known->plan)) return known->origin;
 
     const std::lock_guard lock(own.searching);
-    if (const auto known = ledger_.use(key); known && problem.adopt(known->plan)) return known->origin;
+    if (const auto known = history_.use(key); known && problem.adopt(known->plan)) return known->origin;
     if (adopt_cached(key, problem)) return plan_origin::cached;
     if (capture_state_of(stream) != capture_state::none) return fall_back(problem);
     return adopt_fastest(key, problem, owner, stream, where) ? plan_origin::timed : fall_back(problem);
@@ -153,7 +153,7 @@ class solver {
 
   plan_origin fall_back(tuning_problem& problem) {
     problem.adopt_heuristic();
-    ledger_.count_heuristic_answer();
+    history_.count_heuristic_answer();
     return plan_origin::heuristic;
   }
 
@@ -164,7 +164,7 @@ class solver {
       cache_.note_unusable(key, *cached);
       return false;
     }
-    ledger_.add(key, *cached, plan_origin::cached);
+    history_.add(key, *cached, plan_origin::cached);
     return true;
   }
 
@@ -186,7 +186,7 @@ class solver {
                     "', so the heuristic's choice is used; tune before the large allocations"));
       return false;
     }
-    ledger_.add(key, *result, plan_origin::timed, std::chrono::steady_clock::now() - began, timed);
+    history_.add(key, *result, plan_origin::timed, std::chrono::steady_clock::now() - began, timed);
     if (worth_keeping) {
       cache_.add(key, *result);
     } else {
@@ -203,7 +203,7 @@ class solver {
     return gpus_[owner.id];
   }
 
-  tuning_ledger ledger_;
+  tuning_history history_;
   std::mutex gpus_mutex_;
   std::map<driver_api::id, gpu> gpus_;
   cache_file cache_;

@@ -55,7 +55,7 @@ GPUGUARD_DETAIL_INLINE void watch::start(watch_options options, detail::change_m
   if (options.hang_after != 0s && options.hang_after < 1s)
     reject("a watch's hang_after must be a second or more, or 0 for none", where);
   snapshot host = chosen_gpus(options, where);
-  const auto made = new_shared<watcher>(std::move(options), std::move(host), mark);
+  const auto made = stdx::make_shared<watcher>(std::move(options), std::move(host), mark);
   impl_ = std::reinterpret_pointer_cast<impl>(made);
   failing_ = &made->failing;
   // The threads start last, because `on_change` may use this object.

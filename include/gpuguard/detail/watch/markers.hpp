@@ -82,7 +82,8 @@ struct marker_lane {
     for (std::size_t i = 0; i <= reached; ++i) {
       if (ahead[i].is_end) last_end = ahead[i];
     }
-    if (capture == 0) erase_where(ahead, [this](const marker& each) { return each.number <= passed.number; });
+    if (capture == 0)
+      stdx::erase_if(ahead, [this](const marker& each) { return each.number <= passed.number; });
     return true;
   }
 
@@ -127,9 +128,9 @@ struct marker_lane {
 };
 
 /// Writes the markers of every GPU scope in the process, and keeps their lanes.
-class marker_board final : public marker_writer {
+class marker_registry final : public marker_writer {
  public:
-  static constexpr const char* shared_name = "marker board";
+  static constexpr const char* shared_name = "marker registry";
 
   /// Guards the lanes. It is never held during a call that waits for the GPU.
   std::mutex mutex;
@@ -183,7 +184,7 @@ class marker_board final : public marker_writer {
     std::unique_lock lock(mutex);
     marker end{next_number(), {}, true, {}};
     for (const marker& start : lane.open) (start.number == number ? end.own : end.then_inside) = start.own;
-    erase_where(lane.open, [number](const marker& start) { return start.number == number; });
+    stdx::erase_if(lane.open, [number](const marker& start) { return start.number == number; });
     if (lane.is_being_asked) {
       lock.unlock();
       const std::lock_guard answered(asking);
@@ -225,7 +226,7 @@ class marker_board final : public marker_writer {
     warn_once("markers", "hang_after cannot mark a scope: " + driver_error_text(code));
     lock.lock();
 
-    erase_where(lane.ahead, [&next](const marker& each) { return each.number == next.number; });
+    stdx::erase_if(lane.ahead, [&next](const marker& each) { return each.number == next.number; });
   }
 
   /// The calling thread's lane for that stream, or a fresh one; null if there is no room.
@@ -311,6 +312,6 @@ class marker_board final : public marker_writer {
   std::list<words> words_;
 };
 
-inline marker_board& markers() { return shared_until_fork<marker_board>(); }
+inline marker_registry& markers() { return shared_until_fork<marker_registry>(); }
 
 GPUGUARD_DETAIL_END_INTERNAL

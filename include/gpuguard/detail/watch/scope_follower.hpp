@@ -43,24 +43,24 @@ class awake_clock {
   std::chrono::nanoseconds awake_{0};
 };
 
-/// Returns the board's count of moves. Hold its mutex.
-inline std::uint64_t catch_up(marker_board& board) {
-  for (marker_lane& lane : board.lanes) {
-    if (lane.catch_up()) ++board.moves;
+/// Returns the registry's count of moves. Hold its mutex.
+inline std::uint64_t catch_up(marker_registry& all_markers) {
+  for (marker_lane& lane : all_markers.lanes) {
+    if (lane.catch_up()) ++all_markers.moves;
   }
-  return board.moves;
+  return all_markers.moves;
 }
 
-/// What has finished and what has not. Hold the board's mutex.
-__attribute__((cold)) inline progress_state read_lanes(const marker_board& board) {
+/// What has finished and what has not. Hold the registry's mutex.
+__attribute__((cold)) inline progress_state read_lanes(const marker_registry& all_markers) {
   progress_state state;
   std::vector<const marker_lane*> held_up;
   const marker_lane* latest = nullptr;
   bool is_in_graph = false;
-  for (const marker_lane& lane : board.lanes) {
+  for (const marker_lane& lane : all_markers.lanes) {
     if (lane.fault != 0) state.fault = lane.fault;
   }
-  for (const marker_lane& lane : board.lanes) {
+  for (const marker_lane& lane : all_markers.lanes) {
     // Other contexts go on after a fault.
     if (state.fault && lane.fault == 0) continue;
     if (lane.is_behind() || (lane.is_busy && !lane.open.empty())) held_up.push_back(&lane);
@@ -74,13 +74,13 @@ __attribute__((cold)) inline progress_state read_lanes(const marker_board& board
   const auto order = [&held_up](std::size_t place) {
     const marker_lane& lane = *held_up[place];
     const auto number = [](const marker& each) { return static_cast<std::int64_t>(each.number); };
-    if (lane.capture != 0) return sort_key{0, -number(lane.passed)};
-    return lane.ahead.empty() ? sort_key{2, number(lane.open.back())}
-                              : sort_key{1, number(lane.ahead.front())};
+    if (lane.capture != 0) return stdx::sort_key{0, -number(lane.passed)};
+    return lane.ahead.empty() ? stdx::sort_key{2, number(lane.open.back())}
+                              : stdx::sort_key{1, number(lane.ahead.front())};
   };
   constexpr std::size_t most_listed = 16;
-  for (const std::size_t place :
-       sorted_positions(held_up.size(), [&](std::size_t a, std::size_t b) { return order(a) < order(b); })) {
+  for (const std::size_t place : stdx::sorted_positions(
+           held_up.size(), [&](std::size_t a, std::size_t b) { return order(a) < order(b); })) {
     const gpu_item item = held_up[place]->position();
     const bool is_round_first =
         is_in_graph && !state.unfinished.empty() &&
@@ -92,12 +92,12 @@ __attribute__((cold)) inline progress_state read_lanes(const marker_board& board
 
 /// Where the host has not left a scope, its markers cannot tell a stuck kernel from a stuck host. Nor do they
 /// show a fault or a reset. So this asks the driver, which may never answer.
-__attribute__((cold)) inline void ask_driver(marker_board& board) {
-  const std::lock_guard no_stream_ends(board.asking);
+__attribute__((cold)) inline void ask_driver(marker_registry& all_markers) {
+  const std::lock_guard no_stream_ends(all_markers.asking);
   const capture_safe_scope capture_safe;
   std::vector<marker_lane*> asked;
-  std::unique_lock lock(board.mutex);
-  for (marker_lane& lane : board.lanes) {
+  std::unique_lock lock(all_markers.mutex);
+  for (marker_lane& lane : all_markers.lanes) {
     lane.is_busy = false;
     lane.is_being_asked = !lane.open.empty() || lane.is_behind();
     if (lane.is_being_asked) asked.push_back(&lane);
@@ -124,18 +124,18 @@ __attribute__((cold)) inline void ask_driver(marker_board& board) {
 
 /// For the message of a CUDA call that has failed with `code`, in the calling thread's context.
 __attribute__((cold)) inline std::string trace_fault(int code) {
-  marker_board& board = markers();
+  marker_registry& all_markers = markers();
   CUctx_st* current = nullptr;
   driver().context_current(&current);
-  const std::lock_guard lock(board.mutex);
-  catch_up(board);
+  const std::lock_guard lock(all_markers.mutex);
+  catch_up(all_markers);
   bool is_marked = false;
-  for (marker_lane& lane : board.lanes) {
+  for (marker_lane& lane : all_markers.lanes) {
     if (lane.owner.handle != current) continue;
     lane.fault = code;
     lane.is_busy = is_marked = true;
   }
-  return is_marked ? "; the GPU stopped " + fault_position_text(read_lanes(board)) : "";
+  return is_marked ? "; the GPU stopped " + fault_position_text(read_lanes(all_markers)) : "";
 }
 
 /// Reads the markers into a `progress_state`. Scopes are marked from the start of the first follower to the
@@ -145,24 +145,24 @@ class scope_follower {
   explicit scope_follower(std::chrono::milliseconds limit) : limit_(limit) {}
 
   void start() {
-    const std::lock_guard lock(board_.mutex);
-    moves_seen_ = catch_up(board_);
-    ++board_.followers;
-    shared<timing_switches>().markers = &board_;
+    const std::lock_guard lock(markers_.mutex);
+    moves_seen_ = catch_up(markers_);
+    ++markers_.followers;
+    shared<timing_switches>().markers = &markers_;
     shared_until_fork<fault_tracer>().trace = trace_fault;
   }
 
   void stop() {
-    const std::lock_guard lock(board_.mutex);
-    if (--board_.followers > 0) return;
+    const std::lock_guard lock(markers_.mutex);
+    if (--markers_.followers > 0) return;
     shared<timing_switches>().markers = nullptr;
     shared_until_fork<fault_tracer>().trace = nullptr;
   }
 
   /// Since the last `look`. Any thread may ask.
   bool has_moved() {
-    const std::lock_guard lock(board_.mutex);
-    return catch_up(board_) != moves_seen_;
+    const std::lock_guard lock(markers_.mutex);
+    return catch_up(markers_) != moves_seen_;
   }
 
   /// Call it once an `awake_clock::tick`, from one thread.
@@ -172,14 +172,14 @@ class scope_follower {
       ask_without_getting_stuck();
       is_examined_ = true;
     }
-    const std::lock_guard lock(board_.mutex);
-    if (const std::uint64_t moves = catch_up(board_); moves != moves_seen_) {
+    const std::lock_guard lock(markers_.mutex);
+    if (const std::uint64_t moves = catch_up(markers_); moves != moves_seen_) {
       moves_seen_ = moves;
       moved_at_ = clock_.now();
       has_launched_ = true;
       is_examined_ = false;
     }
-    progress_state state = read_lanes(board_);
+    progress_state state = read_lanes(markers_);
     state.has_launched = has_launched_;
     state.quiet = clock_.now() - moved_at_;
     state.limit = limit_;
@@ -189,9 +189,9 @@ class scope_follower {
 
  private:
   void ask_without_getting_stuck() {
-    const auto answered = new_shared<waitable_flag>();
-    const auto ask = [&board = board_, answered] {
-      ask_driver(board);
+    const auto answered = stdx::make_shared<waitable_flag>();
+    const auto ask = [&all_markers = markers_, answered] {
+      ask_driver(all_markers);
       answered->raise();
     };
     run_or_tell([&] { pthread_detach(start_named_thread("gpuguard-ask", ask, call_site())); },
@@ -200,8 +200,8 @@ class scope_follower {
   }
 
   const std::chrono::milliseconds limit_;
-  marker_board& board_ = markers();
-  /// The board's mutex guards it.
+  marker_registry& markers_ = markers();
+  /// The registry's mutex guards it.
   std::uint64_t moves_seen_ = 0;
   awake_clock clock_;
   std::chrono::milliseconds moved_at_{0};

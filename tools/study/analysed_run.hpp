@@ -23,7 +23,7 @@ struct time_use {
 };
 
 /// An explanation, with what lies behind it. Like its keys, this describes one GPU.
-struct studied_run {
+struct analysed_run {
   const gpuguard::recording& run;
   gpuguard::explanation why;
   /// Those that were judged, or the whole span as one. Empty if the GPU had no work.
@@ -37,8 +37,8 @@ struct studied_run {
 };
 
 /// `why` explains the first argument, which must not be empty, and must outlive the result.
-studied_run look_behind(const gpuguard::recording& run, gpuguard::explanation why);
-studied_run look_behind(const std::vector<gpuguard::recording>& ranks, gpuguard::explanation why);
+analysed_run analyse(const gpuguard::recording& run, gpuguard::explanation why);
+analysed_run analyse(const std::vector<gpuguard::recording>& ranks, gpuguard::explanation why);
 
 /// A kernel's name, or words such as "upload from ordinary memory".
 std::string name_of(const gpuguard::recording& run, const gpuguard::gpu_work& work);

@@ -30,9 +30,9 @@ struct work_record {
 ///
 /// Ordinary flushes bring only finished work, a buffer at a time. A forced one also names the unfinished
 /// work, but CUPTI never speaks of that again. So it is made only once the limit has passed.
-class work_ledger {
+class work_tracker {
  public:
-  explicit work_ledger(std::chrono::milliseconds hang_after) : hang_after_(hang_after) {}
+  explicit work_tracker(std::chrono::milliseconds hang_after) : hang_after_(hang_after) {}
 
   void begin_launch(std::uint32_t launch, std::uint32_t context, std::string_view name);
   /// `is_over`: it has failed, or has waited for its kernel.

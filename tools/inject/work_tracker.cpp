@@ -1,4 +1,4 @@
-#include "work_ledger.hpp"
+#include "work_tracker.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -35,7 +35,7 @@ bool is_before(std::uint32_t launch, std::uint32_t other) {
 
 }  // namespace
 
-const std::string* work_ledger::kept(std::string_view name) {
+const std::string* work_tracker::kept(std::string_view name) {
   constexpr std::size_t most_bytes = 4 << 20;
   if (const auto known = names_.find(name); known != names_.end()) return known->second;
   if (name_bytes_ > most_bytes) return &*texts_.emplace("one of too many kernels").first;
@@ -44,13 +44,13 @@ const std::string* work_ledger::kept(std::string_view name) {
   return names_[text] = &text;
 }
 
-void work_ledger::note_move(std::chrono::milliseconds at) {
+void work_tracker::note_move(std::chrono::milliseconds at) {
   if (at <= moved_at_) return;
   moved_at_ = at;
   has_forced_ = false;
 }
 
-void work_ledger::begin_launch(std::uint32_t launch, std::uint32_t context, std::string_view name) {
+void work_tracker::begin_launch(std::uint32_t launch, std::uint32_t context, std::string_view name) {
   constexpr std::size_t most_unfinished = 1 << 17;
   const std::lock_guard lock(mutex_);
   // Only launches whose records were lost can pile up so.
@@ -58,7 +58,7 @@ void work_ledger::begin_launch(std::uint32_t launch, std::uint32_t context, std:
   if (!fault_) launched_[launch] = {kept(name), ++launches_, context};
 }
 
-void work_ledger::end_launch(std::uint32_t launch, bool is_over) {
+void work_tracker::end_launch(std::uint32_t launch, bool is_over) {
   const std::lock_guard lock(mutex_);
   if (is_over) return static_cast<void>(launched_.erase(launch));
   has_launched_ = true;
@@ -68,13 +68,13 @@ void work_ledger::end_launch(std::uint32_t launch, bool is_over) {
   if (was_idle || !has_seen_record_) note_move(clock_.now());
 }
 
-std::uint64_t work_ledger::launches() {
+std::uint64_t work_tracker::launches() {
   const std::lock_guard lock(mutex_);
   return launches_;
 }
 
-void work_ledger::end_wait(std::uint64_t launches_before, std::optional<std::uint32_t> context,
-                           bool is_last) {
+void work_tracker::end_wait(std::uint64_t launches_before, std::optional<std::uint32_t> context,
+                            bool is_last) {
   const std::lock_guard lock(mutex_);
   if (fault_) return;
   if (context) waited_for_[*context] = launches_before;
@@ -86,7 +86,7 @@ void work_ledger::end_wait(std::uint64_t launches_before, std::optional<std::uin
   note_move(clock_.now());
 }
 
-void work_ledger::add(const work_record& record) {
+void work_tracker::add(const work_record& record) {
   const std::lock_guard lock(mutex_);
   // After a fault, even work that had finished comes without times.
   if (!record.end && (fault_ || !forced_at_)) return;
@@ -118,18 +118,18 @@ void work_ledger::add(const work_record& record) {
   note_move(clock_.now() - std::chrono::duration_cast<std::chrono::milliseconds>(age));
 }
 
-void work_ledger::note_fault(int code) {
+void work_tracker::note_fault(int code) {
   const std::lock_guard lock(mutex_);
   if (!fault_) fault_ = code;
 }
 
-void work_ledger::advance(std::chrono::milliseconds longest_call) {
+void work_tracker::advance(std::chrono::milliseconds longest_call) {
   const std::lock_guard lock(mutex_);
   clock_.advance();
   if (!has_launched_) note_move(clock_.now() - longest_call);
 }
 
-bool work_ledger::begin_forced_flush(std::chrono::nanoseconds cupti_now) {
+bool work_tracker::begin_forced_flush(std::chrono::nanoseconds cupti_now) {
   const std::lock_guard lock(mutex_);
   if (has_forced_ || fault_ || quiet() < hang_after_ + flush_delay) return false;
   forced_at_ = cupti_now;
@@ -137,7 +137,7 @@ bool work_ledger::begin_forced_flush(std::chrono::nanoseconds cupti_now) {
   return true;
 }
 
-void work_ledger::end_forced_flush() {
+void work_tracker::end_forced_flush() {
   const std::lock_guard lock(mutex_);
   forced_at_.reset();
   has_forced_ = true;
@@ -154,10 +154,10 @@ void work_ledger::end_forced_flush() {
   has_forced_ = false;
 }
 
-void work_ledger::list_abandoned(progress_state& state) const {
+void work_tracker::list_abandoned(progress_state& state) const {
   std::vector<std::pair<std::uint32_t, abandoned>> streams(abandoned_.begin(), abandoned_.end());
-  sort_stably(streams,
-              [](const auto& a, const auto& b) { return is_before(a.second.launch, b.second.launch); });
+  stdx::stable_sort(streams,
+                    [](const auto& a, const auto& b) { return is_before(a.second.launch, b.second.launch); });
   for (const auto& [stream, oldest] : streams) {
     if (state.unfinished.size() < most_listed) state.unfinished.push_back(item_named(*oldest.name, stream));
     state.unfinished_count += oldest.count;
@@ -170,7 +170,7 @@ void work_ledger::list_abandoned(progress_state& state) const {
 
 /// Each name once. Those come first that were launched since the last wait, as earlier ones have most likely
 /// finished.
-void work_ledger::list_launched(progress_state& state) const {
+void work_tracker::list_launched(progress_state& state) const {
   std::unordered_map<const std::string*, std::pair<bool, std::uint64_t>> first_of;
   std::uint64_t count = 0;
   for (const auto& [launch, each] : launched_) {
@@ -191,7 +191,7 @@ void work_ledger::list_launched(progress_state& state) const {
   state.unfinished_count += count;
 }
 
-progress_state work_ledger::state() {
+progress_state work_tracker::state() {
   const std::lock_guard lock(mutex_);
   progress_state state;
   state.has_launched = has_launched_;

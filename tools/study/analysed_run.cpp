@@ -1,4 +1,4 @@
-#include "studied_run.hpp"
+#include "analysed_run.hpp"
 
 #include <algorithm>
 #include <array>
@@ -32,7 +32,7 @@ std::vector<blamed_gap> blamed_gaps(const step_facts& facts) {
     }
     if (gap.host_late.length().count() == 0) return;
     if (facts.on_unfolding.holds(gap.time.start)) cause = "cudnn_fallback";
-    if (facts.on_new_code.holds(gap.time.start)) cause = "jit";
+    if (facts.on_jit.holds(gap.time.start)) cause = "jit";
     if (cause != nullptr) blamed.push_back({gap.time, cause});
   };
   idle_accountant(facts.line, facts.judged, facts.steps.steady.size(), facts.budget.total())
@@ -47,7 +47,7 @@ void add_idle_time(const step_facts& facts, std::vector<time_use>& uses) {
     left -= uses.back().time;
   };
   for (std::size_t i = 0; i < cause_ids.size(); ++i) add(cause_ids[i], facts.idle.causes[i].cost);
-  add("jit", facts.on_new_code.without(facts.line.busy).total());
+  add("jit", facts.on_jit.without(facts.line.busy).total());
   add("cudnn_fallback", facts.on_unfolding.without(facts.line.busy).total());
   add("the recording's own cost", facts.idle.own_cost);
   uses.push_back({"idle", "idle: between queued kernels", left});
@@ -85,21 +85,21 @@ std::string name_of(const gpuguard::recording& run, const gpuguard::gpu_work& wo
   }
 }
 
-studied_run look_behind(const std::vector<gpuguard::recording>& ranks, gpuguard::explanation why) {
+analysed_run analyse(const std::vector<gpuguard::recording>& ranks, gpuguard::explanation why) {
   const auto is_lower = [](const auto& a, const auto& b) { return a.rank < b.rank; };
-  return look_behind(*std::min_element(ranks.begin(), ranks.end(), is_lower), std::move(why));
+  return analyse(*std::min_element(ranks.begin(), ranks.end(), is_lower), std::move(why));
 }
 
-studied_run look_behind(const gpuguard::recording& run, gpuguard::explanation why) {
-  studied_run studied{run, std::move(why)};
-  if (!studied.why.gpu) return studied;
-  const step_facts facts(studied.run, static_cast<std::uint32_t>(*studied.why.gpu));
-  studied.steps = facts.windows;
-  studied.all_steps = facts.steps.all.empty() ? facts.windows : facts.steps.all;
-  studied.mark = facts.steps.mark;
-  studied.gaps = blamed_gaps(facts);
-  studied.uses = uses_of_time(facts, studied.why);
-  return studied;
+analysed_run analyse(const gpuguard::recording& run, gpuguard::explanation why) {
+  analysed_run analysed{run, std::move(why)};
+  if (!analysed.why.gpu) return analysed;
+  const step_facts facts(analysed.run, static_cast<std::uint32_t>(*analysed.why.gpu));
+  analysed.steps = facts.windows;
+  analysed.all_steps = facts.steps.all.empty() ? facts.windows : facts.steps.all;
+  analysed.mark = facts.steps.mark;
+  analysed.gaps = blamed_gaps(facts);
+  analysed.uses = uses_of_time(facts, analysed.why);
+  return analysed;
 }
 
 }  // namespace study
