@@ -50,14 +50,15 @@ option(GPUGUARD_HEADER_ONLY "Build gpuguard's own programs in header-only mode, 
 if(GPUGUARD_HEADER_ONLY)
   add_library(library ALIAS headers)
 else()
-  add_library(library STATIC EXCLUDE_FROM_ALL ${CMAKE_CURRENT_LIST_DIR}/gpuguard.cpp)
+  gpuguard_write_sources(sources)
+  add_library(library STATIC EXCLUDE_FROM_ALL ${sources})
   target_compile_definitions(library PUBLIC GPUGUARD_COMPILED)
   target_link_libraries(library PUBLIC headers)
   set_target_properties(library PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
   # Drops what calls the runtime from the programs that have none.
   target_compile_options(library PRIVATE -ffunction-sections -fdata-sections)
   if(NOT GPUGUARD_SANITIZE)
-    # As most users build it. Everything waits for this file, and -O3 takes half as long again.
+    # As most users build it. Everything waits for it, and -O3 takes half as long again.
     target_compile_options(library PRIVATE $<$<CONFIG:Release>:-O2>)
   endif()
   target_link_options(library INTERFACE $<HOST_LINK:LINKER:--gc-sections>)

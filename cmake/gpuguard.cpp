@@ -1,4 +1,4 @@
-// The one file of a program in compiled mode that holds gpuguard's code. gpuguard::compiled builds it.
+// The one file that holds gpuguard's code, for a program in compiled mode that is built without CMake.
 
 #define GPUGUARD_IMPLEMENTATION
 #include <gpuguard/gpuguard.hpp>

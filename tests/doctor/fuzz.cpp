@@ -10,8 +10,8 @@
 #include <gpuguard/detail/cluster/merged_timings.hpp>
 #include <gpuguard/detail/tuning/cache.hpp>
 
-#include "input_error.hpp"
-#include "snapshot_reader.hpp"
+#include "common/input.hpp"
+#include "io/snapshot_reader.hpp"
 
 /// The readers of tuning caches, ranks' messages and snapshots. Whatever one accepts, the code behind it must
 /// take too.
@@ -28,10 +28,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (to_json(detail::timings_merger().merge(ranks)).empty()) std::abort();
 
   try {
-    const gpuguard::snapshot host = doctor::parse_snapshot(text);
+    const gpuguard::snapshot host = io::parse_snapshot(text);
     const gpuguard::report result = gpuguard::judge(host);
     if (to_text(result).empty() || to_json(result).empty() || to_json(host).empty()) std::abort();
-  } catch (const doctor::input_error&) {
+  } catch (const common::input_error&) {
     return 0;
   }
   return 0;

@@ -1,8 +1,8 @@
 #include <gpuguard/preflight.hpp>
 
+#include "cli/options.hpp"
+#include "common/input.hpp"
 #include "doctor/doctor.hpp"
-#include "input_error.hpp"
-#include "options.hpp"
 #include "support/text.hpp"
 
 using namespace support;
@@ -28,7 +28,7 @@ TEST_CASE("--target takes what people paste") {
     CHECK_MESSAGE(targets_in(text) == "8.0 9.0 ", text);
   CHECK(targets_in("GeForce RTX4090") == "8.9 ");
   for (const char* text : {"900", "9.0;nonsense", "RTX 6000", "80GB", ";"})
-    CHECK_THROWS_AS(targets_in(text), doctor::input_error);
+    CHECK_THROWS_AS(targets_in(text), common::input_error);
 }
 
 TEST_CASE("a size needs its unit, unless it is plainly bytes") {
@@ -38,7 +38,7 @@ TEST_CASE("a size needs its unit, unless it is plainly bytes") {
       std::vector<std::uint64_t>{1'500'000'000, 3ULL << 29U, 40'000'000'000, 40ULL << 30U, 0, 5});
   CHECK_THROWS_WITH(size("40"), "--size 40 needs a unit, as in 40GiB");
   for (const char* text : {"-1", "-1GiB", "GiB", "1ib", "nan", "99EB", "4 bananas"})
-    CHECK_THROWS_AS(size(text), doctor::input_error);
+    CHECK_THROWS_AS(size(text), common::input_error);
 }
 
 TEST_CASE("a misspelt variable of gpuguard's own is pointed out") {

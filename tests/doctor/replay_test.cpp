@@ -4,7 +4,7 @@
 #include <gpuguard/detail/base/text.hpp>
 
 #include "doctor/doctor.hpp"
-#include "snapshot_reader.hpp"
+#include "io/snapshot_reader.hpp"
 #include "support/text.hpp"
 
 using namespace support;
@@ -57,7 +57,7 @@ TEST_CASE("a real healthy host passes even strictly, in a few lines") {
 
 TEST_CASE("a stored snapshot opens whole") {
   const json stored = parse_json(read_file(healthy));
-  for (const json& change : json::diff(stored, parse_json(to_json(doctor::load_snapshot(healthy))))) {
+  for (const json& change : json::diff(stored, parse_json(to_json(io::load_snapshot(healthy))))) {
     CHECK_MESSAGE(change["op"] == "add", json_text(change));
   }
 }

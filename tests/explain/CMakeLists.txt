@@ -1,6 +1,6 @@
 add_executable(explain_tests steps_test.cpp causes_test.cpp report_test.cpp recorded_loops_test.cpp reader_test.cpp
   recorder_test.cpp run_test.cpp results_test.cpp gate_test.cpp native_source_test.cpp comparison_test.cpp compare_command_test.cpp cupti_declarations_test.cpp)
-target_link_libraries(explain_tests PRIVATE test_main recording_reader study stand_in_cupti stand_in_nvml ZLIB::ZLIB)
+target_link_libraries(explain_tests PRIVATE test_main recording_reader reports stand_in_cupti stand_in_nvml ZLIB::ZLIB)
 target_compile_definitions(explain_tests PRIVATE
   FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures" SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
   STAND_INS="$<TARGET_FILE_DIR:stand_in_nvml>")

@@ -7,7 +7,7 @@
 
 #include <gpuguard/explain.hpp>
 
-#include "recording_reader.hpp"
+#include "io/recording_reader.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
 
@@ -35,7 +35,7 @@ TEST_CASE("only a regression beyond the limit fails") {
 TEST_CASE("a rank that has slowed down by itself is named") {
   scratch_directory scratch;
   const auto save = [&](const std::string& name, const std::string& loop, int rank) {
-    gpuguard::recording recorded = command::load_recording(loop);
+    gpuguard::recording recorded = io::load_recording(loop);
     recorded.rank = rank;
     scratch.write(name, to_json(recorded));
   };
@@ -131,7 +131,7 @@ TEST_CASE("the trace for Perfetto has all of the work, an arrow from each launch
     if (category == "kernel" || category == "copy") on_gpu_us += event.at("dur").get<double>();
     CHECK(event.value("ts", 0.0) >= 0);
   }
-  const gpuguard::recording recorded = command::load_recording(slow_loop);
+  const gpuguard::recording recorded = io::load_recording(slow_loop);
   std::chrono::duration<double, std::micro> on_gpu{0};
   for (const gpuguard::gpu_work& each : recorded.work) on_gpu += each.time.length();
   CHECK(on_gpu_us == doctest::Approx(on_gpu.count()));
@@ -145,7 +145,7 @@ TEST_CASE("the trace for Perfetto has all of the work, an arrow from each launch
 TEST_CASE("no two slices of a track cross, as Perfetto would drop one, and every arrow ends on its slice") {
   using std::chrono::nanoseconds;
   scratch_directory scratch;
-  gpuguard::recording recorded = command::load_recording(FIXTURES "/recordings/jax-precision-faulty.json.gz");
+  gpuguard::recording recorded = io::load_recording(FIXTURES "/recordings/jax-precision-faulty.json.gz");
   // Its kernels overlap. A copy of each call, half a length later, makes calls and ranges do so too.
   for (gpuguard::host_call call : std::vector(recorded.calls)) {
     recorded.ranges.push_back({call.time, call.name, call.thread});

@@ -1,12 +1,12 @@
-#include "comparison.hpp"
+#include "report/comparison.hpp"
 
 #include <random>
 
-#include "comparison_formats.hpp"
 #include "explain/simulated_loop.hpp"
-#include "page.hpp"
-#include "recording_reader.hpp"
-#include "step_timeline.hpp"
+#include "io/recording_reader.hpp"
+#include "report/comparison_formats.hpp"
+#include "report/page.hpp"
+#include "report/step_timeline.hpp"
 #include "support/host.hpp"
 
 using namespace support;
@@ -17,14 +17,14 @@ struct two_runs {
   two_runs(gpuguard::recording first, gpuguard::recording second)
       : earlier(std::move(first)), later(std::move(second)) {}
 
-  [[nodiscard]] study::comparison with_limit(std::optional<double> share) const {
+  [[nodiscard]] reporting::comparison with_limit(std::optional<double> share) const {
     return compare(before, after, share);
   }
 
   const gpuguard::recording earlier;
   const gpuguard::recording later;
-  const study::analysed_run before = study::analyse(earlier, gpuguard::explain(earlier));
-  const study::analysed_run after = study::analyse(later, gpuguard::explain(later));
+  const reporting::analysed_run before = reporting::analyse(earlier, gpuguard::explain(earlier));
+  const reporting::analysed_run after = reporting::analyse(later, gpuguard::explain(later));
 };
 
 gpuguard::recording loop_with(const loop_step& more, int steps = 24) {
@@ -75,13 +75,13 @@ TEST_CASE("a slower kernel is named, and the changes add up to the step's") {
     return loop_with([time](simulated_loop& loop, int) { loop.launch("attention", time); });
   };
   const two_runs runs(with_attention(1ms), with_attention(2ms));
-  const study::comparison result = runs.with_limit(0.05);
+  const reporting::comparison result = runs.with_limit(0.05);
   CHECK(result.verdict.status == gpuguard::status::fail);
   CHECK(result.median.ratio == doctest::Approx(1.1).epsilon(0.005));
   CHECK(result.changes.at(0).subject == "attention");
   CHECK(result.changes[0].delta() == 1ms);
   nanoseconds sum{0};
-  for (const study::moved_time& each : result.changes) sum += each.delta();
+  for (const reporting::moved_time& each : result.changes) sum += each.delta();
   CHECK(sum == runs.after.why.budget.total() - runs.before.why.budget.total());
   CHECK(runs.with_limit(0.15).verdict.status == gpuguard::status::pass);
   CHECK(runs.with_limit(std::nullopt).verdict.status == gpuguard::status::warn);
@@ -96,14 +96,15 @@ TEST_CASE("a stall in every fourth step fails though the median stays, and is in
                                           loop.think(40ms);
                                         },
                                         64));
-  const study::comparison result = runs.with_limit(0.05);
+  const reporting::comparison result = runs.with_limit(0.05);
   CHECK(result.median.ratio < 1.01);
   CHECK(result.verdict.status == gpuguard::status::fail);
   CHECK(result.verdict.summary == mentions("the mean step"));
   CHECK(result.changes.at(0).subject == "idle: input_stall");
   CHECK(to_text(result) == mentions("WARN    input_stall"));
 
-  const study::timeline_lane blamed = lanes_of(runs.after, runs.after.steps[typical_step(runs.after)]).at(0);
+  const reporting::timeline_lane blamed =
+      lanes_of(runs.after, runs.after.steps[typical_step(runs.after)]).at(0);
   REQUIRE(blamed.bars.size() == 1);
   CHECK(blamed.bars[0].name == "input_stall");
   CHECK(milliseconds_of(blamed.bars[0].time.length()) == doctest::Approx(40).epsilon(0.01));
@@ -141,8 +142,8 @@ TEST_CASE("over many draws, the same loop seldom trips a limit of 5%, and a plan
       for (int draw = 0; draw < draws; ++draw) {
         const auto before = jittery_steps(random, loop.first, loop.second, 1);
         const auto after = jittery_steps(random, loop.first, loop.second, scale);
-        count += change_in(study::statistic::median, before, after).exceeds(0.05) ||
-                 change_in(study::statistic::mean, before, after).exceeds(0.05);
+        count += change_in(reporting::statistic::median, before, after).exceeds(0.05) ||
+                 change_in(reporting::statistic::mean, before, after).exceeds(0.05);
       }
       return count;
     };
@@ -167,18 +168,17 @@ TEST_CASE("real loops do not trip it against their own other half, and do when s
   for (const std::string loop :
        {"cuda-host_sync", "pytorch-layout", "pytorch-input_stall", "jax-precision", "cupy-allocation"}) {
     INFO(loop);
-    const gpuguard::recording run =
-        command::load_recording(FIXTURES "/recordings/" + loop + "-mended.json.gz");
+    const gpuguard::recording run = io::load_recording(FIXTURES "/recordings/" + loop + "-mended.json.gz");
     const two_runs runs(run, stretched(run));
     CHECK(runs.with_limit(0.05).verdict.status == gpuguard::status::fail);
-    study::analysed_run first = runs.before;
-    study::analysed_run second = runs.before;
+    reporting::analysed_run first = runs.before;
+    reporting::analysed_run second = runs.before;
     first.steps.resize(first.steps.size() / 2);
     second.steps.erase(second.steps.begin(),
                        second.steps.begin() + static_cast<std::ptrdiff_t>(first.steps.size()));
     first.all_steps = first.steps;
     second.all_steps = second.steps;
-    for (const study::comparison& result : {compare(first, second, 0.0), compare(second, first, 0.0)})
+    for (const reporting::comparison& result : {compare(first, second, 0.0), compare(second, first, 0.0)})
       CHECK(result.verdict.status != gpuguard::status::fail);
     CHECK(compare(first, second, 0.05).ok());
     CHECK(compare(second, first, 0.05).ok());
@@ -194,9 +194,9 @@ TEST_CASE(
   earlier.software = {"535.54.03", 12020, 8907, true};
   later.software = {"", 12020, 91400, false};
   const two_runs runs(earlier, later);
-  const study::comparison result = runs.with_limit(std::nullopt);
+  const reporting::comparison result = runs.with_limit(std::nullopt);
   std::string differences;
-  for (const study::host_difference& each : result.differences)
+  for (const reporting::host_difference& each : result.differences)
     differences += each.what + " " + each.before + "; ";
   CHECK(differences == "GPU NVIDIA A100; cuDNN 8.9.7; benchmark mode on; ");
   CHECK(result.not_compared == std::vector<std::string>{"host", "top clock", "power limit", "driver"});
@@ -215,12 +215,12 @@ TEST_CASE("a page stays under 2 MB, however many and long the names, and keeps t
     loop.run.calls.back().thread = i % 50;
     loop.run.ranges.push_back({loop.run.calls.back().time, name, i % 50});
   }
-  const study::analysed_run analysed = study::analyse(loop.run, gpuguard::explain(loop.run));
+  const reporting::analysed_run analysed = reporting::analyse(loop.run, gpuguard::explain(loop.run));
   CHECK(to_html(compare(analysed, analysed, std::nullopt)).size() < 2'000'000);
   std::size_t drawn = 0;
   bool has_long_one = false;
-  for (const study::timeline_lane& lane : lanes_of(analysed, {0s, loop.elapsed()})) {
-    for (const study::timeline_bar& bar : lane.bars) {
+  for (const reporting::timeline_lane& lane : lanes_of(analysed, {0s, loop.elapsed()})) {
+    for (const reporting::timeline_bar& bar : lane.bars) {
       if (bar.style == std::string("compute")) drawn += bar.count;
       has_long_one = has_long_one || bar.name == "the long one";
     }

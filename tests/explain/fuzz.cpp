@@ -8,7 +8,7 @@
 
 #include <gpuguard/explain.hpp>
 
-#include "recording_reader.hpp"
+#include "io/recording_reader.hpp"
 
 /// Whatever the reader accepts, the rules and the reports must take too.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -16,9 +16,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (::ftruncate(file, 0) != 0 || ::pwrite(file, data, size, 0) < 0) std::abort();
   try {
     const gpuguard::explanation why =
-        gpuguard::explain(command::load_recording("/proc/self/fd/" + std::to_string(file)));
+        gpuguard::explain(io::load_recording("/proc/self/fd/" + std::to_string(file)));
     if (to_text(why).empty() || to_json(why).empty()) std::abort();
-  } catch (const doctor::input_error&) {
+  } catch (const common::input_error&) {
     return 0;
   }
   return 0;

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "explain/simulated_loop.hpp"
-#include "recording_reader.hpp"
+#include "io/recording_reader.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
 
@@ -77,13 +77,13 @@ TEST_CASE_FIXTURE(explain_command, "a trace is read with or without the host's e
   CHECK(why["step_ns"] == 10'000'000);
   CHECK(why["gpu"] == 1);
   CHECK(why["kernels"][0] == nlohmann::json{{"name", "é<float>"}, {"calls", 4}, {"ns", 16'000'000}});
-  const gpuguard::recording run = command::load_recording(*this / "input.json");
+  const gpuguard::recording run = io::load_recording(*this / "input.json");
   CHECK(run.text(run.calls.back().source) == "train.py(7): log, through aten::item");
   CHECK(parse_json(of(trace_text(0, false)).out)["step_ns"] == 10'000'000);
 }
 
 TEST_CASE_FIXTURE(explain_command, "a date keeps its nanoseconds") {
-  const gpuguard::recording run = command::load_recording(write(
+  const gpuguard::recording run = io::load_recording(write(
       "list.json", R"([{"cat": "Kernel", "ts": 1700000000000000.999, "dur": 1.5e0, "tid": "stream 7"}])"));
   CHECK(run.work.at(0).time.end.count() == 1'700'000'000'000'002'499);
   CHECK(run.work.at(0).stream == 7);
@@ -109,10 +109,10 @@ TEST_CASE("a recording of format 1 opens whole") {
                         {"driver_cuda_version", nullptr},
                         {"cudnn_version", nullptr},
                         {"benchmark_mode", nullptr}};
-  CHECK(parse_json(to_json(command::load_recording(path))) == stored);
+  CHECK(parse_json(to_json(io::load_recording(path))) == stored);
 
   const std::string later = FIXTURES "/recordings/format-1-with-software.json";
-  CHECK(parse_json(to_json(command::load_recording(later))) == parse_json(read_file(later)));
+  CHECK(parse_json(to_json(io::load_recording(later))) == parse_json(read_file(later)));
 }
 
 TEST_CASE_FIXTURE(explain_command, "a directory gives its ranks in order, and --strict fails on a warning") {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "explain/simulated_loop.hpp"
-#include "recording_reader.hpp"
+#include "io/recording_reader.hpp"
 #include "support/host.hpp"
 
 using namespace support;
@@ -17,8 +17,8 @@ TEST_CASE("the planted cause comes first with about its true cost, and the mende
   std::string name;
   std::string check;
   for (double gain = 0, tolerance = 0; gains >> name >> check >> gain >> tolerance; ++count) {
-    const auto faulty = gpuguard::explain(command::load_recording(directory + name + "-faulty.json.gz"));
-    const auto mended = gpuguard::explain(command::load_recording(directory + name + "-mended.json.gz"));
+    const auto faulty = gpuguard::explain(io::load_recording(directory + name + "-faulty.json.gz"));
+    const auto mended = gpuguard::explain(io::load_recording(directory + name + "-mended.json.gz"));
     INFO(name, "\n", to_text(faulty), to_text(mended));
     CHECK(warnings_of(mended) == "");
     REQUIRE(warnings_of(faulty).rfind(check, 0) == 0);

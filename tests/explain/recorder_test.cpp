@@ -7,7 +7,7 @@
 #include <gpuguard/detail/record/cupti_link.hpp>
 #include <gpuguard/detail/record/host_sampler.hpp>
 
-#include "recording_reader.hpp"
+#include "io/recording_reader.hpp"
 #include "stand_in/cupti.hpp"
 #include "support/host.hpp"
 
@@ -86,7 +86,7 @@ TEST_CASE("scopes inside a capture get the graph's kernels, below the scope that
   }
   const scratch_directory scratch;
   save_recording(recorder.stop(), scratch / "run.json");
-  const gpuguard::explanation why = gpuguard::explain(command::load_recording(scratch / "run.json"));
+  const gpuguard::explanation why = gpuguard::explain(io::load_recording(scratch / "run.json"));
   std::string found;
   for (const gpuguard::scope_total& each : why.scopes)
     found +=
@@ -182,7 +182,7 @@ TEST_CASE("a recording is saved beside a file of the user's, and not over it") {
   CHECK(capture_stderr([&] { save_recording(gpuguard::recording(), model); }) ==
         mentions("model.gpuguard-2.pt"));
   CHECK(read_file(model) == "precious");
-  CHECK(command::load_recording(scratch / "model.gpuguard-2.pt").work.empty());
+  CHECK(io::load_recording(scratch / "model.gpuguard-2.pt").work.empty());
 }
 
 TEST_CASE("a loaded CUPTI is the only one tried, and wheels come before the toolkit") {

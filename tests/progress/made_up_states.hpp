@@ -3,16 +3,16 @@
 #include <chrono>
 #include <string>
 
-#include "saved_state.hpp"
+#include "hangs/saved_state.hpp"
 
 namespace support {
 
-inline progress::observed_state moving_process(int id = 100) {
+inline hangs::observed_state moving_process(int id = 100) {
   using namespace std::chrono_literals;
-  progress::observed_state state;
+  hangs::observed_state state;
   state.process = {"node", "a boot of node", id, 5, {1}, "job", {}, {}};
-  state.began = progress::wall_time(1000s);
-  state.written = progress::wall_time(2000s);
+  state.began = hangs::wall_time(1000s);
+  state.written = hangs::wall_time(2000s);
   state.progress.has_launched = true;
   state.progress.limit = 5min;
   state.progress.last_finished = {"gemm", 7};
@@ -22,8 +22,8 @@ inline progress::observed_state moving_process(int id = 100) {
 }
 
 /// With no `kernel`, the GPU is idle.
-inline progress::observed_state stalled_process(const std::string& kernel = "", int id = 100) {
-  progress::observed_state state = moving_process(id);
+inline hangs::observed_state stalled_process(const std::string& kernel = "", int id = 100) {
+  hangs::observed_state state = moving_process(id);
   state.progress.quiet = state.progress.limit;
   state.progress.is_examined = true;
   state.progress.unfinished.front() = {kernel, 7};
@@ -33,7 +33,7 @@ inline progress::observed_state stalled_process(const std::string& kernel = "", 
   return state;
 }
 
-inline progress::observed_state as_rank(progress::observed_state state, int rank, int ranks) {
+inline hangs::observed_state as_rank(hangs::observed_state state, int rank, int ranks) {
   state.process.rank = rank;
   state.process.ranks = ranks;
   state.process.id += rank;

@@ -1,14 +1,14 @@
 #include <csignal>
 
-#include "job_rule.hpp"
+#include "hangs/job_rule.hpp"
 #include "progress/made_up_states.hpp"
 #include "support/host.hpp"
 
 using namespace std::chrono_literals;
 using namespace support;
 using gpuguard::status;
-using progress::life;
-using progress::observed_state;
+using hangs::life;
+using hangs::observed_state;
 
 namespace {
 
@@ -98,7 +98,7 @@ TEST_CASE("an idle parent's time runs from its child's last work, also when that
   observed_state starting = moving_process(300);
   starting.progress.has_launched = false;
   starting.began = child.written + 1min;
-  CHECK(progress::judge_processes({stalled_process(), child, starting}).front().status == status::pass);
+  CHECK(hangs::judge_processes({stalled_process(), child, starting}).front().status == status::pass);
 }
 
 TEST_CASE("ranks that wait share one finding, which names the late one and why") {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "job_rule.hpp"
-#include "process_table.hpp"
-#include "state_file.hpp"
+#include "hangs/job_rule.hpp"
+#include "hangs/observe.hpp"
+#include "hangs/state_file.hpp"
 #include "support/host.hpp"
 
 using namespace support;
@@ -15,12 +15,12 @@ const std::string format_1 = FIXTURES "/states/format-1-";
 
 /// As it was judged when it had just been written.
 gpuguard::report report_on(const std::string& planted) {
-  std::vector<progress::observed_state> states;
+  std::vector<hangs::observed_state> states;
   for (const auto& file : std::filesystem::directory_iterator(format_1 + planted)) {
-    const progress::saved_state saved = progress::read_state(file.path());
-    states.push_back(progress::observe(saved, saved.written));
+    const hangs::saved_state saved = hangs::read_state(file.path());
+    states.push_back(hangs::observe(saved, saved.written));
   }
-  return progress::as_report(states, progress::judge_processes(states));
+  return hangs::as_report(states, hangs::judge_processes(states));
 }
 
 }  // namespace

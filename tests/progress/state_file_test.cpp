@@ -4,10 +4,10 @@
 
 #include <random>
 
-#include "job_rule.hpp"
-#include "process_table.hpp"
+#include "hangs/job_rule.hpp"
+#include "hangs/observe.hpp"
+#include "hangs/state_file.hpp"
 #include "progress/made_up_states.hpp"
-#include "state_file.hpp"
 #include "support/host.hpp"
 
 using namespace std::chrono_literals;
@@ -23,7 +23,7 @@ struct saved_file {
   }
 
   [[nodiscard]] std::string problem_with(const std::string& content) const {
-    return thrown_by<progress::unreadable_state>([&] { progress::parse_state(content); }).what();
+    return thrown_by<hangs::unreadable_state>([&] { hangs::parse_state(content); }).what();
   }
 
   [[nodiscard]] std::string with(const std::string& before, const std::string& after) const {
@@ -31,8 +31,8 @@ struct saved_file {
   }
 
   scratch_directory scratch;
-  progress::observed_state state = stalled_process("spin");
-  progress::state_file file{scratch.path(), state.process};
+  hangs::observed_state state = stalled_process("spin");
+  hangs::state_file file{scratch.path(), state.process};
   std::string text;
 };
 
@@ -41,7 +41,7 @@ struct saved_file {
 TEST_SUITE_BEGIN("files");
 
 TEST_CASE_FIXTURE(saved_file, "a state comes back as it was written, and its text stays text") {
-  const progress::saved_state read = progress::read_state(file.path());
+  const hangs::saved_state read = hangs::read_state(file.path());
   CHECK(read.written == state.written);
   CHECK(read.progress.unfinished.front().stream == 7);
   const outcome shown = run({GPUGUARD, "status", scratch.path()});
@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(saved_file, "a shorter state leaves nothing of a longer one") 
   file.write(state);
   state.progress.threads.clear();
   file.write(state);
-  CHECK(progress::read_state(file.path()).progress.threads.empty());
+  CHECK(hangs::read_state(file.path()).progress.threads.empty());
 }
 
 TEST_CASE_FIXTURE(saved_file, "a torn, foreign, newer or damaged file is named for what it is") {
@@ -67,7 +67,7 @@ TEST_CASE_FIXTURE(saved_file, "a torn, foreign, newer or damaged file is named f
   CHECK(problem_with(with("\"host\"", "\"guest\"")) == mentions("'host' not found"));
   CHECK(problem_with(with("\"ancestors\": ", "\"ancestors\": " + std::string(100'000, '['))) ==
         mentions("too deeply"));
-  CHECK(progress::parse_state("\xEF\xBB\xBF" + with("\n", "\r\n")).process.id == 100);
+  CHECK(hangs::parse_state("\xEF\xBB\xBF" + with("\n", "\r\n")).process.id == 100);
 }
 
 TEST_CASE_FIXTURE(saved_file, "files that cannot be read do not hide those that can") {
@@ -107,9 +107,9 @@ TEST_CASE_FIXTURE(saved_file, "no change of a byte does more than make it unread
     std::string changed = text;
     changed[random() % changed.size()] = "0123456789-\"{[e"[random() % 15];
     try {
-      judged += static_cast<int>(
-          progress::judge_processes({progress::observe(progress::parse_state(changed))}).size());
-    } catch (const progress::unreadable_state&) {
+      judged +=
+          static_cast<int>(hangs::judge_processes({hangs::observe(hangs::parse_state(changed))}).size());
+    } catch (const hangs::unreadable_state&) {
       continue;
     }
   }
@@ -118,14 +118,14 @@ TEST_CASE_FIXTURE(saved_file, "no change of a byte does more than make it unread
 }
 
 TEST_CASE("a process id that has been used again is not taken for the process") {
-  progress::saved_state state;
-  state.process = progress::identify_this_process("run");
-  CHECK(progress::observe(state).life == progress::life::running);
+  hangs::saved_state state;
+  state.process = hangs::identify_this_process("run");
+  CHECK(hangs::observe(state).life == hangs::life::running);
   --state.process.start;
-  CHECK(progress::observe(state).life == progress::life::gone);
+  CHECK(hangs::observe(state).life == hangs::life::gone);
   state.process.machine = "another";
-  CHECK(progress::observe(state, state.written + 10s).life == progress::life::running);
-  CHECK(progress::observe(state, state.written + 2min).life == progress::life::unheard);
+  CHECK(hangs::observe(state, state.written + 10s).life == hangs::life::running);
+  CHECK(hangs::observe(state, state.written + 2min).life == hangs::life::unheard);
 }
 
 TEST_SUITE_END();

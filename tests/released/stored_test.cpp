@@ -2,7 +2,7 @@
 
 #include <gpuguard/cudnn.hpp>
 
-#include "snapshot_reader.hpp"
+#include "io/snapshot_reader.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
 #include "tuning/stand_in_cudnn.hpp"
@@ -103,7 +103,7 @@ TEST_CASE("every key of snapshot format 1 is read, and written from its own fiel
   CHECK(stored.at("format") == 1);
   // A later release may write a later format.
   stored.erase("format");
-  check_only_added(stored, doctor::load_snapshot(path));
+  check_only_added(stored, io::load_snapshot(path));
   check_only_added(stored, snapshot_of_format_1());
 }
 

@@ -3,14 +3,13 @@
 #include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/base/text.hpp>
 
-#include "snapshot_reader.hpp"
+#include "io/snapshot_reader.hpp"
 
 namespace support {
 
 gpuguard::report judged(const std::string& members, const gpuguard::requirements& needs) {
-  return judge(
-      doctor::parse_snapshot(gpuguard::detail::replace_all("{'format': 1, " + members + "}", "'", "\"")),
-      needs);
+  return judge(io::parse_snapshot(gpuguard::detail::replace_all("{'format': 1, " + members + "}", "'", "\"")),
+               needs);
 }
 
 std::string verdict_of(const std::string& check, const std::string& members,

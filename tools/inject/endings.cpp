@@ -1,4 +1,4 @@
-#include "endings.hpp"
+#include "inject/endings.hpp"
 
 #include <sys/syscall.h>
 #include <unistd.h>

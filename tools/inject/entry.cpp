@@ -1,6 +1,6 @@
-#include "library_loads.hpp"
-#include "progress_monitor.hpp"
-#include "windows.hpp"
+#include "inject/library_loads.hpp"
+#include "inject/progress_monitor.hpp"
+#include "inject/windows.hpp"
 
 /// The driver calls this from within `cuInit`. Whatever goes wrong, the command must go on.
 extern "C" __attribute__((visibility("default"))) int InitializeInjection() noexcept {

@@ -1,4 +1,4 @@
-#include "hand_over.hpp"
+#include "inject/hand_over.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -10,7 +10,7 @@
 
 #include <gpuguard/detail/base/files.hpp>
 
-#include "protocol.hpp"
+#include "common/run_protocol.hpp"
 
 namespace inject {
 namespace {
@@ -42,10 +42,10 @@ void hand_over::leave(int number, const char* suffix, const std::string& content
   if (failure == 0 && std::rename(draft.c_str(), path.c_str()) != 0) failure = errno;
   if (failure != 0) {
     ::unlink(draft.c_str());
-    return mark(failure, failure_suffix);
+    return mark(failure, common::failure_suffix);
   }
-  if (std::string_view(suffix) == recording_suffix) recording_ = path;
-  if (std::string_view(suffix) == snapshot_suffix) snapshot_ = path;
+  if (std::string_view(suffix) == common::recording_suffix) recording_ = path;
+  if (std::string_view(suffix) == common::snapshot_suffix) snapshot_ = path;
 }
 
 void hand_over::wait_for_report(std::chrono::seconds patience) const {

@@ -3,7 +3,7 @@
 // it. LD_PRELOAD or LD_AUDIT would tell as much, but reach every process of the job, and break the
 // sanitizers.
 
-#include "library_loads.hpp"
+#include "inject/library_loads.hpp"
 
 #include <dlfcn.h>
 #include <execinfo.h>

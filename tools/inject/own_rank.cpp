@@ -1,4 +1,4 @@
-#include "own_rank.hpp"
+#include "inject/own_rank.hpp"
 
 #include <sys/uio.h>
 #include <unistd.h>

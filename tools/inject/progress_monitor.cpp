@@ -1,4 +1,4 @@
-#include "progress_monitor.hpp"
+#include "inject/progress_monitor.hpp"
 
 #include <unistd.h>
 
@@ -16,12 +16,12 @@
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/base/threads.hpp>
 
-#include "fork_gate.hpp"
-#include "own_rank.hpp"
-#include "process_table.hpp"
-#include "progress_listener.hpp"
-#include "protocol.hpp"
-#include "state_file.hpp"
+#include "common/fork_gate.hpp"
+#include "common/run_protocol.hpp"
+#include "hangs/observe.hpp"
+#include "hangs/progress_listener.hpp"
+#include "hangs/state_file.hpp"
+#include "inject/own_rank.hpp"
 
 namespace inject {
 namespace {
@@ -36,14 +36,14 @@ class progress_monitor {
   static inline progress_monitor* own = nullptr;
 
   explicit progress_monitor(std::chrono::milliseconds hang_after) : tracker_(hang_after) {
-    saved_.process = progress::identify_this_process(run_directory_);
+    saved_.process = hangs::identify_this_process(run_directory_);
     take_place(own_place_in_job());
     saved_.progress.limit = hang_after;
-    saved_.began = progress::wall_clock_now();
+    saved_.began = hangs::wall_clock_now();
   }
 
   void begin() {
-    const std::lock_guard no_fork(fork_gate());
+    const std::lock_guard no_fork(common::fork_gate());
     saved_.not_watched = listener_.join();
     const bool is_listening = saved_.not_watched.empty();
     run_at_exit();
@@ -127,7 +127,7 @@ class progress_monitor {
   }
 
   void keep_state() {
-    progress::state_file file(run_directory_, saved_.process);
+    hangs::state_file file(run_directory_, saved_.process);
     std::vector<thread_place> places;
     for (std::uint64_t ticks = 0;; ++ticks) {
       const std::optional<job_place> place =
@@ -139,7 +139,7 @@ class progress_monitor {
       const std::uint64_t request = writes_wanted_;
       const bool is_urgent = request > writes_passed_on_;
       const std::optional<thread_place> failed_call = failed_call_;
-      progress::saved_state state = saved_;
+      hangs::saved_state state = saved_;
       lock.unlock();
 
       tracker_.advance(threads_.time_calls());
@@ -151,7 +151,7 @@ class progress_monitor {
         places = threads_.places(state.progress.unfinished.empty() ? state.progress.limit / 2 : 0ms);
       }
       state.progress.threads = failed_call ? std::vector{*failed_call} : places;
-      state.written = progress::wall_clock_now();
+      state.written = hangs::wall_clock_now();
       // Without the directory, `gpuguard run` has ended.
       if (const int failure = file.write(state); failure != ENOENT) tell_of(failure, file);
 
@@ -165,10 +165,10 @@ class progress_monitor {
   }
 
   void keep_shared_file() {
-    progress::state_file file(state_directory_, saved_.process);
+    hangs::state_file file(state_directory_, saved_.process);
     for (std::unique_lock lock(mutex_);; changed_.notify_all()) {
       changed_.wait(lock, [this] { return to_share_.has_value(); });
-      const progress::saved_state state = *std::exchange(to_share_, std::nullopt);
+      const hangs::saved_state state = *std::exchange(to_share_, std::nullopt);
       const std::uint64_t request = writes_passed_on_;
       lock.unlock();
       tell_of(file.write(state), file);
@@ -177,16 +177,16 @@ class progress_monitor {
     }
   }
 
-  static void tell_of(int failure, const progress::state_file& file) {
+  static void tell_of(int failure, const hangs::state_file& file) {
     if (failure != 0) warn_once(file.path(), write_failure_text(file.path(), failure) + "; the job goes on");
   }
 
-  const std::string run_directory_ = setting(directory_variable);
-  const std::string state_directory_ = setting(state_variable);
-  work_tracker tracker_;
-  host_threads threads_;
-  progress_listener listener_{tracker_, threads_, [this] { on_fault(); },
-                              [this] { stop_watching(wanted_by_another); }};
+  const std::string run_directory_ = setting(common::directory_variable);
+  const std::string state_directory_ = setting(common::state_variable);
+  hangs::work_tracker tracker_;
+  hangs::host_threads threads_;
+  hangs::progress_listener listener_{tracker_, threads_, [this] { on_fault(); },
+                                     [this] { stop_watching(wanted_by_another); }};
 
   waitable_flag ending_;
   waitable_flag has_stopped_flushing_;
@@ -194,21 +194,21 @@ class progress_monitor {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  progress::saved_state saved_;
+  hangs::saved_state saved_;
   std::optional<thread_place> failed_call_;
   std::uint64_t writes_wanted_ = 0;
   std::uint64_t writes_passed_on_ = 0;
   std::uint64_t writes_made_ = 0;
-  std::optional<progress::saved_state> to_share_;
+  std::optional<hangs::saved_state> to_share_;
 };
 
 }  // namespace
 
 void begin_following_progress() noexcept {
   progress_monitor::contained([] {
-    const auto hang_after = parse_integer<std::int64_t>(setting(hang_after_variable));
+    const auto hang_after = parse_integer<std::int64_t>(setting(common::hang_after_variable));
     if (progress_monitor::own != nullptr || !hang_after ||
-        ::access(setting(directory_variable).c_str(), W_OK) != 0)
+        ::access(setting(common::directory_variable).c_str(), W_OK) != 0)
       return;
     progress_monitor::own =
         std::make_unique<progress_monitor>(std::chrono::milliseconds(*hang_after)).release();

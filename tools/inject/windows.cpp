@@ -1,4 +1,4 @@
-#include "windows.hpp"
+#include "inject/windows.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -11,12 +11,12 @@
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/record/session.hpp>
 
-#include "endings.hpp"
-#include "fork_gate.hpp"
-#include "hand_over.hpp"
-#include "own_rank.hpp"
-#include "protocol.hpp"
-#include "steadiness.hpp"
+#include "common/fork_gate.hpp"
+#include "common/run_protocol.hpp"
+#include "inject/endings.hpp"
+#include "inject/hand_over.hpp"
+#include "inject/own_rank.hpp"
+#include "inject/steadiness.hpp"
 
 namespace inject {
 namespace {
@@ -25,13 +25,13 @@ using namespace std::chrono_literals;
 using namespace gpuguard::detail;
 using steady_clock = std::chrono::steady_clock;
 
-std::optional<schedule> read_schedule() {
-  const std::vector<std::string> words = split(setting(schedule_variable), " ");
+std::optional<common::schedule> read_schedule() {
+  const std::vector<std::string> words = split(setting(common::schedule_variable), " ");
   if (words.size() != 3) return std::nullopt;
   const auto time = [&words](std::size_t place) {
     return std::chrono::milliseconds(parse_integer<std::int64_t>(words[place]).value_or(0));
   };
-  return schedule{time(0), time(1), time(2)};
+  return common::schedule{time(0), time(1), time(2)};
 }
 
 /// There is one in a process, and it is never destroyed.
@@ -39,12 +39,12 @@ class window_recorder {
  public:
   static inline window_recorder* own = nullptr;
 
-  window_recorder(schedule times, const std::string& directory) : times_(times), files_(directory) {}
+  window_recorder(common::schedule times, const std::string& directory) : times_(times), files_(directory) {}
 
   [[nodiscard]] bool is_wanted() const { return files_.is_wanted(); }
 
   void begin() {
-    files_.mark(0, started_suffix);
+    files_.mark(0, common::started_suffix);
     note_rank();
     // Here and now, to see the context being made.
     if (times_.after == 0ms) open_window();
@@ -78,11 +78,11 @@ class window_recorder {
 
   void note_rank() {
     const std::optional<int> rank = own_place_in_job().rank;
-    if (rank >= 0 && std::exchange(rank_, rank) != rank) files_.mark(*rank, rank_suffix);
+    if (rank >= 0 && std::exchange(rank_, rank) != rank) files_.mark(*rank, common::rank_suffix);
   }
 
   void open_window() {
-    const std::lock_guard no_fork(fork_gate());
+    const std::lock_guard no_fork(common::fork_gate());
     opened_ = steady_clock::now();
     session_ = std::make_unique<session>(started_by::command);
   }
@@ -130,28 +130,28 @@ class window_recorder {
     run.problem =
         "the process ended without handing it over, as by a signal, so its last moments are missing";
     {
-      const std::lock_guard no_fork(fork_gate());
+      const std::lock_guard no_fork(common::fork_gate());
       make_portable(run, list_loaded_modules());
     }
-    files_.leave(windows_, partial_suffix, to_json(run));
+    files_.leave(windows_, common::partial_suffix, to_json(run));
   }
 
   /// Returns whether there may be another.
   bool close_window() {
-    const std::lock_guard no_fork(fork_gate());
+    const std::lock_guard no_fork(common::fork_gate());
     gpuguard::recording run = std::exchange(session_, nullptr)->finish();
     note_rank();
     run.rank = rank_;
-    files_.leave(windows_++, recording_suffix, to_json(run));
+    files_.leave(windows_++, common::recording_suffix, to_json(run));
     if (!run.work.empty() && !std::exchange(has_looked_inside_, true)) {
       gpuguard::requirements needs;
       needs.devices = {static_cast<int>(run.work.back().gpu)};
-      files_.leave(0, snapshot_suffix, to_json(gpuguard::take_snapshot(needs)));
+      files_.leave(0, common::snapshot_suffix, to_json(gpuguard::take_snapshot(needs)));
     }
     return run.problem.empty() && files_.is_wanted();
   }
 
-  const schedule times_;
+  const common::schedule times_;
   const steady_clock::time_point began_ = steady_clock::now();
   hand_over files_;
   waitable_flag ending_;
@@ -169,9 +169,9 @@ class window_recorder {
 
 void begin_windows() noexcept {
   window_recorder::contained([] {
-    const std::optional<schedule> times = read_schedule();
+    const std::optional<common::schedule> times = read_schedule();
     if (window_recorder::own != nullptr || !times) return;
-    auto keeper = std::make_unique<window_recorder>(*times, setting(directory_variable));
+    auto keeper = std::make_unique<window_recorder>(*times, setting(common::directory_variable));
     if (!keeper->is_wanted()) return;
     window_recorder::own = keeper.release();
     window_recorder::own->begin();

@@ -1,6 +1,6 @@
 # The library behind the Python package. It needs no Python to build, and serves every version.
 add_library(gpuguard-python MODULE contexts.cpp preflight.cpp scopes.cpp recordings.cpp)
-target_link_libraries(gpuguard-python PRIVATE recording_reader study nlohmann_json::nlohmann_json)
+target_link_libraries(gpuguard-python PRIVATE recording_reader reports nlohmann_json::nlohmann_json)
 set_target_properties(gpuguard-python PROPERTIES UNITY_BUILD ON)
 load_into_foreign_programs(gpuguard-python)
 if(NOT GPUGUARD_SANITIZE)

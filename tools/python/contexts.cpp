@@ -2,7 +2,7 @@
 
 #include <gpuguard/detail/base/context.hpp>
 
-#include "c_interface.hpp"
+#include "python/c_interface.hpp"
 
 using gpuguard::detail::driver;
 

@@ -5,8 +5,8 @@
 #include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
 
-#include "answer.hpp"
-#include "c_interface.hpp"
+#include "python/answer.hpp"
+#include "python/c_interface.hpp"
 
 namespace {
 

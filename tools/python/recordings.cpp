@@ -5,10 +5,10 @@
 
 #include <gpuguard/explain.hpp>
 
-#include "answer.hpp"
-#include "c_interface.hpp"
-#include "page.hpp"
-#include "recording_reader.hpp"
+#include "io/recording_reader.hpp"
+#include "python/answer.hpp"
+#include "python/c_interface.hpp"
+#include "report/page.hpp"
 
 using python::answer;
 using python::json;
@@ -43,7 +43,7 @@ char* gpuguard_load_recording(gpuguard_recording* own, const char* const* paths)
   return answer([&] {
     std::vector<std::string> names;
     for (; *paths != nullptr; ++paths) names.emplace_back(*paths);
-    own->ranks = command::load_ranks(names);
+    own->ranks = io::load_ranks(names);
     return json::object();
   });
 }
@@ -61,7 +61,7 @@ char* gpuguard_explain(const gpuguard_recording* own) {
 
 char* gpuguard_page(const gpuguard_recording* own) {
   return answer([own] {
-    return json{{"html", to_html(study::analyse(own->ranks, gpuguard::explain(own->ranks)))}};
+    return json{{"html", to_html(reporting::analyse(own->ranks, gpuguard::explain(own->ranks)))}};
   });
 }
 

@@ -9,9 +9,9 @@
 #include <gpuguard/timing.hpp>
 #include <gpuguard/detail/base/driver_api.hpp>
 
-#include "answer.hpp"
-#include "c_interface.hpp"
-#include "thread_scopes.hpp"
+#include "python/answer.hpp"
+#include "python/c_interface.hpp"
+#include "python/thread_scopes.hpp"
 
 namespace {
 

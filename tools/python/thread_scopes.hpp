@@ -12,7 +12,7 @@
 #include <gpuguard/timing.hpp>
 #include <gpuguard/detail/timing/thread_log.hpp>
 
-#include "c_interface.hpp"
+#include "python/c_interface.hpp"
 
 namespace python {
 class thread_scopes;

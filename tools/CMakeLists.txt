@@ -1,0 +1,20 @@
+# A library of the tools. Its sources compile as one file, at `level` in a release build.
+function(add_tool_library name level)
+  add_library(${name} STATIC EXCLUDE_FROM_ALL ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/tools PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PUBLIC library)
+  set_target_properties(${name} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  target_compile_options(${name} PRIVATE -ffunction-sections)
+  if(NOT GPUGUARD_SANITIZE)
+    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:${level}>)
+  endif()
+endfunction()
+
+foreach(directory common io stacks hangs report cli)
+  add_subdirectory(${directory})
+endforeach()
+if(build_COMMAND OR build_TESTS)
+  add_subdirectory(inject)
+  add_subdirectory(python)
+endif()

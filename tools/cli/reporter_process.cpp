@@ -1,0 +1,176 @@
+#include "cli/reporter_process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "cli/child_process.hpp"
+#include "cli/hang_reporter.hpp"
+#include "cli/window_reporter.hpp"
+#include "common/find_program.hpp"
+#include "common/messages.hpp"
+#include "common/processes.hpp"
+
+namespace command {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int pause_ms = 50;
+/// Made in the run's directory if the command could not be started.
+constexpr const char* unstarted_mark = "/unstarted";
+
+/// So that whoever picks processes by the command's words, as `pkill -f train.py` does, picks only the job's.
+void drop_commands_words() {
+  const std::size_t length = gpuguard::detail::read_system_file("/proc/self/cmdline").size();
+  constexpr std::string_view title = "gpuguard";
+  if (length <= title.size()) return;
+  std::memset(program_invocation_name, 0, length);
+  title.copy(program_invocation_name, title.size());
+}
+
+/// So that whoever is at the other end of a pipe, or waits for a lock, sees the command close it.
+void let_go_of_commands_files(const result_files& files) {
+  const gpuguard::detail::file_descriptor nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/fd", ignored)) {
+    const int descriptor = std::stoi(entry.path().filename());
+    // Our own are closed on `exec`, so no inherited one is.
+    if (descriptor != STDERR_FILENO && ::fcntl(descriptor, F_GETFD) == 0 && !files.writes_to(descriptor))
+      ::dup2(nothing.get(), descriptor);
+  }
+}
+
+void remove_directory(const arranged_run& run) {
+  std::error_code ignored;
+  fs::remove_all(run.directory, ignored);
+}
+
+[[noreturn]] void end_reporting(window_reporter& reporter, const arranged_run& run) {
+  const std::string interpreter =
+      reporter.has_seen_cuda() ? ""
+                               : common::interpreter_of(common::find_program(run.options.command.front()));
+  remove_directory(run);
+  if (!interpreter.empty()) reporter.judge_environment(interpreter);
+  std::_Exit(EXIT_SUCCESS);
+}
+
+bool was_told_to_end() {
+  sigset_t term;
+  sigemptyset(&term);
+  sigaddset(&term, SIGTERM);
+  const timespec at_once{};
+  return ::sigtimedwait(&term, nullptr, &at_once) == SIGTERM;
+}
+
+/// `ready` is closed once no signal or search that is meant for the job can find this process.
+[[noreturn]] void report_beside(pid_t command, int ready, const arranged_run& run) {
+  sigset_t all;
+  sigfillset(&all);
+  ::sigprocmask(SIG_SETMASK, &all, nullptr);
+  ::setsid();
+  drop_commands_words();
+  let_go_of_commands_files(run.files);
+  const gpuguard::detail::file_descriptor directory = gpuguard::detail::open_for_reading(run.directory);
+  ::flock(directory.get(), LOCK_EX);
+  const std::uint64_t start = common::look_up_process(command).value_or(common::process_entry()).start;
+  // It only spares the last pause, so kernels before 5.3 do without it.
+  constexpr long pidfd_open = 434;
+  pollfd end{static_cast<int>(::syscall(pidfd_open, command, 0)), POLLIN, 0};
+  ::close(ready);
+
+  window_reporter reporter(run.directory, run.options, run.files);
+  while (::poll(&end, 1, pause_ms) <= 0 && !common::has_ended(command, start)) {
+    // A scheduler signals all of a job's processes, and kills the rest as soon as the command has gone.
+    was_told_to_end() ? reporter.report_everything() : reporter.report_news();
+  }
+  if (::access((run.directory + unstarted_mark).c_str(), F_OK) == 0) {
+    remove_directory(run);
+    std::_Exit(EXIT_SUCCESS);
+  }
+  reporter.report_end();
+  end_reporting(reporter, run);
+}
+
+/// Reports until `running` brings the command's status, or is closed by the end of its parent.
+[[noreturn]] void report_while_open(int running, pid_t command, const arranged_run& run) {
+  ::setsid();
+  window_reporter reporter(run.directory, run.options, run.files);
+  std::optional<hang_reporter> hangs;
+  if (run.options.hang_after.count() > 0) hangs.emplace(run.directory, command, run.options);
+  for (pollfd end{running, POLLIN, 0}; ::poll(&end, 1, pause_ms) <= 0;) {
+    if (hangs) hangs->report_news();
+    reporter.report_news();
+  }
+  int status = 0;
+  const bool has_status = ::read(running, &status, sizeof status) == sizeof status;
+  reporter.report_end();
+  if (hangs) hangs->report_end(has_status ? std::optional(status) : std::nullopt);
+  end_reporting(reporter, run);
+}
+
+}  // namespace
+
+void become_reported_command(const arranged_run& run) {
+  const pid_t command = ::getpid();
+  std::array<int, 2> ready{-1, -1};
+  const pid_t middle = ::pipe2(ready.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
+  // The reporter is a grandchild, or the command would have a child that it knows nothing of.
+  const pid_t reporter = middle == 0 ? ::fork() : middle;
+  if (reporter == 0) report_beside(command, ready[1], run);
+  if (reporter < 0) {
+    common::say(std::string("there will be no report: ") + std::strerror(errno));
+    remove_directory(run);
+  }
+  if (middle == 0) std::_Exit(EXIT_SUCCESS);
+  ::close(ready[1]);
+  for (char nothing = 0; ::read(ready[0], &nothing, 1) > 0;) continue;
+  if (middle > 0) ::waitpid(middle, nullptr, 0);
+  try {
+    become(run.options.command);
+  } catch (const std::exception&) {
+    gpuguard::detail::write_whole(run.directory + unstarted_mark, O_CREAT, "");
+    throw;
+  }
+}
+
+void supervise_reported_command(const arranged_run& run) try {
+  drop_commands_words();
+  child_process child(run.options.command);
+  let_go_of_commands_files(run.files);
+  std::array<int, 2> running{-1, -1};
+  const pid_t reporter = ::pipe2(running.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
+  if (reporter == 0) {
+    ::close(running[1]);
+    report_while_open(running[0], child.id(), run);
+  }
+  if (reporter < 0) common::say(std::string("there will be no report: ") + std::strerror(errno));
+  child.wait();
+  const bool was_killed = ::access((run.directory + killed_mark).c_str(), F_OK) == 0;
+  if (const int status = child.status(); reporter > 0 && ::write(running[1], &status, sizeof status) < 0)
+    common::say("there will be no last report");
+  ::close(running[1]);
+  if (reporter > 0) wait_unless_interrupted(reporter);
+  remove_directory(run);
+  // As timeout(1) does.
+  constexpr int out_of_time = 124;
+  if (was_killed) std::_Exit(out_of_time);
+  child.end_likewise();
+} catch (const std::exception&) {
+  remove_directory(run);
+  throw;
+}
+
+}  // namespace command

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/recording.hpp>
+
+#include "cli/result_files.hpp"
+#include "cli/run_command.hpp"
+
+namespace command {
+
+/// Explains the recordings that the command's processes leave in a directory. It throws nothing.
+class window_reporter {
+ public:
+  window_reporter(std::string directory, const run_options& options, result_files& files)
+      : directory_(std::move(directory)), options_(options), files_(files) {}
+
+  void report_news() noexcept;
+  /// Reports the windows that are still open too, as far as they have come.
+  void report_everything() noexcept;
+  /// The same, and why there has been nothing to report, if so.
+  void report_end() noexcept;
+
+  [[nodiscard]] bool has_seen_cuda() const { return !processes_.empty(); }
+
+  /// For a Python program that never reached CUDA: a failed import or a CPU-only build may be why. Before the
+  /// start that would cost every run a second, and blame packages that the program never imports.
+  void judge_environment(const std::string& interpreter) noexcept;
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  struct process {
+    clock::time_point began = clock::now();
+    clock::time_point last_seen = began;
+    bool has_ended = false;
+    bool is_rank = false;
+    bool has_convolutions = false;
+    /// The latest of its open window, and when that came.
+    std::string partial;
+    clock::time_point partial_came;
+    bool is_partial_in_files = false;
+    /// The open window has been reported as far as it had come.
+    bool has_reported_partial = false;
+    std::optional<gpuguard::snapshot> snapshot;
+  };
+
+  void collect();
+  void note_lifetimes();
+  void collect_file(const std::filesystem::path& path);
+  void take_recording(int process_id, const std::string& path, bool is_reported);
+  void take_partial(int process_id, bool is_last);
+  void write_partials();
+  [[nodiscard]] bool awaits_other_ranks() const;
+  void report_window();
+  void judge_snapshots();
+  void print_news(gpuguard::report result, const std::set<std::string>& checks);
+  void release_processes();
+  [[nodiscard]] std::string why_nothing() const;
+
+  std::string directory_;
+  const run_options& options_;
+  result_files& files_;
+  std::map<int, process> processes_;
+  /// The recordings of one window, by process, and when the first came.
+  std::map<int, gpuguard::recording> window_;
+  clock::time_point first_arrival_;
+  clock::time_point next_partial_write_;
+  /// A process that exits waits until its files have gone.
+  std::vector<std::string> dealt_with_;
+  std::set<std::string> findings_told_;
+  bool has_reported_ = false;
+  bool has_seen_empty_window_ = false;
+};
+
+}  // namespace command

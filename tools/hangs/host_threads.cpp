@@ -1,0 +1,148 @@
+#include "hangs/host_threads.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/record/native_source.hpp>
+
+#include "common/processes.hpp"
+#include "stacks/thread_stacks.hpp"
+
+namespace hangs {
+namespace {
+
+using namespace gpuguard::detail;
+
+bool is_alive(std::uint32_t thread) {
+  return thread != 0 && ::syscall(SYS_tgkill, ::getpid(), thread, 0) == 0;
+}
+
+bool is_drivers_compiler(const stacks::stack_frame& frame) {
+  return is_any_of(library_stem(frame.library),
+                   {"libnvidia-ptxjitcompiler", "libnvidia-gpucomp", "libnvidia-nvvm"});
+}
+
+/// What lies between a library and the driver, or between a thread and our handler.
+bool only_passes_on(const stacks::stack_frame& frame) {
+  const std::string_view stem = library_stem(frame.library);
+  return frame.library.empty() || is_part_of_driver(stem) || is_sanitizer_runtime(frame.library) ||
+         is_any_of(stem, {"libcudart", "libcupti", "libc", "libpthread", "libstdc++", "libm", "linux-vdso",
+                          "libgpuguard-inject"});
+}
+
+/// With lazy loading, a library's PTX is compiled within its own first launch.
+std::string caller_of_driver(const std::vector<stacks::stack_frame>& frames) {
+  const auto caller = std::find_if_not(frames.begin(), frames.end(), only_passes_on);
+  return caller != frames.end() ? real_path(caller->library) : "";
+}
+
+std::string offsets_of(const std::vector<stacks::stack_frame>& frames) {
+  constexpr std::size_t most_bytes = 2000;
+  std::string text;
+  for (const stacks::stack_frame& frame : frames) {
+    if (!only_passes_on(frame) && !is_framework_library(frame.library) && text.size() < most_bytes)
+      text += cat(hex(frame.offset, 12), " ", real_path(frame.library), "\n");
+  }
+  return text.empty() ? "" : cat(offsets_mark, text);
+}
+
+bool waits_for_gpu(const cuda_function* call) {
+  return call != nullptr && (call->kind == call_kind::wait || call->kind == call_kind::copy ||
+                             call->kind == call_kind::launch || call->kind == call_kind::release);
+}
+
+}  // namespace
+
+host_threads::host_threads() {
+  stacks::prepare_to_read_stacks();
+  leave(0);
+}
+
+host_threads::entry* host_threads::own_entry() {
+  thread_local entry* const own = [this]() -> entry* {
+    for (entry& each : entries_) {
+      std::uint32_t before = each.id;
+      if (!is_alive(before) && each.id.compare_exchange_strong(before, thread_id())) return &each;
+    }
+    return nullptr;
+  }();
+  return own;
+}
+
+void host_threads::enter(std::size_t level, const cuda_function* function) {
+  entry* own = own_entry();
+  if (own == nullptr) return;
+  own->calls[level].store(function, std::memory_order_release);
+  if (own->call() == nullptr) own->is_call_timed.store(false, std::memory_order_release);
+  own->python.store(python_.own_thread(), std::memory_order_release);
+}
+
+void host_threads::leave(std::size_t level) { enter(level, nullptr); }
+
+std::chrono::milliseconds host_threads::time_calls() {
+  clock_.advance();
+  std::chrono::milliseconds earliest = clock_.now();
+  for (entry& each : entries_) {
+    if (!each.is_call_timed.exchange(true) || each.call() == nullptr) each.call_began = clock_.now();
+    earliest = std::min(earliest, each.call_began);
+  }
+  return clock_.now() - earliest;
+}
+
+bool host_threads::is_any_waiting() const {
+  for (const entry& each : entries_) {
+    if (each.id == 0) break;
+    if (waits_for_gpu(each.call())) return true;
+  }
+  return false;
+}
+
+thread_place host_threads::own_place() {
+  const entry* own = own_entry();
+  thread_place place{thread_id(), own != nullptr && own->call() != nullptr ? own->call()->name : ""};
+  place.source = python_.is_python() ? python_.source() : as_offsets(native_stack());
+  return place;
+}
+
+thread_place host_threads::place_of(const entry& thread) const {
+  const cuda_function* call = thread.call();
+  const cuda_function* inner = thread.calls[1];
+  thread_place place{thread.id, call != nullptr ? call->name : ""};
+  place.is_running = common::is_running(place.id);
+  place.waits_for_gpu = waits_for_gpu(inner != nullptr ? inner : call);
+  if (python_.is_python()) place.source = python_.source(thread.python);
+  // Python's frames say all but whether the driver is compiling.
+  if (python_.is_python() && (call == nullptr || call->kind == call_kind::wait)) return place;
+
+  const std::vector<stacks::stack_frame> frames = stacks::stack_of(place.id, call != nullptr);
+  if (!python_.is_python()) place.source = offsets_of(frames);
+  place.is_compiling = std::any_of(frames.begin(), frames.end(), is_drivers_compiler);
+  // A new context compiles the code of every library that is loaded eagerly.
+  const bool is_for_caller = inner == nullptr || inner->kind != call_kind::make_context;
+  if (place.is_compiling && is_for_caller) place.library = caller_of_driver(frames);
+  return place;
+}
+
+std::vector<thread_place> host_threads::places(std::chrono::milliseconds least_call) const {
+  constexpr std::size_t most_threads = 8;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+  std::vector<thread_place> places;
+  for (const bool in_call : {true, false}) {
+    for (const entry& each : entries_) {
+      if (places.size() == most_threads || std::chrono::steady_clock::now() > deadline) return places;
+      if (!is_alive(each.id) || (each.call() != nullptr) != in_call) continue;
+      thread_place place = place_of(each);
+      if (clock_.now() - each.call_began < least_call) place.call.clear();
+      // A framework's idle workers are of no interest.
+      if (in_call || places.empty() || !place.source.empty()) places.push_back(std::move(place));
+    }
+  }
+  return places;
+}
+
+}  // namespace hangs

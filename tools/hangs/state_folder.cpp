@@ -1,0 +1,120 @@
+#include "hangs/state_folder.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <tuple>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/checks/findings.hpp>
+#include <gpuguard/detail/record/native_source.hpp>
+
+#include "common/input.hpp"
+#include "hangs/observe.hpp"
+#include "hangs/state_file.hpp"
+
+namespace hangs {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> state_files_in(const std::string& folder) {
+  std::vector<fs::path> paths;
+  std::error_code failure;
+  for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
+       entry.increment(failure)) {
+    // Hidden files are archivers'.
+    if (entry->path().extension() == state_suffix && entry->path().filename().string().front() != '.')
+      paths.push_back(entry->path());
+  }
+  if (failure) throw common::input_error("cannot read the folder " + folder + ": " + failure.message());
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+void remove_old_states(const std::string& folder) {
+  constexpr std::chrono::hours a_week{7 * 24};
+  for (const fs::path& path : state_files_in(folder)) {
+    std::error_code failure;
+    const auto written = fs::last_write_time(path, failure);
+    if (!failure && fs::file_time_type::clock::now() - written > a_week) fs::remove(path, failure);
+  }
+}
+
+/// `torch.multiprocessing.spawn` tells its processes their ranks, but not how many there are.
+void count_ranks(std::vector<observed_state>& states) {
+  std::map<std::string, int> highest;
+  for (const observed_state& state : states)
+    highest[state.process.job] = std::max(highest[state.process.job], state.process.rank.value_or(0));
+  for (observed_state& state : states) {
+    if (state.process.rank && !state.process.ranks &&
+        highest[state.process.job] < std::numeric_limits<int>::max())
+      state.process.ranks = highest[state.process.job] + 1;
+  }
+}
+
+}  // namespace
+
+std::string default_state_folder() {
+  std::error_code failure;
+  const fs::path temporary = fs::temp_directory_path(failure);
+  return (failure ? "/tmp" : temporary) / ("gpuguard-state-" + std::to_string(::geteuid()));
+}
+
+std::string prepare_state_folder(const std::string& path) {
+  std::error_code ignored;
+  const fs::path folder = fs::absolute(path.empty() ? default_state_folder() : path, ignored);
+  const mode_t mask = ::umask(077);
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  ::umask(mask);
+  if (failure || ::access(folder.c_str(), W_OK | X_OK) != 0)
+    throw common::input_error("cannot write to " + folder.string() + ": " +
+                              (failure ? failure.message() : std::strerror(errno)) +
+                              "; give --state another folder");
+  if (!path.empty()) return folder;
+  if (struct stat facts{};
+      ::lstat(folder.c_str(), &facts) != 0 || !S_ISDIR(facts.st_mode) || facts.st_uid != ::geteuid())
+    throw common::input_error(folder.string() + " is not your own folder; give --state another");
+  remove_old_states(folder);
+  return folder;
+}
+
+folder_contents read_state_folder(const std::string& path) {
+  folder_contents contents;
+  for (const fs::path& file : state_files_in(path)) {
+    try {
+      contents.states.push_back(observe(read_state(file)));
+    } catch (const unreadable_state& failure) {
+      contents.problems.push_back(
+          {gpuguard::detail::progress_check, gpuguard::status::unknown, file, failure.what()});
+    }
+  }
+  count_ranks(contents.states);
+  gpuguard::detail::stdx::stable_sort(contents.states, [](const auto& a, const auto& b) {
+    return std::tie(a.process.rank, a.began) < std::tie(b.process.rank, b.began);
+  });
+  return contents;
+}
+
+void name_sources(std::vector<observed_state>& states) {
+  std::vector<std::string> sources;
+  for (const observed_state& state : states) {
+    for (const auto& thread : state.progress.threads) sources.push_back(thread.source);
+  }
+  gpuguard::detail::name_native_sources(sources);
+  auto source = sources.begin();
+  for (observed_state& state : states) {
+    for (auto& thread : state.progress.threads) thread.source = *source++;
+  }
+}
+
+}  // namespace hangs

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <gpuguard/preflight.hpp>
+
+#include "hangs/saved_state.hpp"
+
+namespace hangs {
+
+/// Where states go without --state. It is private to the user, on this host.
+std::string default_state_folder();
+
+/// Makes it if need be, and returns its absolute path. With an empty `path` it is the default one, from which
+/// old states are cleared. Throws `input_error`.
+std::string prepare_state_folder(const std::string& path);
+
+struct folder_contents {
+  std::vector<observed_state> states;
+  /// One for each file that could not be read.
+  std::vector<gpuguard::finding> problems;
+};
+
+/// Throws `input_error` if the folder cannot be listed.
+folder_contents read_state_folder(const std::string& path);
+
+/// Turns the threads' offsets into lines of C++, which may take a while.
+void name_sources(std::vector<observed_state>& states);
+
+}  // namespace hangs

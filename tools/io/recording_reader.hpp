@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <gpuguard/recording.hpp>
+
+#include "common/input.hpp"
+
+namespace io {
+
+/// The file is neither a recording nor a trace, as opposed to a damaged one.
+struct foreign_file : common::input_error {
+  using common::input_error::input_error;
+};
+
+/// It ends before it shows what it is. Its name may tell whether it was meant to be read.
+struct cut_off_file : foreign_file {
+  using foreign_file::foreign_file;
+};
+
+/// Reads a saved recording or a PyTorch profiler trace, plain or gzipped, as a stream. "-" is standard input.
+/// Throws `input_error`.
+gpuguard::recording load_recording(const std::string& path);
+
+/// Of files, and of all under directories. Throws `input_error`, also if none of them has GPU work, or a
+/// directory holds a rank twice.
+std::vector<gpuguard::recording> load_ranks(const std::vector<std::string>& paths);
+
+}  // namespace io

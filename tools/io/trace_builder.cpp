@@ -1,0 +1,164 @@
+#include "io/trace_builder.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <tuple>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
+
+namespace io {
+namespace {
+
+using namespace std::chrono_literals;
+using gpuguard::work_kind;
+using gpuguard::detail::call_kind;
+using gpuguard::detail::contains;
+using gpuguard::detail::is_any_of;
+using gpuguard::detail::kind_of_call;
+using gpuguard::detail::starts_with;
+
+/// Rough estimates of what the PyTorch profiler adds to the host's time.
+constexpr std::chrono::nanoseconds profiler_cost_per_launch = 3us;
+constexpr std::chrono::nanoseconds profiler_cost_per_host_event = 1us;
+
+/// Such as "train.py(88): check_weights". The profiler cuts the directory of installed packages off the
+/// others.
+bool is_own_python_function(const std::string& name) {
+  for (const char* library : {"torch/", "torchvision/", "lightning/", "pytorch_lightning/", "contextlib.py",
+                              "threading.py", "runpy.py"}) {
+    if (starts_with(name, library)) return false;
+  }
+  return contains(name, ".py(");
+}
+
+template <class Value>
+std::optional<Value> member(const nlohmann::json& object, const char* key) {
+  const auto found = object.find(key);
+  const bool fits = found != object.end() &&
+                    (std::is_same_v<Value, std::string> ? found->is_string() : found->is_number_integer());
+  return fits ? std::optional(found->get<Value>()) : std::nullopt;
+}
+
+gpuguard::device_snapshot gpu_of(const nlohmann::json& properties) {
+  gpuguard::device_snapshot gpu;
+  gpu.ordinal = member<int>(properties, "id");
+  gpu.name = member<std::string>(properties, "name").value_or("");
+  const std::optional<int> major = member<int>(properties, "computeMajor");
+  // ROCm fills in the same keys, with numbers of its own.
+  if (major && !gpuguard::detail::contains_any(gpu.name, {"AMD", "Radeon", "Instinct"})) {
+    gpu.capability = {*major, member<int>(properties, "computeMinor").value_or(0)};
+  }
+  return gpu;
+}
+
+}  // namespace
+
+void trace_builder::add(const trace_event& event) {
+  if (!event.start || !event.length || *event.length < 0ns) return;
+  const gpuguard::time_span time{*event.start, *event.start + *event.length};
+  // The second name of each pair is from before PyTorch 1.12.
+  const std::string& category = event.category;
+  if (is_any_of(category, {"cpu_op", "Operator", "python_function"})) {
+    ++host_events_;
+    if (starts_with(event.name, "ProfilerStep#"))
+      return run_.ranges.push_back({time, texts_.add(event.name), event.thread});
+    if (starts_with(event.name, "aten::") ||
+        (category == "python_function" && is_own_python_function(event.name))) {
+      frames_.push_back({time, texts_.add(event.name), event.thread});
+    }
+  } else if (is_any_of(category, {"kernel", "Kernel"})) {
+    add_work(event, time, work_kind::kernel);
+  } else if (is_any_of(category, {"gpu_memset", "Memset"})) {
+    add_work(event, time, work_kind::fill);
+  } else if (is_any_of(category, {"gpu_memcpy", "Memcpy"})) {
+    add_work(event, time,
+             contains(event.name, "HtoD")
+                 ? work_kind::upload
+                 : (contains(event.name, "DtoH") ? work_kind::download : work_kind::device_copy));
+  } else if (is_any_of(category, {"cuda_runtime", "Runtime", "cuda_driver", "overhead", "user_annotation"})) {
+    const call_kind kind = kind_of_call(event.name);
+    if (category == "user_annotation" && kind != call_kind::compile)
+      return run_.ranges.push_back({time, texts_.add(event.name), event.thread});
+    // A profiler that is older than CUDA has no name for its newest calls, which may be launches.
+    if (kind != call_kind::other || event.name == "INVALID")
+      run_.calls.push_back({time, texts_.add(event.name), event.correlation, event.thread});
+  }
+}
+
+void trace_builder::add_work(const trace_event& event, gpuguard::time_span time, work_kind kind) {
+  run_.work.push_back(
+      {time, event.bytes, kind == work_kind::kernel ? texts_.add(event.name) : gpuguard::text_id::none,
+       event.correlation, event.device.value_or(event.process), event.stream.value_or(event.thread), kind,
+       kind != work_kind::kernel && contains(event.name, "Pageable")});
+}
+
+/// A call's source is the user's innermost function, and the outermost operator within that.
+void trace_builder::name_sources() {
+  const auto in_order = [](const auto& a, const auto& b) {
+    return std::tie(a.thread, a.time.start, b.time.end) < std::tie(b.thread, b.time.start, a.time.end);
+  };
+  std::sort(frames_.begin(), frames_.end(), in_order);
+  std::sort(run_.calls.begin(), run_.calls.end(), in_order);
+  constexpr std::size_t deepest = 256;
+  std::vector<const gpuguard::host_range*> open;
+  const auto close_before = [&open](const auto& next) {
+    while (!open.empty() && (open.back()->thread != next.thread || open.back()->time.end <= next.time.start))
+      open.pop_back();
+  };
+  auto frame = frames_.begin();
+  for (gpuguard::host_call& call : run_.calls) {
+    for (; frame != frames_.end() &&
+           std::tie(frame->thread, frame->time.start) <= std::tie(call.thread, call.time.start);
+         ++frame) {
+      close_before(*frame);
+      if (open.size() < deepest) open.push_back(&*frame);
+    }
+    close_before(call);
+    if (kind_of_call(run_.text(call.name)) == call_kind::launch) continue;
+    std::string source;
+    for (auto each = open.rbegin(); each != open.rend(); ++each) {
+      const std::string& name = run_.text((*each)->name);
+      const bool is_operator = starts_with(name, "aten::");
+      source = is_operator || source.empty() ? name : gpuguard::detail::cat(name, ", through ", source);
+      if (!is_operator) break;
+    }
+    call.source = texts_.add(source);
+  }
+}
+
+gpuguard::recording trace_builder::finish(const nlohmann::json& header) {
+  // CUPTI gives the time 0 to work that it could not time.
+  const bool counts_from_long_ago =
+      std::any_of(run_.work.begin(), run_.work.end(),
+                  [](const gpuguard::gpu_work& each) { return each.time.start > 24h; });
+  const auto untimed = std::remove_if(
+      run_.work.begin(), run_.work.end(),
+      [&](const gpuguard::gpu_work& each) { return counts_from_long_ago && each.time.start == 0ns; });
+  run_.lost_records = static_cast<std::uint64_t>(run_.work.end() - untimed);
+  run_.work.erase(untimed, run_.work.end());
+
+  name_sources();
+  run_.framework = gpuguard::framework::pytorch;
+  run_.host = member<std::string>(header, "host_name").value_or("");
+  run_.software.driver_cuda_version = member<int>(header, "cuda_driver_version");
+  if (const auto job = header.find("distributedInfo"); job != header.end())
+    run_.rank = member<int>(*job, "rank");
+  if (const auto gpus = header.find("deviceProperties"); gpus != header.end()) {
+    for (const nlohmann::json& properties : *gpus) run_.gpus.push_back(gpu_of(properties));
+  }
+  const auto launches =
+      std::count_if(run_.calls.begin(), run_.calls.end(), [this](const gpuguard::host_call& call) {
+        return kind_of_call(run_.text(call.name)) <= call_kind::copy;
+      });
+  run_.cost_per_launch = profiler_cost_per_launch;
+  // Far more operators than launches are work on the CPU, which is no part of launching.
+  constexpr std::int64_t most_per_launch = 30;
+  if (launches > 0)
+    run_.cost_per_launch += profiler_cost_per_host_event *
+                            std::min(static_cast<std::int64_t>(host_events_), most_per_launch * launches) /
+                            launches;
+  return std::move(run_);
+}
+
+}  // namespace io

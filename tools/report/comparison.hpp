@@ -1,0 +1,67 @@
+#pragma once
+
+// Compares two runs. It reads nothing but its arguments.
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <gpuguard/preflight.hpp>
+
+#include "report/analysed_run.hpp"
+#include "report/step_noise.hpp"
+
+namespace reporting {
+
+/// Of a `time_use`.
+struct moved_time {
+  std::string kind;
+  std::string subject;
+  std::chrono::nanoseconds before{0};
+  std::chrono::nanoseconds after{0};
+
+  [[nodiscard]] std::chrono::nanoseconds delta() const { return after - before; }
+};
+
+struct host_difference {
+  std::string what;
+  std::string before;
+  std::string after;
+};
+
+struct comparison {
+  const analysed_run& before;
+  const analysed_run& after;
+  /// A share of the step. Without it, nothing fails.
+  std::optional<double> max_regression;
+  /// Of the usual steps, and of all. Both are for the same amount of work.
+  step_change median = {};
+  step_change mean = {};
+  /// Set where one host is clearly slower: the later one's time for the same code, over the earlier one's.
+  std::optional<double> host_slowness = {};
+  /// Its check is `regression`.
+  gpuguard::finding verdict = {};
+  /// Largest first.
+  std::vector<moved_time> changes = {};
+  std::vector<host_difference> differences = {};
+  /// What one of the files does not say of its host.
+  std::vector<std::string> not_compared = {};
+
+  /// How many of `changes` come to half a percent of the step.
+  [[nodiscard]] std::size_t notable_changes() const {
+    std::size_t count = 0;
+    while (count < changes.size() && 200 * std::chrono::abs(changes[count].delta()) >= before.why.step)
+      ++count;
+    return count;
+  }
+
+  /// With a limit, a verdict that cannot tell does not pass.
+  [[nodiscard]] bool ok() const { return !max_regression || verdict.status == gpuguard::status::pass; }
+};
+
+/// Both runs must have GPU work that takes some time.
+comparison compare(const analysed_run& before, const analysed_run& after,
+                   std::optional<double> max_regression);
+
+}  // namespace reporting

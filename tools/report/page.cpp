@@ -1,0 +1,175 @@
+// The page is a template, and JSON that its script draws. The script sets users' text only as text.
+
+#include "report/page.hpp"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
+
+#include "page_sources.hpp"
+#include "report/comparison_formats.hpp"
+#include "report/step_timeline.hpp"
+
+namespace reporting {
+namespace {
+
+using namespace gpuguard::detail;
+using nlohmann::json;
+
+std::string brief(const std::string& text, std::size_t longest = 200) {
+  return printable(shortened(text, longest));
+}
+
+/// Without a `<`, nothing in it can end the script that holds it.
+std::string embedded(const json& data) {
+  return replace_all(data.dump(-1, ' ', false, json::error_handler_t::replace), "<", "\\u003c");
+}
+
+/// The first `most` of `items`, each as `describe` has it.
+template <class Items, class Describe>
+json first_of(const Items& items, std::size_t most, Describe describe) {
+  json list = json::array();
+  for (std::size_t i = 0; i < std::min(most, items.size()); ++i) list.push_back(describe(items[i]));
+  return list;
+}
+
+json finding_data(const gpuguard::finding& each) {
+  constexpr std::size_t longest = 1000;
+  return {{"status", to_string(each.status)},
+          {"check", each.check},
+          {"summary", brief(each.summary, longest)},
+          {"evidence", brief(each.evidence, longest)},
+          {"fix", each.fix}};
+}
+
+json timeline_data(const analysed_run& analysed) {
+  const std::size_t place = typical_step(analysed);
+  constexpr std::size_t most_name_bytes = 200'000;
+  std::size_t name_bytes = 0;
+  json names = json::array({"(one of too many names)"});
+  std::map<std::string, std::size_t> places;
+  const auto place_of_name = [&](const std::string& name) {
+    const auto [known, is_new] = places.try_emplace(name, 0);
+    if (is_new) name_bytes += embedded(printable(name)).size();
+    if (is_new && name_bytes <= most_name_bytes) {
+      known->second = names.size();
+      names.push_back(printable(name));
+    }
+    return known->second;
+  };
+  json lanes = json::array();
+  for (const timeline_lane& lane : lanes_of(analysed, analysed.steps[place])) {
+    json bars = json::array();
+    for (const timeline_bar& bar : lane.bars)
+      bars.push_back(
+          {bar.time.start.count(), bar.time.length().count(), place_of_name(bar.name), bar.style, bar.count});
+    lanes.push_back({{"label", lane.label}, {"bars", bars}});
+  }
+  return {{"step", place},
+          {"length", analysed.steps[place].length().count()},
+          {"names", names},
+          {"lanes", lanes}};
+}
+
+/// Where there are too many, each stands for the longest of its neighbours.
+json step_lengths(const std::vector<gpuguard::time_span>& steps) {
+  constexpr std::size_t most = 1000;
+  std::vector<nanoseconds::rep> lengths(std::min(most, steps.size()));
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    nanoseconds::rep& longest = lengths[i * lengths.size() / steps.size()];
+    longest = std::max(longest, steps[i].length().count());
+  }
+  return lengths;
+}
+
+json rank_data(const gpuguard::explanation& one) {
+  std::string warnings;
+  for (const gpuguard::step_finding& each : one.findings) {
+    if (each.status < gpuguard::status::pass) append_item(warnings, each.check);
+  }
+  return {{"place", brief(place_of(one), 100)},
+          {"step", one.gpu ? json(one.step.count()) : json()},
+          {"idle", one.gpu ? json(one.budget.idle.count()) : json()},
+          {"warnings", warnings}};
+}
+
+json run_data(const analysed_run& analysed) {
+  const gpuguard::explanation& why = analysed.why;
+  const double steps = std::max(static_cast<double>(why.steps), 1.0);
+  json data{{"place", brief(place_of(why))},
+            {"findings", first_of(why.findings, why.findings.size(), finding_data)},
+            {"others", first_of(why.others, 128, rank_data)},
+            {"otherCount", why.others.size()}};
+  if (!why.gpu) return data;
+  const auto kernel = [steps](const gpuguard::kernel_total& each) {
+    return json{{"name", brief(plain_kernel_name(each.name))},
+                {"calls", static_cast<double>(each.calls) / steps},
+                {"time", static_cast<double>(each.time.count()) / steps}};
+  };
+  const auto scope = [](const gpuguard::scope_total& each) {
+    return json{{"name", brief(each.name, 100)},
+                {"depth", each.depth},
+                {"calls", each.calls},
+                {"kernels", each.kernel_time.count()},
+                {"idle", share_of(each.idle, each.idle + each.gpu_time)}};
+  };
+  const gpuguard::step_budget& budget = why.budget;
+  data.update(
+      {{"steps", why.steps},
+       {"step", why.step.count()},
+       {"budget",
+        {budget.compute.count(), budget.communication.count(), budget.copy.count(), budget.idle.count()}},
+       {"lengths", step_lengths(analysed.steps)},
+       {"timeline", timeline_data(analysed)},
+       {"kernels", first_of(why.kernels, 15, kernel)},
+       {"scopes", first_of(why.scopes, 40, scope)},
+       {"notes", first_of(split(footnotes(why), "\n"), 20,
+                          [](const std::string& note) { return brief(note, 500); })}});
+  return data;
+}
+
+/// `text` is for viewers that run no script, as some CI servers' do.
+std::string page_of(const json& data, const std::string& text) {
+  constexpr std::size_t longest_text = 20'000;
+  const std::string escaped =
+      replace_all(replace_all(shortened(text, longest_text), "&", "&amp;"), "<", "&lt;");
+  return cat("<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n", page_mark, R"(
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>gpuguard</title>
+<style>
+)",
+             page_css, "</style>\n<noscript><pre>", escaped, "</pre></noscript>\n<main></main>\n",
+             R"(<script type="application/json" id="data">)", embedded(data), "</script>\n<script>\n",
+             page_script, "</script>\n</html>\n");
+}
+
+}  // namespace
+
+std::string to_html(const analysed_run& analysed) {
+  return page_of({{"run", run_data(analysed)}}, gpuguard::to_text(analysed.why));
+}
+
+std::string to_html(const comparison& result) {
+  const auto change = [](const moved_time& each) {
+    return json{{"subject", brief(plain_kernel_name(each.subject))},
+                {"before", each.before.count()},
+                {"after", each.after.count()}};
+  };
+  const auto difference = [](const host_difference& each) {
+    return json{each.what, brief(each.before), brief(each.after)};
+  };
+  return page_of(
+      {{"verdict", finding_data(result.verdict)},
+       {"changes", first_of(result.changes, std::min<std::size_t>(15, result.notable_changes()), change)},
+       {"differences", first_of(result.differences, result.differences.size(), difference)},
+       {"notCompared", result.not_compared},
+       {"before", run_data(result.before)},
+       {"after", run_data(result.after)}},
+      to_text(result));
+}
+
+}  // namespace reporting
