@@ -147,10 +147,9 @@ gpuguard::recording trace_builder::finish(const nlohmann::json& header) {
   if (const auto gpus = header.find("deviceProperties"); gpus != header.end()) {
     for (const nlohmann::json& properties : *gpus) run_.gpus.push_back(gpu_of(properties));
   }
-  const auto launches =
-      std::count_if(run_.calls.begin(), run_.calls.end(), [this](const gpuguard::host_call& call) {
-        return kind_of_call(run_.text(call.name)) <= call_kind::copy;
-      });
+  const auto launches = std::count_if(
+      run_.calls.begin(), run_.calls.end(),
+      [this](const gpuguard::host_call& call) { return may_queue_work(kind_of_call(run_.text(call.name))); });
   run_.cost_per_launch = profiler_cost_per_launch;
   // Far more operators than launches are work on the CPU, which is no part of launching.
   constexpr std::int64_t most_per_launch = 30;

@@ -101,7 +101,7 @@ inline std::vector<blocking_call> find_blocking_calls(const timeline& line) {
     open_copies.erase(open);
   };
   for (const timed_call& call : line.calls) {
-    if (call.kind == call_kind::other || call.kind > call_kind::release) continue;
+    if (!may_block(call.kind)) continue;
     if (call.kind == call_kind::wait) {
       blocking_call wait{&call, call.time, idle_cause::host_sync, nullptr};
       if (const auto open = open_copies.find(call.thread); open != open_copies.end()) {

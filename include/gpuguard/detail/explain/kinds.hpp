@@ -32,6 +32,22 @@ enum class call_kind : std::uint8_t {
   recording,
 };
 
+/// A call that is not recognised may queue work too.
+constexpr bool may_queue_work(call_kind kind) {
+  return kind == call_kind::launch || kind == call_kind::copy || kind == call_kind::other;
+}
+
+/// These can hold the calling thread up in any step.
+constexpr bool may_block(call_kind kind) {
+  return kind == call_kind::launch || kind == call_kind::copy || kind == call_kind::wait ||
+         kind == call_kind::allocate || kind == call_kind::release;
+}
+
+/// These make a context or code ready for its first use.
+constexpr bool is_set_up(call_kind kind) {
+  return kind == call_kind::make_context || kind == call_kind::load_module || kind == call_kind::compile;
+}
+
 /// The names of what is no call. They are the PyTorch profiler's, so its traces need no table of their own.
 namespace overhead {
 inline constexpr const char* compiler = "Driver Compiler";

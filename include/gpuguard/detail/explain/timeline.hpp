@@ -206,7 +206,7 @@ class timeline {
     // The runtime's call comes before the driver's within it, which has the same id.
     std::unordered_map<std::uint32_t, const timed_call*> launches(calls.size());
     for (const timed_call& each : calls) {
-      if (each.id != 0 && each.kind <= call_kind::copy) launches.emplace(each.id, &each);
+      if (each.id != 0 && may_queue_work(each.kind)) launches.emplace(each.id, &each);
     }
     auto role_of = remembering(kind_of_kernel);
     for (const gpu_work& each : run.work) {

@@ -81,7 +81,7 @@ class call_watcher {
     // loaded.
     const bool is_within_runtime =
         domain == cupti::driver_domain && open[slot_of(cupti::runtime_domain)].origin == origin_;
-    if (is_within_runtime && called.kind < call_kind::make_context) return;
+    if (is_within_runtime && !is_set_up(called.kind)) return;
 
     open_call& call = open[slot_of(domain)];
     if (data.callbackSite == cupti::on_entry) {

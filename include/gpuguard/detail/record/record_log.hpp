@@ -89,9 +89,8 @@ class record_log {
 
   void add_call(const host_call& call, call_kind kind) {
     const std::lock_guard lock(mutex_);
-    const bool is_set_up = kind >= call_kind::make_context && kind <= call_kind::compile;
     // These outlast the rest, for the report on start-up.
-    if (is_set_up && set_up_.size() < most_records / 10) return set_up_.push_back(call);
+    if (is_set_up(kind) && set_up_.size() < most_records / 10) return set_up_.push_back(call);
     has_launches_ = has_launches_ || kind == call_kind::launch || kind == call_kind::copy;
     constexpr std::size_t most_launchers = 16;
     if (kind == call_kind::launch && launchers_.size() < most_launchers && !holds(launchers_, call.thread)) {
