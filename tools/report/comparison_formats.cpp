@@ -80,10 +80,8 @@ std::string to_json(const comparison& result) {
   json differences = json::array();
   for (const host_difference& each : result.differences)
     differences.push_back({{"what", each.what}, {"before", each.before}, {"after", each.after}});
-  const gpuguard::finding& verdict = result.verdict;
-  const json finding{{"check", verdict.check},       {"status", to_string(verdict.status)},
-                     {"subject", verdict.subject},   {"summary", verdict.summary},
-                     {"evidence", verdict.evidence}, {"fix", verdict.fix}};
+  json finding;
+  visit_keys(result.verdict, [&finding](const char* key, const std::string& text) { finding[key] = text; });
   const json whole{{"format", 1},
                    {"ok", result.ok()},
                    {"ratio", result.median.ratio},

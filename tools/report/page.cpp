@@ -38,11 +38,9 @@ json first_of(const Items& items, std::size_t most, Describe describe) {
 
 json finding_data(const gpuguard::finding& each) {
   constexpr std::size_t longest = 1000;
-  return {{"status", to_string(each.status)},
-          {"check", each.check},
-          {"summary", brief(each.summary, longest)},
-          {"evidence", brief(each.evidence, longest)},
-          {"fix", each.fix}};
+  json data;
+  visit_keys(each, [&data](const char* key, const std::string& text) { data[key] = brief(text, longest); });
+  return data;
 }
 
 json timeline_data(const analysed_run& analysed) {

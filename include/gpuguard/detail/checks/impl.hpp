@@ -170,12 +170,7 @@ GPUGUARD_DETAIL_INLINE std::string to_json(const report& result) {
   json.key("findings").begin_array();
   for (const finding& each : result.findings) {
     json.begin_object();
-    json.key("check").value(each.check);
-    json.key("status").value(to_string(each.status));
-    json.key("subject").value(each.subject);
-    json.key("summary").value(each.summary);
-    json.key("evidence").value(each.evidence);
-    json.key("fix").value(each.fix);
+    detail::write_keys(json, each);
     if (result.job) {
       json.key("ranks").begin_array();
       for (const int rank : each.ranks) json.value(rank);

@@ -13,9 +13,25 @@
 #include <gpuguard/preflight.hpp>
 
 #include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// Calls `visit(key, text)` for each key that a finding has in every JSON document.
+template <class Visit>
+void visit_keys(const finding& each, Visit visit) {
+  visit("check", each.check);
+  visit("status", to_string(each.status));
+  visit("subject", each.subject);
+  visit("summary", each.summary);
+  visit("evidence", each.evidence);
+  visit("fix", each.fix);
+}
+
+inline void write_keys(json_writer& json, const finding& each) {
+  visit_keys(each, [&json](const char* key, std::string_view text) { json.key(key).value(text); });
+}
 
 inline bool wants_colour(std::FILE* stream) {
   return ::isatty(::fileno(stream)) == 1 && setting("NO_COLOR").empty() && setting("TERM") != "dumb";

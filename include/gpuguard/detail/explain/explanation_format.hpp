@@ -183,12 +183,7 @@ inline void write_explanation(json_writer& json, const explanation& why) {
   time("idle_ns", why.budget.idle);
   json.end_object();
   write_objects(json, "findings", why.findings, [&](const step_finding& each) {
-    json.key("check").value(each.check);
-    json.key("status").value(to_string(each.status));
-    json.key("subject").value(each.subject);
-    json.key("summary").value(each.summary);
-    json.key("evidence").value(each.evidence);
-    json.key("fix").value(each.fix);
+    write_keys(json, each);
     time("saving_ns", each.saving);
   });
   write_objects(json, "kernels", why.kernels, [&](const kernel_total& each) {
