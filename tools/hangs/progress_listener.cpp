@@ -1,7 +1,7 @@
 #include "hangs/progress_listener.hpp"
 
-#include <cstring>
 #include <mutex>
+#include <optional>
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/nvidia_facts.hpp>
@@ -12,17 +12,10 @@ namespace {
 
 using namespace gpuguard::detail;
 
-template <class Record>
-work_record work_in(const void* bytes, const char* name) {
-  Record record{};
-  std::memcpy(&record, bytes, sizeof record);
-  if constexpr (std::is_same_v<Record, cupti::kernel_record>)
-    name = record.name != nullptr ? record.name : name;
-  work_record work{record.correlationId, record.streamId, name, std::nullopt};
-  if (record.start == 0 || record.end < record.start) return work;
-  work.end = std::chrono::nanoseconds(record.end);
-  work.length = std::chrono::nanoseconds(record.end - record.start);
-  return work;
+const char* name_of(const cupti::work& work) {
+  if (work.kind == cupti::kernel) return work.name != nullptr ? work.name : "a kernel";
+  if (work.kind == cupti::fill) return "a memset";
+  return work.kind == cupti::copy ? "a copy" : "a copy between GPUs";
 }
 
 }  // namespace
@@ -110,12 +103,14 @@ void progress_listener::on_return(const watched_function& function, std::size_t 
 }
 
 void progress_listener::on_record(const void* record) {
-  int kind = 0;
-  std::memcpy(&kind, record, sizeof kind);
-  if (kind == cupti::kernel) tracker_.add(work_in<cupti::kernel_record>(record, "a kernel"));
-  if (kind == cupti::copy) tracker_.add(work_in<cupti::copy_record>(record, "a copy"));
-  if (kind == cupti::peer_copy) tracker_.add(work_in<cupti::peer_copy_record>(record, "a copy between GPUs"));
-  if (kind == cupti::fill) tracker_.add(work_in<cupti::fill_record>(record, "a memset"));
+  const std::optional<cupti::work> work = cupti::read_work(record);
+  if (!work) return;
+  work_record entry{work->correlation, work->stream, name_of(*work), std::nullopt};
+  if (work->has_finished()) {
+    entry.end = std::chrono::nanoseconds(work->end);
+    entry.length = std::chrono::nanoseconds(work->end - work->start);
+  }
+  tracker_.add(entry);
 }
 
 }  // namespace hangs

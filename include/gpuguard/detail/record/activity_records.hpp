@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
+#include <optional>
 
 #include <gpuguard/detail/record/callbacks.hpp>
 #include <gpuguard/detail/record/cupti_api.hpp>
@@ -17,32 +17,12 @@ class activity_decoder {
       : log_(log), ranges_(ranges), origin_(origin) {}
 
   void decode(const void* record) {
-    switch (read<int>(record)) {
-      case cupti::kernel: {
-        const auto kernel = read<cupti::kernel_record>(record);
-        return add(kernel, {}, kernel.name != nullptr ? kernel.name : "");
-      }
-      case cupti::copy:
-        return add_copy(read<cupti::copy_record>(record));
-      case cupti::peer_copy:
-        return add_bytes(read<cupti::peer_copy_record>(record), work_kind::device_copy);
-      case cupti::fill:
-        return add_bytes(read<cupti::fill_record>(record), work_kind::fill);
-      case cupti::overhead:
-        return add_overhead(read<cupti::overhead_record>(record));
-      default:
-        return;
-    }
+    if (const std::optional<cupti::work> work = cupti::read_work(record)) return add_work(*work);
+    if (cupti::read<int>(record) == cupti::overhead)
+      add_overhead(cupti::read<cupti::overhead_record>(record));
   }
 
  private:
-  template <class Record>
-  static Record read(const void* from) {
-    Record record{};
-    std::memcpy(&record, from, sizeof record);
-    return record;
-  }
-
   /// Work that had not finished by a forced flush has no times. The search for hangs leaves records from
   /// before the recording.
   template <class Record>
@@ -56,33 +36,29 @@ class activity_decoder {
             nanoseconds(static_cast<std::int64_t>(record.end - origin_))};
   }
 
-  template <class Record>
-  void add(const Record& record, gpu_work work, std::string_view name) {
-    work.time = time_of(record);
-    work.call = record.correlationId;
-    work.gpu = record.deviceId;
-    work.stream = record.streamId;
-    work.captured_in = ranges_.captured_in(record.graphNodeId);
-    if (is_timed(record)) log_.add_work(work, name);
+  static work_kind kind_of(const cupti::work& record) {
+    if (record.kind == cupti::kernel) return work_kind::kernel;
+    if (record.kind == cupti::fill) return work_kind::fill;
+    if (record.direction == cupti::host_to_device || record.direction == cupti::host_to_array)
+      return work_kind::upload;
+    if (record.direction == cupti::device_to_host || record.direction == cupti::array_to_host)
+      return work_kind::download;
+    return work_kind::device_copy;
   }
 
-  template <class Record>
-  void add_bytes(const Record& record, work_kind kind, bool pageable = false) {
+  void add_work(const cupti::work& record) {
+    if (record.direction == cupti::host_to_host) return;
     gpu_work work;
+    work.time = time_of(record);
     work.bytes = record.bytes;
-    work.kind = kind;
-    work.pageable = pageable;
-    add(record, work, {});
-  }
-
-  void add_copy(const cupti::copy_record& copy) {
-    if (copy.copyKind == cupti::host_to_device || copy.copyKind == cupti::host_to_array) {
-      add_bytes(copy, work_kind::upload, copy.srcKind == cupti::pageable_memory);
-    } else if (copy.copyKind == cupti::device_to_host || copy.copyKind == cupti::array_to_host) {
-      add_bytes(copy, work_kind::download, copy.dstKind == cupti::pageable_memory);
-    } else if (copy.copyKind != cupti::host_to_host) {
-      add_bytes(copy, work_kind::device_copy);
-    }
+    work.call = record.correlation;
+    work.gpu = record.device;
+    work.stream = record.stream;
+    work.kind = kind_of(record);
+    work.pageable = (work.kind == work_kind::upload && record.source_memory == cupti::pageable_memory) ||
+                    (work.kind == work_kind::download && record.target_memory == cupti::pageable_memory);
+    work.captured_in = ranges_.captured_in(record.graph_node);
+    if (is_timed(record)) log_.add_work(work, record.name != nullptr ? record.name : "");
   }
 
   static const char* name_of_overhead(int kind) {

@@ -3,7 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <optional>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include <gpuguard/detail/base/loader.hpp>
@@ -98,6 +101,62 @@ struct overhead_record {
   std::array<std::uint32_t, 3> objectId;
   std::uint64_t start, end;
 };
+
+template <class Record>
+Record read(const void* from) {
+  Record record{};
+  std::memcpy(&record, from, sizeof record);
+  return record;
+}
+
+/// A kernel, copy or fill, whichever record it came in.
+struct work {
+  record_kind kind;
+  std::uint64_t start, end, graph_node;
+  std::uint32_t correlation, device, stream;
+  /// Only a kernel has one, and even that may be null.
+  const char* name = nullptr;
+  std::uint64_t bytes = 0;
+  /// These three are known for a `copy` alone.
+  std::uint8_t direction = 0, source_memory = 0, target_memory = 0;
+
+  /// Work that had not finished by a forced flush has no times.
+  [[nodiscard]] bool has_finished() const { return start != 0 && end >= start; }
+};
+
+template <class Record>
+work work_in(record_kind kind, const Record& record) {
+  work found{
+      kind,           record.start, record.end, record.graphNodeId, record.correlationId, record.deviceId,
+      record.streamId};
+  if constexpr (std::is_same_v<Record, kernel_record>) {
+    found.name = record.name;
+  } else {
+    found.bytes = record.bytes;
+  }
+  if constexpr (std::is_same_v<Record, copy_record>) {
+    found.direction = record.copyKind;
+    found.source_memory = record.srcKind;
+    found.target_memory = record.dstKind;
+  }
+  return found;
+}
+
+/// It returns nothing for a record of anything but the GPU's work.
+inline std::optional<work> read_work(const void* record) {
+  switch (read<int>(record)) {
+    case kernel:
+      return work_in(kernel, read<kernel_record>(record));
+    case copy:
+      return work_in(copy, read<copy_record>(record));
+    case peer_copy:
+      return work_in(peer_copy, read<peer_copy_record>(record));
+    case fill:
+      return work_in(fill, read<fill_record>(record));
+    default:
+      return std::nullopt;
+  }
+}
 
 struct callback_data {
   int callbackSite;
