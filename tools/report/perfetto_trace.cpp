@@ -7,7 +7,6 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/timing.hpp>
-#include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/explain/timeline.hpp>
 #include <gpuguard/detail/timing/chrome_trace.hpp>
@@ -20,10 +19,7 @@ namespace {
 using namespace gpuguard::detail;
 using std::chrono::nanoseconds;
 
-struct track {
-  std::size_t process;
-  std::size_t thread;
-};
+using track = trace_event_writer::track;
 
 template <class Timed>
 std::vector<Timed> in_nesting_order(std::vector<Timed> items) {
@@ -33,12 +29,6 @@ std::vector<Timed> in_nesting_order(std::vector<Timed> items) {
 
 class trace_writer {
  public:
-  trace_writer() {
-    json_.begin_object();
-    json_.key("gpuguard_trace").value(1);
-    json_.key("traceEvents").begin_array();
-  }
-
   void add(const gpuguard::recording& run, std::size_t place) {
     who_ = run.rank ? cat("rank ", *run.rank, ": ") : (place > 0 ? cat("file ", place + 1, ": ") : "");
     processes_.clear();
@@ -52,11 +42,7 @@ class trace_writer {
     add_work(run);
   }
 
-  std::string finish() {
-    json_.end_array();
-    json_.end_object();
-    return json_.finish();
-  }
+  std::string finish() { return events_.finish(); }
 
  private:
   void add_verdicts(const gpuguard::recording& run) {
@@ -84,9 +70,8 @@ class trace_writer {
             is_kernel ? "" : bytes_text(each.bytes));
       const auto launch = launches.find(each.call);
       if (launch == launches.end()) continue;
-      ++arrows_;
-      arrow_end("s", launch->second.first, launch->second.second);
-      arrow_end("f", own, each.time.start);
+      events_.arrow("launch", launch->second.first, launch->second.second - origin_, own,
+                    each.time.start - origin_);
       launches.erase(launch);
     }
   }
@@ -101,59 +86,19 @@ class trace_writer {
   track track_of(const std::string& process, const std::string& thread) {
     auto [known, is_new] = processes_.try_emplace(process);
     auto& [process_id, threads] = known->second;
-    if (is_new) name("process_name", {process_id = ++ids_, 0}, who_ + process);
+    if (is_new) events_.name_process(process_id = ++ids_, who_ + process);
     std::size_t& thread_id = threads[thread];
-    if (thread_id == 0) name("thread_name", {process_id, thread_id = ++ids_}, thread);
+    if (thread_id == 0) events_.name_thread({process_id, thread_id = ++ids_}, thread);
     return {process_id, thread_id};
-  }
-
-  void begin_event(const char* phase, track where, std::string_view name) {
-    json_.begin_object();
-    json_.key("ph").value(phase);
-    json_.key("pid").value(where.process);
-    json_.key("tid").value(where.thread);
-    json_.key("name").value(name);
-  }
-
-  void microseconds(const char* key, nanoseconds time) {
-    json_.key(key).value(std::chrono::duration<double, std::micro>(time).count());
-  }
-
-  void end_event(const char* argument, std::string_view value) {
-    if (!value.empty()) {
-      json_.key("args").begin_object();
-      json_.key(argument).value(value);
-      json_.end_object();
-    }
-    json_.end_object();
-  }
-
-  void name(const char* what, track where, const std::string& text) {
-    begin_event("M", where, what);
-    end_event("name", text);
   }
 
   void slice(track where, const char* category, std::string_view text, gpuguard::time_span time,
              const char* argument = "", std::string_view value = {}) {
-    begin_event("X", where, text);
-    json_.key("cat").value(category);
-    microseconds("ts", time.start - origin_);
-    microseconds("dur", time.length());
-    end_event(argument, value);
+    events_.slice(where, category, text, time.start - origin_, time.length(), argument, value);
   }
 
-  void arrow_end(const char* phase, track where, nanoseconds at) {
-    begin_event(phase, where, "launch");
-    json_.key("cat").value("launch");
-    json_.key("id").value(arrows_);
-    json_.key("bp").value("e");
-    microseconds("ts", at - origin_);
-    json_.end_object();
-  }
-
-  json_writer json_{2};
+  trace_event_writer events_{"gpuguard_trace", 1};
   std::size_t ids_ = 0;
-  std::size_t arrows_ = 0;
   std::string who_;
   nanoseconds origin_{0};
   std::map<std::string, std::pair<std::size_t, std::map<std::string, std::size_t>>> processes_;

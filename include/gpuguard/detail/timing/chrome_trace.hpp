@@ -1,4 +1,4 @@
-// The timers' trace, in the format of Chrome and Perfetto.
+// The trace format of Chrome and Perfetto, and the timers' trace in it.
 
 #pragma once
 
@@ -49,10 +49,104 @@ class nesting_rows {
   std::vector<row_state> rows_;
 };
 
-/// The Trace Event format that Perfetto and chrome://tracing open: a process for the host and for each GPU,
-/// and in it a track for each thread or stream, and a graph for each sensor.
-class chrome_trace_writer {
+/// Writes the Trace Event format, which Perfetto and chrome://tracing open.
+class trace_event_writer {
  public:
+  struct track {
+    std::size_t process;
+    std::size_t thread;
+  };
+
+  /// The document begins with this key.
+  trace_event_writer(const char* key, std::uint64_t value) {
+    json_.begin_object();
+    json_.key(key).value(value);
+    json_.key("traceEvents").begin_array();
+  }
+
+  void name_process(std::size_t process, std::string_view name) {
+    begin("process_name", "M", {process, 0});
+    end("name", name);
+  }
+
+  void name_thread(track where, std::string_view name) {
+    begin("thread_name", "M", where);
+    end("name", name);
+  }
+
+  void slice(track where, const char* category, std::string_view name, std::chrono::nanoseconds start,
+             std::chrono::nanoseconds length, const char* argument = "", std::string_view value = {}) {
+    begin(name, "X", where);
+    json_.key("cat").value(category);
+    write_time("ts", start);
+    write_time("dur", length);
+    end(argument, value);
+  }
+
+  void counter(std::size_t process, const char* name, const char* unit, std::chrono::nanoseconds at,
+               int value) {
+    begin(name, "C", {process, 0});
+    write_time("ts", at);
+    json_.key("args").begin_object();
+    json_.key(unit).value(value);
+    json_.end_object();
+    json_.end_object();
+  }
+
+  void arrow(const char* name, track from, std::chrono::nanoseconds start, track to,
+             std::chrono::nanoseconds end) {
+    ++arrows_;
+    arrow_end(name, "s", from, start);
+    arrow_end(name, "f", to, end);
+  }
+
+  std::string finish() {
+    json_.end_array();
+    json_.end_object();
+    return json_.finish();
+  }
+
+ private:
+  void begin(std::string_view name, const char* phase, track where) {
+    json_.begin_object();
+    json_.key("name").value(name);
+    json_.key("ph").value(phase);
+    json_.key("pid").value(where.process);
+    json_.key("tid").value(where.thread);
+  }
+
+  void end(const char* argument, std::string_view value) {
+    if (!value.empty()) {
+      json_.key("args").begin_object();
+      json_.key(argument).value(value);
+      json_.end_object();
+    }
+    json_.end_object();
+  }
+
+  void write_time(const char* key, std::chrono::nanoseconds time) {
+    json_.key(key).value(std::chrono::duration<double, std::micro>(time).count());
+  }
+
+  void arrow_end(const char* name, const char* phase, track where, std::chrono::nanoseconds at) {
+    begin(name, phase, where);
+    json_.key("cat").value(name);
+    json_.key("id").value(arrows_);
+    json_.key("bp").value("e");
+    write_time("ts", at);
+    json_.end_object();
+  }
+
+  json_writer json_{2};
+  std::size_t arrows_ = 0;
+};
+
+/// The timers' trace has a process for the host and for each GPU. Each process has a track for each thread or
+/// stream, and a graph for each sensor.
+class timer_trace {
+ public:
+  explicit timer_trace(std::uint64_t dropped_spans) : events_("dropped_spans", dropped_spans) {}
+
   __attribute__((cold)) std::string write(trace recorded, const std::vector<sensor_reading>& readings = {}) {
     auto& spans = recorded.spans;
     const auto order = [](const trace_span& span) {
@@ -62,9 +156,6 @@ class chrome_trace_writer {
     const auto before = [&](std::size_t a, std::size_t b) { return order(spans[a]) < order(spans[b]); };
     for (const trace_span& span : spans) origin_ = std::min(origin_, span.start);
 
-    json_.begin_object();
-    json_.key("dropped_spans").value(recorded.dropped);
-    json_.key("traceEvents").begin_array();
     const trace_span* previous = nullptr;
     for (const std::size_t position : stdx::sorted_positions(spans.size(), before)) {
       trace_span& span = spans[position];
@@ -77,37 +168,18 @@ class chrome_trace_writer {
       previous = &span;
     }
     write_readings(readings);
-    json_.end_array();
-    json_.end_object();
-    return json_.finish();
+    return events_.finish();
   }
 
  private:
-  using microseconds = std::chrono::duration<double, std::micro>;
-
   static constexpr std::chrono::nanoseconds event_resolution{500};
 
-  void begin_event(std::string_view name, const char* phase, std::size_t thread) {
-    json_.begin_object();
-    json_.key("name").value(name);
-    json_.key("ph").value(phase);
-    json_.key("pid").value(process_);
-    json_.key("tid").value(thread);
-  }
-
-  void write_name(const char* of, std::size_t thread, const std::string& name) {
-    begin_event(of, "M", thread);
-    json_.key("args").begin_object();
-    json_.key("name").value(name);
-    json_.end_object();
-    json_.end_object();
-  }
-
   void begin_process(int device) {
-    process_ = device + 2;
+    const int number = device + 2;
+    process_ = static_cast<std::size_t>(number);
     if (holds(named_devices_, device)) return;
     named_devices_.push_back(device);
-    write_name("process_name", 0, device == no_device ? "host" : cat("GPU ", device));
+    events_.name_process(process_, device == no_device ? "host" : cat("GPU ", device));
   }
 
   void begin_track(const trace_span& span, const std::map<std::uint64_t, std::string>& names) {
@@ -121,16 +193,14 @@ class chrome_trace_writer {
   void write_span(trace_span& span) {
     const std::size_t row = rows_.place(span.start, span.length, event_resolution);
     if (first_thread_ + row == next_thread_) {
-      write_name("thread_name", next_thread_++, row == 0 ? track_name_ : track_name_ + " (overlapping)");
+      events_.name_thread({process_, next_thread_++},
+                          row == 0 ? track_name_ : track_name_ + " (overlapping)");
     }
-    begin_event(span.site->name, "X", first_thread_ + row);
-    json_.key("cat").value(to_string(span.site->kind));
-    json_.key("ts").value(microseconds(span.start - origin_).count());
-    json_.key("dur").value(microseconds(span.length).count());
-    json_.end_object();
+    events_.slice({process_, first_thread_ + row}, to_string(span.site->kind), span.site->name,
+                  span.start - origin_, span.length);
   }
 
-  /// From the one that was in force when the first span began.
+  /// It starts with the reading that was in force when the first span began.
   __attribute__((cold)) void write_readings(const std::vector<sensor_reading>& readings) {
     if (origin_ == std::chrono::nanoseconds::max() && !readings.empty()) origin_ = readings.front().at;
     for (const sensor_reading& reading : readings) {
@@ -144,20 +214,14 @@ class chrome_trace_writer {
 
   void write_counter(const char* name, const char* unit, std::chrono::nanoseconds at,
                      std::optional<int> value) {
-    if (!value) return;
-    begin_event(name, "C", 0);
-    json_.key("ts").value(microseconds(std::max(at, origin_) - origin_).count());
-    json_.key("args").begin_object();
-    json_.key(unit).value(*value);
-    json_.end_object();
-    json_.end_object();
+    if (value) events_.counter(process_, name, unit, std::max(at, origin_) - origin_, *value);
   }
 
   std::vector<int> named_devices_;
-  json_writer json_{2};
+  trace_event_writer events_;
   std::chrono::nanoseconds origin_ = std::chrono::nanoseconds::max();
-  int process_ = 0;
-  // Clear of the process ids: Perfetto takes an equal pair for a main thread.
+  std::size_t process_ = 0;
+  // These stay clear of the process ids: Perfetto takes an equal pair for a main thread.
   std::size_t next_thread_ = 1000;
   std::size_t first_thread_ = 0;
   std::string track_name_;

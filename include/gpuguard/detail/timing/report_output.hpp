@@ -43,7 +43,8 @@ __attribute__((cold)) inline std::string render(const timing_report& report, tim
                   ? "the trace is empty: no scope was measured while tracing was on, or a reset lost them"
                   : "the trace is empty: call gpuguard::set_tracing(true) before the work");
   }
-  return chrome_trace_writer().write(std::move(recorded), shared_until_fork<sensor_history>().readings());
+  timer_trace writer(recorded.dropped);
+  return writer.write(std::move(recorded), shared_until_fork<sensor_history>().readings());
 }
 
 inline std::uint64_t calls_in(const timing_report& report) {
