@@ -96,7 +96,7 @@ class json_events {
     if (part_ == part::header) {
       // A trace may also be a bare list of events.
       if (depth_ == 0 || (depth_ == 1 && key_ == "traceEvents")) part_ = part::events;
-      if (depth_ == 1 && stored_recording::is_table(key_)) part_ = part::table;
+      if (depth_ == 1 && stored.is_table(key_)) part_ = part::table;
       if (part_ == part::header) open_.push_back(add(json::array()));
       is_trace = is_trace || (part_ == part::events && depth_ == 1);
       list_depth_ = depth_ + 1;
@@ -115,7 +115,7 @@ class json_events {
         std::string_view(failure.what()).find("unexpected end of input") != std::string_view::npos;
     const std::string cut_off = "it is cut off after " + std::to_string(position - 1) +
                                 " bytes: was it still being written, or the disk full?";
-    if (!is_trace && !header.contains(stored_recording::format_key) && !header.contains("schemaVersion") &&
+    if (!is_trace && !stored_recording::is_in(header) && !header.contains("schemaVersion") &&
         stored.size() == 0) {
       if (has_ended && (depth_ > 0 || position == 1)) throw cut_off_file(cut_off);
       throw foreign_file("it is neither a gpuguard recording nor a PyTorch profiler trace");

@@ -37,7 +37,7 @@ gpuguard::recording parse_recording(const std::string& path) {
   std::istream stream(&input);
   json_events events(input);
   nlohmann::json::sax_parse(stream, &events);
-  const bool is_stored = events.header.contains(stored_recording::format_key);
+  const bool is_stored = stored_recording::is_in(events.header);
   if (!is_stored && !events.is_trace)
     throw foreign_file("it is neither a gpuguard recording nor a PyTorch profiler trace");
   gpuguard::recording run =

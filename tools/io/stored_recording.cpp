@@ -1,15 +1,18 @@
 #include "io/stored_recording.hpp"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/record/recording_format.hpp>
 
 #include "common/input.hpp"
 
 namespace io {
 namespace {
 
+using namespace gpuguard::detail;
 using common::input_error;
 using nlohmann::json;
 
@@ -26,110 +29,147 @@ std::chrono::nanoseconds stored_time(std::int64_t value) {
   return within<std::chrono::nanoseconds>(value, -latest_time, latest_time);
 }
 
-template <class Id = std::uint32_t>
-Id stored_id(std::int64_t value) {
-  return within<Id>(value, 0, std::numeric_limits<std::uint32_t>::max());
-}
-
 std::int64_t whole(const json& value) {
   if (!value.is_number_integer()) throw input_error("a whole number is missing");
   return value.get<std::int64_t>();
 }
 
-template <class Number>
-std::optional<Number> maybe(const json& value) {
-  if (value.is_null()) return std::nullopt;
-  if constexpr (std::is_floating_point_v<Number>) return value.get<Number>();
-  return within<Number>(whole(value), std::numeric_limits<int>::min() / 2,
-                        std::numeric_limits<int>::max() / 2);
-}
-
-gpuguard::device_snapshot stored_gpu(const json& stored) {
-  gpuguard::device_snapshot device;
-  device.ordinal = maybe<int>(stored.at("ordinal"));
-  device.name = stored.at("name");
-  if (!stored.at("capability").is_null())
-    device.capability = gpuguard::parse_compute_capability(stored.at("capability").get<std::string>());
-  device.max_sm_clock_mhz = maybe<int>(stored.at("max_sm_clock_mhz"));
-  device.default_sm_clock_mhz = maybe<int>(stored.at("default_sm_clock_mhz"));
-  device.slowdown_temperature_c = maybe<int>(stored.at("slowdown_temperature_c"));
-  device.power_limit_w = maybe<double>(stored.at("power_limit_w"));
-  device.default_power_limit_w = maybe<double>(stored.at("default_power_limit_w"));
-  for (const json& row : stored.at("samples")) {
-    device.samples.push_back({within<std::chrono::milliseconds>(whole(row.at(0)), 0, latest_time / 1'000'000),
-                              maybe<std::uint64_t>(row.at(1)), maybe<int>(row.at(2)), maybe<int>(row.at(3)),
-                              maybe<int>(row.at(4))});
+template <class Value>
+void read(const json& stored, std::optional<Value>& value) {
+  if (stored.is_null()) return;
+  if constexpr (is_one_of<Value, gpuguard::compute_capability>) {
+    value = gpuguard::parse_compute_capability(stored.get<std::string>());
+  } else if constexpr (is_one_of<Value, bool, double>) {
+    value = stored.get<Value>();
+  } else {
+    value = within<Value>(whole(stored), std::numeric_limits<int>::min() / 2,
+                          std::numeric_limits<int>::max() / 2);
   }
-  return device;
 }
 
-gpuguard::recorded_software stored_software(const json& stored) {
-  const json& mode = stored.at("benchmark_mode");
-  return {stored.at("driver"), maybe<int>(stored.at("driver_cuda_version")),
-          maybe<int>(stored.at("cudnn_version")),
-          mode.is_null() ? std::nullopt : std::optional(mode.get<bool>())};
+void read(const json& stored, std::string& text) { stored.get_to(text); }
+void read(const json& stored, std::uint64_t& count) {
+  count = within<std::uint64_t>(whole(stored), 0, latest_time);
+}
+void read(const json& stored, std::chrono::nanoseconds& time) { time = stored_time(whole(stored)); }
+
+void read(const json& stored, std::chrono::milliseconds& time) {
+  time = within<std::chrono::milliseconds>(whole(stored), 0, latest_time / 1'000'000);
 }
 
-gpuguard::framework framework_named(const std::string& name) {
-  using gpuguard::framework;
-  if (name == "pytorch") return framework::pytorch;
-  if (name == "jax") return framework::jax;
-  return name == "cupy" ? framework::cupy : framework::cuda;
+/// A framework that a later release has added counts as plain CUDA.
+void read(const json& stored, gpuguard::framework& which) {
+  const auto* const name =
+      std::find(framework_names.begin(), framework_names.end(), stored.get<std::string>());
+  if (name != framework_names.end()) which = static_cast<gpuguard::framework>(name - framework_names.begin());
 }
+
+template <class Item>
+void read(const json& stored, std::vector<Item>& items);
+
+template <class Record>
+void read(const json& stored, Record& record) {
+  if constexpr (is_one_of<Record, gpuguard::cpu_sample, gpuguard::device_sample>) {
+    std::size_t place = 0;
+    visit_recording_columns(record, [&](auto&... columns) { (read(stored.at(place++), columns), ...); });
+  } else {
+    visit_recording_keys(record, [&](const char* key, auto& field) { read(stored.at(key), field); });
+  }
+}
+
+template <class Item>
+void read(const json& stored, std::vector<Item>& items) {
+  if (!stored.is_array()) throw input_error("a list is missing");
+  items.clear();
+  for (const json& item : stored) read(item, items.emplace_back());
+}
+
+/// Takes the columns of a table's row in turn. A later release may add more.
+class row_reader {
+ public:
+  explicit row_reader(const std::vector<std::int64_t>& numbers) : numbers_(numbers) {}
+
+  template <class Row>
+  Row row() {
+    Row result;
+    visit_recording_columns(result, [this](auto&&... columns) { (this->take(columns), ...); });
+    return result;
+  }
+
+ private:
+  std::int64_t next() {
+    if (place_ == numbers_.size()) throw input_error("it is too short");
+    return numbers_[place_++];
+  }
+
+  void take(gpuguard::time_span& time) {
+    time.start = stored_time(next());
+    time.end = time.start + within<std::chrono::nanoseconds>(next(), 0, latest_time);
+  }
+
+  void take(gpuguard::work_kind& kind) {
+    kind = within<gpuguard::work_kind>(next(), 0, static_cast<int>(gpuguard::work_kind::fill));
+  }
+
+  void take(std::uint64_t& bytes) {
+    bytes = within<std::uint64_t>(next(), 0, std::numeric_limits<std::int64_t>::max());
+  }
+  void take(bool& flag) { flag = next() != 0; }
+
+  template <class Id>
+  void take(Id& id) {
+    id = within<Id>(next(), 0, std::numeric_limits<std::uint32_t>::max());
+  }
+
+  template <class Value>
+  void take(optional_column<Value>& column) {
+    if (place_ < numbers_.size()) take(column.value);
+  }
+
+  const std::vector<std::int64_t>& numbers_;
+  std::size_t place_ = 0;
+};
 
 }  // namespace
 
+bool stored_recording::is_in(const json& header) { return header.contains(recording_format_key); }
+
+bool stored_recording::is_table(std::string_view key) const {
+  bool found = false;
+  visit_recording_tables(run_, [&](const char* name, const auto&) { found = found || key == name; });
+  return found;
+}
+
 void stored_recording::add_row(std::string_view table, const std::vector<std::int64_t>& row) try {
-  using gpuguard::text_id;
-  // A later release may add columns.
-  if (row.size() < (table == "work" ? 9U : (table == "calls" ? 6U : 4U)))
-    throw input_error("it is too short");
-  const std::chrono::nanoseconds start = stored_time(row[0]);
-  const gpuguard::time_span time{start, start + within<std::chrono::nanoseconds>(row[1], 0, latest_time)};
-  const auto name = stored_id<text_id>(row[2]);
-  if (table == "work") {
-    run_.work.push_back({time, within<std::uint64_t>(row[7], 0, std::numeric_limits<std::int64_t>::max()),
-                         name, stored_id(row[3]), stored_id(row[4]), stored_id(row[5]),
-                         within<gpuguard::work_kind>(row[6], 0, static_cast<int>(gpuguard::work_kind::fill)),
-                         row[8] != 0, stored_id<text_id>(row.size() > 9 ? row[9] : 0)});
-  } else if (table == "calls") {
-    run_.calls.push_back({time, name, stored_id(row[3]), stored_id(row[4]), stored_id<text_id>(row[5])});
-  } else {
-    run_.ranges.push_back({time, name, stored_id(row[3])});
-  }
+  visit_recording_tables(run_, [&](const char* name, auto& rows) {
+    if (table == name)
+      rows.push_back(row_reader(row).row<typename std::decay_t<decltype(rows)>::value_type>());
+  });
 } catch (const input_error& fault) {
   if (first_fault_.empty())
     first_fault_ = "a row of '" + std::string(table) + "' is damaged: " + fault.what();
 }
 
 gpuguard::recording stored_recording::finish(const json& header) {
-  if (header.at(format_key) != 1)
+  if (header.at(recording_format_key) != recording_format)
     throw input_error(
         "it is a recording of another format than 1: read it with the gpuguard that wrote it, or a later "
         "one");
   if (!first_fault_.empty()) throw input_error(first_fault_);
-  const char* key = "";
-  const auto field = [&](const char* name) -> const json& { return header.at(key = name); };
-  const auto count = [&](const char* name, std::int64_t most) {
-    return within<std::uint64_t>(whole(field(name)), 0, most);
+  const auto refuse = [](const char* key) {
+    return input_error(std::string("its key '") + key + "' is missing or damaged");
   };
-  try {
-    run_.host = field("host");
-    run_.rank = maybe<int>(field("rank"));
-    run_.framework = framework_named(field("framework"));
-    run_.cost_per_launch = std::chrono::nanoseconds(count("cost_per_launch_ns", 1'000'000));
-    run_.lost_records = count("lost_records", latest_time);
-    run_.dropped_records = count("dropped_records", latest_time);
-    run_.problem = field("problem");
-    if (header.contains("software")) run_.software = stored_software(field("software"));
-    for (const json& gpu : field("gpus")) run_.gpus.push_back(stored_gpu(gpu));
-    for (const json& row : field("cpu"))
-      run_.cpu.push_back(
-          {stored_time(whole(row.at(0))), stored_time(whole(row.at(1))), stored_time(whole(row.at(2)))});
-    field("texts").get_to(run_.texts);
-  } catch (const std::exception&) {
-    throw input_error(std::string("its key '") + key + "' is missing or damaged");
-  }
+  visit_recording_keys(run_, [&](const char* key, auto& field) {
+    // The first recordings of this format have no such key.
+    if (key == std::string_view("software") && !header.contains(key)) return;
+    try {
+      read(header.at(key), field);
+    } catch (const std::exception&) {
+      throw refuse(key);
+    }
+  });
+  if (run_.cost_per_launch.count() < 0 || run_.cost_per_launch > std::chrono::milliseconds(1))
+    throw refuse("cost_per_launch_ns");
 
   gpuguard::text_id last = gpuguard::text_id::none;
   for (const gpuguard::gpu_work& each : run_.work) last = std::max({last, each.name, each.captured_in});

@@ -12,10 +12,11 @@ namespace io {
 /// Reads what `gpuguard::to_json(recording)` writes. Whatever is wrong is an `input_error`.
 class stored_recording {
  public:
-  static constexpr const char* format_key = "gpuguard_recording";
+  /// Whether a file with these keys is a recording.
+  static bool is_in(const nlohmann::json& header);
 
   /// These are too long to be held as JSON.
-  static bool is_table(std::string_view key) { return key == "work" || key == "calls" || key == "ranges"; }
+  [[nodiscard]] bool is_table(std::string_view key) const;
 
   void add_row(std::string_view table, const std::vector<std::int64_t>& row);
   [[nodiscard]] std::size_t size() const { return run_.work.size() + run_.calls.size() + run_.ranges.size(); }

@@ -2,17 +2,13 @@
 
 #pragma once
 
-#include <cstdint>
-#include <initializer_list>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include <gpuguard/explain.hpp>
 
 #include <gpuguard/detail/base/context.hpp>
 #include <gpuguard/detail/base/files.hpp>
-#include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/record/recording_format.hpp>
 #include <gpuguard/detail/record/session.hpp>
@@ -61,55 +57,7 @@ GPUGUARD_DETAIL_INLINE recording recorder::stop() {
 }
 
 GPUGUARD_DETAIL_INLINE std::string to_json(const recording& run) {
-  using detail::write_row;
-  const auto number = [](auto value) { return static_cast<std::int64_t>(value); };
-  detail::json_writer json(2);
-  json.begin_object();
-  json.key("gpuguard_recording").value(1);
-  json.key("host").value(run.host);
-  json.key("rank").value(run.rank);
-  json.key("framework").value(detail::framework_name(run.framework));
-  json.key("cost_per_launch_ns").value(run.cost_per_launch.count());
-  json.key("lost_records").value(run.lost_records);
-  json.key("dropped_records").value(run.dropped_records);
-  json.key("problem").value(run.problem);
-  json.key("software").begin_object();
-  json.key("driver").value(run.software.driver);
-  json.key("driver_cuda_version").value(run.software.driver_cuda_version);
-  json.key("cudnn_version").value(run.software.cudnn_version);
-  json.key("benchmark_mode").value(run.software.benchmark_mode);
-  json.end_object();
-  json.key("gpus").begin_array();
-  for (const device_snapshot& gpu : run.gpus) detail::write_gpu(json, gpu);
-  json.end_array();
-  json.key("cpu").begin_array();
-  for (const cpu_sample& each : run.cpu)
-    write_row(json, {each.at.count(), each.waited_for_core.count(), each.over_quota.count()});
-  json.end_array();
-  json.key("texts").begin_array();
-  for (const std::string& text : run.texts) json.value(text);
-  json.end_array();
-  json.key("work").begin_array();
-  for (const gpu_work& each : run.work) {
-    write_row(json,
-              {each.time.start.count(), each.time.length().count(), number(each.name), each.call, each.gpu,
-               each.stream, number(each.kind), number(each.bytes), number(each.pageable)},
-              number(each.captured_in));
-  }
-  json.end_array();
-  json.key("calls").begin_array();
-  for (const host_call& each : run.calls) {
-    write_row(json, {each.time.start.count(), each.time.length().count(), number(each.name), each.id,
-                     each.thread, number(each.source)});
-  }
-  json.end_array();
-  json.key("ranges").begin_array();
-  for (const host_range& each : run.ranges) {
-    write_row(json, {each.time.start.count(), each.time.length().count(), number(each.name), each.thread});
-  }
-  json.end_array();
-  json.end_object();
-  return json.finish();
+  return detail::recording_writer().document(run);
 }
 
 GPUGUARD_DETAIL_END_INTERFACE
