@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "common/input.hpp"
+#include "common/subprocess.hpp"
 
 namespace command {
 namespace {
@@ -25,15 +26,6 @@ sigset_t all_signals() {
   sigset_t all;
   sigfillset(&all);
   return all;
-}
-
-/// Returns only if it fails, with `errno` set.
-void execute(const std::vector<std::string>& command) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
-  ::execvp(words.front(), words.data());
 }
 
 [[noreturn]] void fail_to_start(const std::string& program, int code) {
@@ -72,7 +64,7 @@ void survive_failed_writes() {
 }
 
 void become(const std::vector<std::string>& command) {
-  execute(command);
+  common::execute(command);
   fail_to_start(command.front(), errno);
 }
 
@@ -91,7 +83,7 @@ child_process::child_process(const std::vector<std::string>& command) {
   if (id_ == 0) {
     std::signal(SIGCHLD, inherited_handler);
     ::sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-    execute(command);
+    common::execute(command);
     const int code = errno;
     std::_Exit(::write(failure[1], &code, sizeof code) > 0 ? EXIT_FAILURE : 2);
   }
@@ -115,7 +107,7 @@ void child_process::replace_witness() {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored))
     ::fcntl(std::stoi(entry.path().filename()), F_SETFD, FD_CLOEXEC);
-  execute({"sleep", "2147483647"});
+  common::execute({"sleep", "2147483647"});
   std::_Exit(EXIT_FAILURE);
 }
 

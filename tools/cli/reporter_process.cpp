@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -22,6 +21,7 @@
 #include "common/find_program.hpp"
 #include "common/messages.hpp"
 #include "common/processes.hpp"
+#include "common/subprocess.hpp"
 
 namespace command {
 namespace {
@@ -104,20 +104,20 @@ bool was_told_to_end() {
   end_reporting(reporter, run);
 }
 
-/// Reports until `running` brings the command's status, or is closed by the end of its parent.
-[[noreturn]] void report_while_open(int running, pid_t command, const arranged_run& run) {
+/// Reports until its parent sends the command's status, or ends.
+[[noreturn]] void report_while_open(const common::forked_process& self, pid_t command,
+                                    const arranged_run& run) {
   ::setsid();
   window_reporter reporter(run.directory, run.options, run.files);
   std::optional<hang_reporter> hangs;
   if (run.options.hang_after.count() > 0) hangs.emplace(run.directory, command, run.options);
-  for (pollfd end{running, POLLIN, 0}; ::poll(&end, 1, pause_ms) <= 0;) {
+  for (pollfd end{self.socket, POLLIN, 0}; ::poll(&end, 1, pause_ms) <= 0;) {
     if (hangs) hangs->report_news();
     reporter.report_news();
   }
-  int status = 0;
-  const bool has_status = ::read(running, &status, sizeof status) == sizeof status;
+  const std::optional<int> status = self.receive();
   reporter.report_end();
-  if (hangs) hangs->report_end(has_status ? std::optional(status) : std::nullopt);
+  if (hangs) hangs->report_end(status);
   end_reporting(reporter, run);
 }
 
@@ -125,19 +125,19 @@ bool was_told_to_end() {
 
 void become_reported_command(const arranged_run& run) {
   const pid_t command = ::getpid();
-  std::array<int, 2> ready{-1, -1};
-  const pid_t middle = ::pipe2(ready.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
+  const common::forked_process middle = common::fork_with_socket();
   // The reporter is a grandchild, or the command would have a child that it knows nothing of.
-  const pid_t reporter = middle == 0 ? ::fork() : middle;
-  if (reporter == 0) report_beside(command, ready[1], run);
+  const pid_t reporter = middle.id == 0 ? ::fork() : middle.id;
+  if (reporter == 0) report_beside(command, middle.socket, run);
   if (reporter < 0) {
     common::say(std::string("there will be no report: ") + std::strerror(errno));
     remove_directory(run);
   }
-  if (middle == 0) std::_Exit(EXIT_SUCCESS);
-  ::close(ready[1]);
-  for (char nothing = 0; ::read(ready[0], &nothing, 1) > 0;) continue;
-  if (middle > 0) ::waitpid(middle, nullptr, 0);
+  if (middle.id == 0) std::_Exit(EXIT_SUCCESS);
+  // Nothing is sent: the reporter closes its end when it is ready.
+  static_cast<void>(middle.receive());
+  middle.close();
+  if (middle.id > 0) ::waitpid(middle.id, nullptr, 0);
   try {
     become(run.options.command);
   } catch (const std::exception&) {
@@ -150,19 +150,14 @@ void supervise_reported_command(const arranged_run& run) try {
   drop_commands_words();
   child_process child(run.options.command);
   let_go_of_commands_files(run.files);
-  std::array<int, 2> running{-1, -1};
-  const pid_t reporter = ::pipe2(running.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
-  if (reporter == 0) {
-    ::close(running[1]);
-    report_while_open(running[0], child.id(), run);
-  }
-  if (reporter < 0) common::say(std::string("there will be no report: ") + std::strerror(errno));
+  const common::forked_process reporter = common::fork_with_socket();
+  if (reporter.id == 0) report_while_open(reporter, child.id(), run);
+  if (reporter.id < 0) common::say(std::string("there will be no report: ") + std::strerror(errno));
   child.wait();
   const bool was_killed = ::access((run.directory + killed_mark).c_str(), F_OK) == 0;
-  if (const int status = child.status(); reporter > 0 && ::write(running[1], &status, sizeof status) < 0)
-    common::say("there will be no last report");
-  ::close(running[1]);
-  if (reporter > 0) wait_unless_interrupted(reporter);
+  if (reporter.id > 0 && !reporter.send(child.status())) common::say("there will be no last report");
+  reporter.close();
+  if (reporter.id > 0) wait_unless_interrupted(reporter.id);
   remove_directory(run);
   // As timeout(1) does.
   constexpr int out_of_time = 124;

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -24,6 +23,7 @@
 #include "common/find_program.hpp"
 #include "common/input.hpp"
 #include "common/messages.hpp"
+#include "common/subprocess.hpp"
 
 namespace command {
 namespace {
@@ -53,22 +53,18 @@ bool passes_checks(const std::string& program, gpuguard::requirements needs) try
 }
 
 /// In a process of its own, so that no part of CUDA stays behind in this one. The verdict comes through a
-/// pipe: a process that is stuck in the driver cannot be waited for.
+/// socket: a process that is stuck in the driver cannot be waited for.
 bool host_is_ready(const std::string& program, const gpuguard::requirements& needs) {
-  std::array<int, 2> verdict{-1, -1};
-  const pid_t checker = ::pipe2(verdict.data(), O_CLOEXEC) == 0 ? ::fork() : -1;
-  bool is_ready = true;
-  if (checker == 0) {
-    is_ready = passes_checks(program, needs);
-    std::_Exit(::write(verdict[1], &is_ready, 1) == 1 ? EXIT_SUCCESS : EXIT_FAILURE);
-  }
-  ::close(verdict[1]);
-  if (::read(verdict[0], &is_ready, 1) != 1) common::say("the start-up checks did not finish");
-  ::close(verdict[0]);
-  for (int waited_ms = 0; checker > 0 && waited_ms < 2000 && ::waitpid(checker, nullptr, WNOHANG) == 0;
+  const common::forked_process checker = common::fork_with_socket();
+  if (checker.id == 0)
+    std::_Exit(checker.send(passes_checks(program, needs) ? 1 : 0) ? EXIT_SUCCESS : EXIT_FAILURE);
+  const std::optional<int> is_ready = checker.receive();
+  if (!is_ready) common::say("the start-up checks did not finish");
+  checker.close();
+  for (int waited_ms = 0; checker.id > 0 && waited_ms < 2000 && ::waitpid(checker.id, nullptr, WNOHANG) == 0;
        ++waited_ms)
     ::usleep(1000);
-  return is_ready;
+  return is_ready != 0;
 }
 
 /// Beside this program in a build tree, and under the library directory of an install. Empty if it is

@@ -1,16 +1,10 @@
 #include "io/python_inputs.hpp"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <system_error>
 #include <vector>
 
 #include <gpuguard/preflight.hpp>
@@ -19,6 +13,7 @@
 
 #include "common/find_program.hpp"
 #include "common/input.hpp"
+#include "common/subprocess.hpp"
 #include "io/snapshot_reader.hpp"
 #include "unpack_wheels.hpp"
 
@@ -29,62 +24,26 @@ namespace fs = std::filesystem;
 using gpuguard::detail::ends_with, gpuguard::detail::real_path, gpuguard::detail::starts_with;
 using nlohmann::json;
 
-/// A Python program, whose standard input stays open for as long as this object lives.
+/// A Python program that answers in JSON. It may keep temporary files until this object ends.
 class python_program {
  public:
-  explicit python_program(std::vector<std::string> words) : name_(words.front()) {
-    std::array<int, 2> input{-1, -1};
-    std::array<int, 2> output{-1, -1};
-    if (::pipe2(input.data(), O_CLOEXEC) != 0 || ::pipe2(output.data(), O_CLOEXEC) != 0) refuse(errno);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input[0], STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output[1], STDOUT_FILENO);
-    std::vector<char*> arguments(words.size() + 1);
-    std::transform(words.begin(), words.end(), arguments.begin(),
-                   [](std::string& word) { return word.data(); });
-    const int failure = ::posix_spawnp(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    ::close(input[0]);
-    ::close(output[1]);
-    input_ = input[1];
-    output_ = output[0];
-    if (failure == 0) return;
-    ::close(input_);
-    ::close(output_);
-    refuse(failure);
-  }
-
-  python_program(const python_program&) = delete;
-  python_program& operator=(const python_program&) = delete;
-
-  ~python_program() {
-    ::close(input_);
-    ::close(output_);
-    ::waitpid(id_, nullptr, 0);
+  explicit python_program(const std::vector<std::string>& words) try : name_(words.front()), program_(words) {
+  } catch (const std::system_error& failure) {
+    throw common::input_error("cannot run " + words.front() +
+                              ", which reads wheels and environments: " + failure.code().message());
   }
 
   /// The first line that is a JSON object: a site's start-up files may print others.
   [[nodiscard]] json answer() const {
-    std::string line;
-    for (char next = 0; ::read(output_, &next, 1) == 1; line += next) {
-      if (next != '\n') continue;
-      if (json parsed = json::parse(line, nullptr, false); parsed.is_object()) return parsed;
-      line.clear();
+    while (const std::optional<std::string> line = program_.read_line()) {
+      if (json parsed = json::parse(*line, nullptr, false); parsed.is_object()) return parsed;
     }
     throw common::input_error(name_ + " ended without an answer");
   }
 
  private:
-  [[noreturn]] void refuse(int code) const {
-    throw common::input_error("cannot run " + name_ +
-                              ", which reads wheels and environments: " + std::strerror(code));
-  }
-
   std::string name_;
-  pid_t id_ = 0;
-  int input_ = -1;
-  int output_ = -1;
+  common::piped_program program_;
 };
 
 std::vector<std::string> entries_ending(const std::string& directory, const char* suffix) {
