@@ -1,5 +1,5 @@
 # What `gpuguard run` has the driver load into the command.
-add_library(gpuguard-inject MODULE entry.cpp windows.cpp hand_over.cpp endings.cpp own_rank.cpp library_loads.cpp
+add_library(gpuguard-inject MODULE entry.cpp windows.cpp hand_over.cpp service.cpp own_rank.cpp library_loads.cpp
   nvtx_ranges.cpp progress_monitor.cpp)
 target_link_libraries(gpuguard-inject PRIVATE hang_tracking hang_states)
 set_target_properties(gpuguard-inject PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -29,12 +27,10 @@ namespace {
 using namespace std::chrono_literals;
 using namespace gpuguard::detail;
 
-/// There is one in a process, and it is never destroyed. Each of its threads does one thing that can get
-/// stuck: talk to CUPTI, or write to a shared disk. The third keeps the time.
-class progress_monitor {
+/// Two of its threads each do one thing that can get stuck: talk to CUPTI, or write to a shared disk. The
+/// third keeps the time.
+class progress_monitor final : public service {
  public:
-  static inline progress_monitor* own = nullptr;
-
   explicit progress_monitor(std::chrono::milliseconds hang_after) : tracker_(hang_after) {
     saved_.process = hangs::identify_this_process(run_directory_);
     take_place(own_place_in_job());
@@ -42,28 +38,29 @@ class progress_monitor {
     saved_.began = hangs::wall_clock_now();
   }
 
-  void begin() {
+ private:
+  void begin() override {
     const std::lock_guard no_fork(common::fork_gate());
     saved_.not_watched = listener_.join();
     const bool is_listening = saved_.not_watched.empty();
-    run_at_exit();
-    start("gpuguard-state", &progress_monitor::keep_state);
-    start("gpuguard-share", &progress_monitor::keep_shared_file);
-    is_listening ? start("gpuguard-flush", &progress_monitor::keep_flushing) : has_stopped_flushing_.raise();
+    end_at_exit();
+    start_thread("gpuguard-state", [this] { keep_state(); });
+    start_thread("gpuguard-share", [this] { keep_shared_file(); });
+    is_listening ? start_thread("gpuguard-flush", [this] { keep_flushing(); })
+                 : has_stopped_flushing_.raise();
   }
 
-  template <class Work>
-  static void contained(Work work) noexcept {
-    run_or_tell(work, [](const char* reason) {
-      warn_once("progress", cat("no longer watching for hangs: ", reason));
-      if (own != nullptr) own->stop_watching(reason);
-    });
+  void end(std::optional<int> exit_status) override {
+    // Under `_exit` this thread may hold the lock already.
+    if (!exit_status) return;
+    write_soon([&] { saved_.exit_status = exit_status; });
+    ending_.raise();
+    has_stopped_flushing_.wait_for(2s);
   }
 
- private:
-  void start(const char* name, void (progress_monitor::*work)()) {
-    pthread_detach(start_named_thread(
-        name, [this, work] { contained([&] { (this->*work)(); }); }, call_site()));
+  void on_failure(const char* reason) override {
+    warn_once("progress", cat("no longer watching for hangs: ", reason));
+    stop_watching(reason);
   }
 
   void stop_watching(const std::string& reason) {
@@ -79,18 +76,6 @@ class progress_monitor {
     saved_.process.rank = place.rank;
     saved_.process.ranks = place.ranks;
     if (!place.job.empty()) saved_.process.job = place.job;
-  }
-
-  /// Handlers run in reverse order, so each call gets ahead of what CUDA has registered since the last.
-  static void run_at_exit() {
-    ::on_exit(
-        [](int status, void*) {
-          if (::getpid() != own->saved_.process.id || own->is_exiting_.exchange(true)) return;
-          own->write_soon([status] { own->saved_.exit_status = status & 0xFF; });
-          own->ending_.raise();
-          own->has_stopped_flushing_.wait_for(2s);
-        },
-        nullptr);
   }
 
   /// For a thread of the program, which a slow disk must not hold for long. `change` is made under the lock.
@@ -120,7 +105,7 @@ class progress_monitor {
         link.api().flush(cupti::forced_flush);
         tracker_.end_forced_flush();
       });
-      if (tracker_.launches() > 0 && !std::exchange(had_launched, true)) run_at_exit();
+      if (tracker_.launches() > 0 && !std::exchange(had_launched, true)) end_at_exit();
     }
     listener_.leave();
     has_stopped_flushing_.raise();
@@ -190,7 +175,6 @@ class progress_monitor {
 
   waitable_flag ending_;
   waitable_flag has_stopped_flushing_;
-  std::atomic<bool> is_exiting_{false};
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -204,16 +188,10 @@ class progress_monitor {
 
 }  // namespace
 
-void begin_following_progress() noexcept {
-  progress_monitor::contained([] {
-    const auto hang_after = parse_integer<std::int64_t>(setting(common::hang_after_variable));
-    if (progress_monitor::own != nullptr || !hang_after ||
-        ::access(setting(common::directory_variable).c_str(), W_OK) != 0)
-      return;
-    progress_monitor::own =
-        std::make_unique<progress_monitor>(std::chrono::milliseconds(*hang_after)).release();
-    progress_monitor::own->begin();
-  });
+std::unique_ptr<service> make_progress_monitor() {
+  const auto hang_after = parse_integer<std::int64_t>(setting(common::hang_after_variable));
+  if (!hang_after || ::access(setting(common::directory_variable).c_str(), W_OK) != 0) return nullptr;
+  return std::make_unique<progress_monitor>(std::chrono::milliseconds(*hang_after));
 }
 
 }  // namespace inject

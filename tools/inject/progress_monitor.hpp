@@ -1,8 +1,12 @@
 #pragma once
 
+#include <memory>
+
+#include "inject/service.hpp"
+
 namespace inject {
 
-/// If `gpuguard run` has asked for it, follows this process's launches, and keeps its state files.
-void begin_following_progress() noexcept;
+/// It follows this process's launches, and keeps its state files.
+std::unique_ptr<service> make_progress_monitor();
 
 }  // namespace inject

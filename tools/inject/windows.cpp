@@ -13,7 +13,6 @@
 
 #include "common/fork_gate.hpp"
 #include "common/run_protocol.hpp"
-#include "inject/endings.hpp"
 #include "inject/hand_over.hpp"
 #include "inject/own_rank.hpp"
 #include "inject/steadiness.hpp"
@@ -34,19 +33,19 @@ std::optional<common::schedule> read_schedule() {
   return common::schedule{time(0), time(1), time(2)};
 }
 
-/// There is one in a process, and it is never destroyed.
-class window_recorder {
+class window_recorder final : public service {
  public:
-  static inline window_recorder* own = nullptr;
-
   window_recorder(common::schedule times, const std::string& directory) : times_(times), files_(directory) {}
 
   [[nodiscard]] bool is_wanted() const { return files_.is_wanted(); }
 
-  void begin() {
+ private:
+  static constexpr std::chrono::seconds longest_report{10};
+
+  void begin() override {
     files_.mark(0, common::started_suffix);
     note_rank();
-    // Here and now, to see the context being made.
+    // It opens here and now, to see the context being made.
     if (times_.after == 0ms) open_window();
     const auto keep = [this] {
       contained([this] { keep_windows(); });
@@ -55,26 +54,16 @@ class window_recorder {
       contained([this] { files_.wait_for_report(longest_report); });
       was_reported_.raise();
     };
-    bool has_thread = false;
-    contained(
-        [&] { has_thread = pthread_detach(start_named_thread("gpuguard-run", keep, call_site())) == 0; });
-    has_thread ? call_at_ending(finish) : session_.reset();
+    contained([&] { start_thread("gpuguard-run", keep); }) ? end_at_exit() : session_.reset();
   }
-
-  template <class Work>
-  static void contained(Work work) noexcept {
-    run_or_tell(work, [](const char* reason) { warn_once("run", cat("recording has failed: ", reason)); });
-  }
-
- private:
-  static constexpr std::chrono::seconds longest_report{10};
 
   /// Our thread does the work, and may never finish it: a signal handler can exit with a lock held.
-  static void finish() {
-    if (own->ending_.raised()) return;
-    own->ending_.raise();
-    if (own->has_handed_over_.wait_for(5s)) own->was_reported_.wait_for(longest_report);
+  void end(std::optional<int>) override {
+    ending_.raise();
+    if (has_handed_over_.wait_for(5s)) was_reported_.wait_for(longest_report);
   }
+
+  void on_failure(const char* reason) override { warn_once("run", cat("recording has failed: ", reason)); }
 
   void note_rank() {
     const std::optional<int> rank = own_place_in_job().rank;
@@ -93,7 +82,7 @@ class window_recorder {
       if (!session_) {
         if (ending_.wait_for(due - steady_clock::now())) return;
         open_window();
-        call_at_ending(finish);
+        end_at_exit();
       }
       wait_for_window();
       if (!close_window() || times_.every == 0ms) return;
@@ -110,7 +99,7 @@ class window_recorder {
       const steady_clock::time_point now = steady_clock::now();
       const bool is_look_due = now - opened_ >= next_look;
       if (is_look_due) {
-        call_at_ending(finish);
+        end_at_exit();
         // Where nothing ever settles, looking must not cost a core.
         next_look = now - opened_ + std::clamp<nanoseconds>((now - opened_) / 10, 500ms, 10s);
       }
@@ -167,15 +156,12 @@ class window_recorder {
 
 }  // namespace
 
-void begin_windows() noexcept {
-  window_recorder::contained([] {
-    const std::optional<common::schedule> times = read_schedule();
-    if (window_recorder::own != nullptr || !times) return;
-    auto keeper = std::make_unique<window_recorder>(*times, setting(common::directory_variable));
-    if (!keeper->is_wanted()) return;
-    window_recorder::own = keeper.release();
-    window_recorder::own->begin();
-  });
+std::unique_ptr<service> make_window_recorder() {
+  const std::optional<common::schedule> times = read_schedule();
+  if (!times) return nullptr;
+  auto made = std::make_unique<window_recorder>(*times, setting(common::directory_variable));
+  if (!made->is_wanted()) return nullptr;
+  return made;
 }
 
 }  // namespace inject

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <memory>
+
+#include "inject/service.hpp"
+
 namespace inject {
 
-/// Records this process on the schedule that `gpuguard run` has set, and hands it each recording.
-void begin_windows() noexcept;
+/// It records this process on the schedule that `gpuguard run` has set, and hands it each recording.
+std::unique_ptr<service> make_window_recorder();
 
 }  // namespace inject
