@@ -15,27 +15,14 @@ HEADERS = PROJECT / "include" / "gpuguard"
 PACKAGE = PROJECT / "tools" / "python" / "gpuguard"
 # scripts/lint fetches it.
 FORMATTER = PROJECT / ".deps" / "clang_format" / "data" / "bin" / "clang-format"
-PARTS = (
-    "core",
-    "preflight",
-    "host",
-    "files",
-    "explain",
-    "timing",
-    "memory",
-    "tuning",
-    "cudnn",
-    "watch",
-    "cluster",
-    "torch",
-)
+PARTS = "core preflight snapshot files explain recording scopes timing memory tuning cudnn watch cluster mpi torch"
 
 TOKEN = re.compile(r"""///<[^\n]*|//[^\n]*|"(?:\\.|[^"\\])*"|(?<!\w)'(?:\\.|[^'\\])'|\w+|::|\s+|.""")
 # What only the compiler needs.
 NOISE = re.compile(
     r"(?:,\s*)?(?:detail::\w+|source_location) \w+ =\s+[\w:]+(?:\(\))?(?=\s*[,)])"
     r"|,\s*cudaStream_t \w+ = GPUGUARD_DETAIL_DEFAULT_STREAM"
-    r"|__attribute__\(\((?:[^()]|\([^()]*\))*\)\)\s*|\[\[nodiscard\]\]\s*|GPUGUARD_DETAIL_(?:THROWS|PER_MODULE)\s*"
+    r"|__attribute__\(\((?:[^()]|\([^()]*\))*\)\)\s*|\[\[nodiscard\]\]\s*|GPUGUARD_DETAIL_(?:THROWS|PER_MODULE|API)\s*"
     r"|\binline |\s*: detail::stack_only"
 )
 CLOSERS = {"(": ")", "{": "}"}
@@ -84,11 +71,20 @@ def declarations(tokens: Iterator[str], is_public: bool = True) -> str:
     return kept
 
 
-def interface_of(header: pathlib.Path) -> str:
-    text = header.read_text().replace("\\\n", "")
+def interface_of(part: str) -> str:
+    files = ["detail/base/config", part] if part == "core" else [part]
+    text = "".join((HEADERS / f"{file}.hpp").read_text() for file in files).replace("\\\n", "")
     macros = re.findall(r"(?:^///.*\n)*^#define GPUGUARD_(?!DETAIL)\w+(?:\([^)]*\))?", text, re.MULTILINE)
-    bodies = re.findall(r"^namespace gpuguard \{[^\n]*\n(.*?)^\}\}  // namespace", text, re.MULTILINE | re.DOTALL)
-    code = re.sub(r"^#.*\n", "", NOISE.sub("", "\n".join(bodies)), flags=re.MULTILINE)
+    interface = re.findall(
+        r"^GPUGUARD_DETAIL_BEGIN_INTERFACE\n(.*?)^GPUGUARD_DETAIL_END_INTERFACE", text, re.MULTILINE | re.DOTALL
+    )
+    code = re.sub(
+        r"^namespace detail \{.*?^\}  // namespace detail", "", "".join(interface), flags=re.MULTILINE | re.DOTALL
+    )
+    code = re.sub(
+        r"^(?:///.*\n)*#.*\n|^.*namespace GPUGUARD_DETAIL_SCOPES.*\n|^class tuner;", "", code, flags=re.MULTILINE
+    )
+    code = NOISE.sub("", code)
     whole = "\n\n".join([*macros, declarations(iter(TOKEN.findall(code))).strip()])
     formatted = subprocess.run([FORMATTER], input=whole, cwd=PROJECT, capture_output=True, text=True, check=True)
     return formatted.stdout.strip()
@@ -100,11 +96,8 @@ def cpp_page() -> str:
         "All names are in the namespace `gpuguard`.\n"
         "[Installing and settings](settings.md#adding-it-to-a-project) says which header to include.\n"
     )
-    for part in PARTS:
-        page += f"\n## {part}\n"
-        for header in sorted((HEADERS / part).rglob("*.hpp")):
-            if interface := interface_of(header):
-                page += f"\n### {header.stem}\n\n```c++\n{interface}\n```\n"
+    for part in PARTS.split():
+        page += f"\n## {part}\n\n```c++\n{interface_of(part)}\n```\n"
     return page
 
 

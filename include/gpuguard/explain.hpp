@@ -179,6 +179,12 @@ GPUGUARD_DETAIL_END_INTERFACE
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/explain/impl.hpp>
 #include <gpuguard/detail/record/impl.hpp>
+#elif GPUGUARD_DETAIL_DEVICE_PASS
+#include <cxxabi.h>
+#include <execinfo.h>
+#include <glob.h>
+#include <sys/uio.h>
+#include <iterator>
 #endif
 
 #endif  // GPUGUARD_DETAIL_EXPLAIN_HPP

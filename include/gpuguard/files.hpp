@@ -40,6 +40,8 @@ GPUGUARD_DETAIL_END_INTERFACE
 
 #if GPUGUARD_DETAIL_HEADER_ONLY
 #include <gpuguard/detail/files/impl.hpp>
+#elif GPUGUARD_DETAIL_DEVICE_PASS
+#include <dirent.h>
 #endif
 
 #endif  // GPUGUARD_DETAIL_FILES_HPP

@@ -28,8 +28,9 @@ int use_side_by_side(const std::string& first, const std::string& second) {
 }  // namespace
 
 TEST_CASE("modules of two releases each keep their own state" * doctest::test_suite("beside")) {
-  const scratch_directory scratch;
-  std::filesystem::copy(PROJECT_DIR "/include", scratch / "include", std::filesystem::copy_options::recursive);
+  scratch_directory scratch;
+  std::filesystem::copy(PROJECT_DIR "/include", scratch / "include",
+                        std::filesystem::copy_options::recursive);
   const std::string config = "include/gpuguard/detail/base/config.hpp";
   std::string text = read_file(scratch / config);
   const std::string patch = "#define GPUGUARD_VERSION_PATCH ";
