@@ -187,7 +187,7 @@ template <template <class> class Text, class Status>
 struct has_text<Text, Status, std::void_t<Text<Status>>> : std::true_type {};
 
 template <class Status>
-void check(Status status, const char* call, call_site where) {
+GPUGUARD_DETAIL_THROWS void check(Status status, const char* call, call_site where) {
   const int code = static_cast<int>(status);
   if (code == 0) return;
   if constexpr (std::is_same_v<Status, cudaError_t>) {

@@ -91,23 +91,35 @@ TEST_CASE("every function that differs under -fno-exceptions has a name that dif
         buffer.copy_to_device_async(device);
         buffer.copy_from_device_async(device);
         gpuguard::assert_kernel(use);
+        GPUGUARD_CHECK(cudaFree(device));
       })";
-  const outcome result = run(in_compiled_mode + words{"-fno-exceptions", "-fkeep-inline-functions", "-S",
-                                                      "-o", "-", scratch.write("all.cpp", source)});
-  REQUIRE_MESSAGE(result.status == 0, result.err);
-
-  std::istringstream assembly(result.out);
-  std::string function;
-  int uses = 0;
-  for (std::string line; std::getline(assembly, line);) {
-    if (line.rfind("_Z", 0) == 0) function = line;
-    const bool is_instruction = line.size() > 1 && line[0] == '\t' && line[1] != '.';
-    const bool differs = line == mentions("no_exceptions") || line == mentions("print_and_exit");
-    if (!is_instruction || !differs || function.find("8gpuguard") > 5) continue;
-    ++uses;
-    CHECK_MESSAGE(function == mentions("no_exceptions"), "it needs GPUGUARD_DETAIL_THROWS, as it has ", line);
+  const std::string file = scratch.write("all.cpp", source);
+  for (const bool is_compiled : {true, false}) {
+    INFO(is_compiled);
+    // nvcc's device pass has the names of header-only mode, without the definitions that take so long.
+    const words mode =
+        is_compiled ? in_compiled_mode : own_compiler + words{"-D__NVCC__", "-D__CUDA_ARCH__=900"};
+    const outcome result =
+        run(mode + words{"-fno-exceptions", "-fkeep-inline-functions", "-S", "-o", "-", file});
+    REQUIRE_MESSAGE(result.status == 0, result.err);
+    std::istringstream assembly(result.out);
+    std::string function;
+    int uses = 0;
+    for (std::string line; std::getline(assembly, line);) {
+      if (line.rfind("_Z", 0) == 0) function = line;
+      const bool is_instruction = line.size() > 1 && line[0] == '\t' && line[1] != '.';
+      // In header-only mode every declared function has the tag, but only one that takes a call site can
+      // fail.
+      const bool can_fail = is_compiled || line == mentions("call_site") || line == mentions("calling_file");
+      const bool differs =
+          (line == mentions("no_exceptions") && can_fail) || line == mentions("print_and_exit");
+      if (!is_instruction || !differs || function.find("8gpuguard") > 5) continue;
+      ++uses;
+      CHECK_MESSAGE(function == mentions("no_exceptions"), "it needs GPUGUARD_DETAIL_THROWS, as it has ",
+                    line);
+    }
+    CHECK(uses > 30);
   }
-  CHECK(uses > 30);
 }
 
 TEST_SUITE_END();
