@@ -1,4 +1,5 @@
-// What a process and its GPUs did during a stretch of time.
+// What a process and its GPUs did during a stretch of time, as plain data. An empty optional or string means
+// "not known".
 
 #pragma once
 
@@ -9,8 +10,6 @@
 #include <vector>
 
 #include <gpuguard/snapshot.hpp>
-
-// What a process did with its GPUs, as plain data. An empty optional or string means "not known".
 
 GPUGUARD_DETAIL_BEGIN_INTERFACE
 

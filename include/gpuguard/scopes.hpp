@@ -46,7 +46,7 @@ class scope_name {
 /// Chained settings for a timer or range: `scope_options().bytes(n).payload(step)`.
 /// Each returns a changed copy. A scope ignores those that do not apply to it.
 class scope_options {
-  // First, or clang does not take the setters for constants.
+  // This comes first, or clang does not take the setters for constants.
   template <class Value>
   [[nodiscard]] constexpr scope_options with(Value detail::scope_settings::*setting,
                                              Value value) const noexcept {
@@ -341,7 +341,7 @@ class profiler_capture : detail::stack_only {
   template <class Step>
   profiler_capture(Step step, std::int64_t first, std::int64_t last, stream_ref stream = {}) noexcept
       : stream_(stream.get()), ends_capture_(static_cast<std::int64_t>(step) >= last) {
-    // Not only at `first`: a resumed run may begin inside the window.
+    // Every step is looked at, not only `first`: a resumed run may begin inside the window.
     const auto now = static_cast<std::int64_t>(step);
     if (GPUGUARD_DETAIL_TIMERS && now >= first) detail::capture_engine<>::set(now <= last, stream_);
   }

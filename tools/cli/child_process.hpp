@@ -27,10 +27,10 @@ class child_process {
   void wait();
 
   [[nodiscard]] pid_t id() const { return id_; }
-  /// As `waitpid` gives it, after `wait`.
+  /// After `wait`, it is the status as `waitpid` gives it.
   [[nodiscard]] int status() const { return status_; }
 
-  /// With the command's status, or by its signal.
+  /// It ends this process with the command's status, or by its signal.
   [[noreturn]] void end_likewise() const;
 
  private:
@@ -44,7 +44,7 @@ class child_process {
   int status_ = 0;
 };
 
-/// For a process that was forked after a `child_process`. A signal to end kills it.
+/// `helper` was forked after a `child_process`. A signal to end kills it.
 void wait_unless_interrupted(pid_t helper);
 
 }  // namespace command

@@ -10,7 +10,7 @@ namespace command {
 struct compare_options {
   std::string before;
   std::string after;
-  /// As it was typed, such as "5%".
+  /// It is kept as it was typed, such as "5%".
   std::optional<std::string> max_regression;
   bool json = false;
   std::string html;

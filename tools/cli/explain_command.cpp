@@ -2,7 +2,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/checks/report_format.hpp>
-#include <gpuguard/detail/explain/gate.hpp>
+#include <gpuguard/detail/explain/step_rules.hpp>
 
 #include "common/output_file.hpp"
 #include "io/recording_reader.hpp"

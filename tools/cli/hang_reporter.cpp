@@ -22,7 +22,7 @@ namespace {
 
 using gpuguard::detail::stall;
 
-/// For work in the shared folder, whose disk may be the very thing that hangs. Unlike std::async's, this
+/// It runs work in the shared folder, whose disk may be the very thing that hangs. Unlike std::async's, this
 /// future can be dropped.
 template <class Work>
 auto in_background(Work work) {

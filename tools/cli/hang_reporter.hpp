@@ -17,7 +17,7 @@
 
 namespace command {
 
-/// Made in the run's directory when --kill ends the job.
+/// This file is made in the run's directory when --kill ends the job.
 inline constexpr const char* killed_mark = "/killed";
 
 /// Tells when one of the command's processes stalls, recovers or dies. It throws nothing.
@@ -50,7 +50,7 @@ class hang_reporter {
   pid_t command_;
   const run_options& options_;
   clock::time_point looked_;
-  /// By process id and start.
+  /// The key is the process's id and start.
   std::map<std::pair<int, std::uint64_t>, told> told_;
   std::optional<clock::time_point> hung_since_;
   std::optional<clock::time_point> last_unwatched_;

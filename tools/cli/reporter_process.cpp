@@ -29,10 +29,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int pause_ms = 50;
-/// Made in the run's directory if the command could not be started.
+/// This file is made in the run's directory if the command could not be started.
 constexpr const char* unstarted_mark = "/unstarted";
 
-/// So that whoever picks processes by the command's words, as `pkill -f train.py` does, picks only the job's.
+/// Whoever picks processes by the command's words, as `pkill -f train.py` does, must pick only the job's.
 void drop_commands_words() {
   const std::size_t length = gpuguard::detail::read_system_file("/proc/self/cmdline").size();
   constexpr std::string_view title = "gpuguard";
@@ -41,7 +41,7 @@ void drop_commands_words() {
   title.copy(program_invocation_name, title.size());
 }
 
-/// So that whoever is at the other end of a pipe, or waits for a lock, sees the command close it.
+/// Whoever is at the other end of a pipe, or waits for a lock, must see the command close it.
 void let_go_of_commands_files(const result_files& files) {
   const gpuguard::detail::file_descriptor nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
   std::error_code ignored;
@@ -159,7 +159,7 @@ void supervise_reported_command(const arranged_run& run) try {
   reporter.close();
   if (reporter.id > 0) wait_unless_interrupted(reporter.id);
   remove_directory(run);
-  // As timeout(1) does.
+  // timeout(1) has the same status.
   constexpr int out_of_time = 124;
   if (was_killed) std::_Exit(out_of_time);
   child.end_likewise();

@@ -127,7 +127,7 @@ void result_files::take_results_out_of_jobs_files() const {
         read_whole(path, length + (std::size_t{1} << 30U), whole) != 0)
       continue;
     const std::string_view all = whole;
-    // In place, as a child of the job may still have it open.
+    // The file is changed in place, as a child of the job may still have it open.
     if (all.size() > length && std::hash<std::string_view>()(all.substr(0, length)) == hash &&
         write_whole(path, 0, all.substr(length)) == 0)
       std::filesystem::resize_file(path, all.size() - length, ignored);

@@ -78,7 +78,7 @@ class result_files {
   common::output_file html_;
   std::map<int, result> results_;
   std::uint64_t versions_ = 0;
-  /// By option and by the name that it asks for.
+  /// The key is the option and the name that it asks for.
   std::map<std::pair<std::string, std::string>, written_file> written_;
   /// The stamp that each path had when it was last known to be ours.
   std::map<std::string, file_stamp> ours_;

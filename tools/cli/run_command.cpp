@@ -52,8 +52,8 @@ bool passes_checks(const std::string& program, gpuguard::requirements needs) try
   return true;
 }
 
-/// In a process of its own, so that no part of CUDA stays behind in this one. The verdict comes through a
-/// socket: a process that is stuck in the driver cannot be waited for.
+/// The checks run in a process of their own, so that no part of CUDA stays behind in this one. The verdict
+/// comes through a socket: a process that is stuck in the driver cannot be waited for.
 bool host_is_ready(const std::string& program, const gpuguard::requirements& needs) {
   const common::forked_process checker = common::fork_with_socket();
   if (checker.id == 0)

@@ -30,8 +30,9 @@ class window_reporter {
 
   [[nodiscard]] bool has_seen_cuda() const { return !processes_.empty(); }
 
-  /// For a Python program that never reached CUDA: a failed import or a CPU-only build may be why. Before the
-  /// start that would cost every run a second, and blame packages that the program never imports.
+  /// It judges a Python program that never reached CUDA, perhaps because of a failed import or a CPU-only
+  /// build. Before the start that would cost every run a second, and blame packages that the program never
+  /// imports.
   void judge_environment(const std::string& interpreter) noexcept;
 
  private:

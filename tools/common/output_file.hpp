@@ -35,7 +35,7 @@ void print(const std::string& text);
 /// "-" is standard output.
 inline std::string output_option(const std::string& path) { return path == "-" ? "/dev/stdout" : path; }
 
-/// By any of its names.
+/// `path` may be any of the file's names.
 inline bool is_open_as(int descriptor, const std::string& path) {
   struct stat named {};
   struct stat open {};

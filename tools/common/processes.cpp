@@ -22,8 +22,8 @@ void drop_ended(process_set& processes) {
     each = has_ended(each->first, each->second) ? processes.erase(each) : std::next(each);
 }
 
-/// By parent and not by group: torchrun gives each rank a session of its own, and the command's group may
-/// hold the user's pipeline.
+/// It goes by parent and not by group: torchrun gives each rank a session of its own, and the command's group
+/// may hold the user's pipeline.
 void add_descendants(process_set& processes) {
   std::error_code failure;
   for (std::filesystem::directory_iterator entry("/proc", failure), end; !failure && entry != end;

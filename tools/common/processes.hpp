@@ -23,7 +23,7 @@ std::optional<process_entry> look_up_process(int id);
 /// `start` tells the process from a later one with the same id.
 bool has_ended(int id, std::uint64_t start);
 
-/// As opposed to asleep, stopped or gone.
+/// A thread that is asleep, stopped or gone is not running.
 inline bool is_running(std::uint32_t thread) {
   return look_up_process(static_cast<int>(thread)).value_or(process_entry()).state == 'R';
 }

@@ -13,8 +13,8 @@ inline constexpr const char* directory_variable = "GPUGUARD_RUN_DIRECTORY";
 /// The three times of a `schedule`, in milliseconds.
 inline constexpr const char* schedule_variable = "GPUGUARD_RUN_SCHEDULE";
 
-/// In milliseconds. With it, each process keeps a state file in the directory above, and another in the one
-/// below.
+/// It is in milliseconds. With it, each process keeps a state file in the directory above, and another in the
+/// one below.
 inline constexpr const char* hang_after_variable = "GPUGUARD_RUN_HANG_AFTER";
 inline constexpr const char* state_variable = "GPUGUARD_RUN_STATE";
 

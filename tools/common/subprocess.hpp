@@ -34,7 +34,7 @@ class piped_program {
 
 /// One side of a `fork`, with a socket to the other side.
 struct forked_process {
-  /// As `fork` returns it: 0 in the child, and negative with `errno` set if there is no child.
+  /// It is what `fork` returns: 0 in the child, and negative with `errno` set if there is no child.
   pid_t id;
   /// It is closed by `exec`.
   int socket;

@@ -31,7 +31,7 @@ bool is_moving(const observed_state& state) {
          !state.progress.fault && stall_of(state.progress) == stall::none;
 }
 
-/// Also of one that has ended since: its parent needs time to go on, or to start the next.
+/// A process that has ended since counts too, because its parent needs time to go on, or to start the next.
 bool has_moved_lately(const observed_state& state) {
   return is_moving(state) ||
          (state.progress.has_launched && state.age + state.progress.quiet < state.progress.limit);
@@ -69,7 +69,7 @@ const char* advice_on_death(const observed_state& state) {
          "out";
 }
 
-/// With what was wrong before, if it has died.
+/// If the process has died, it adds that to what was wrong before.
 finding with_death(const observed_state& state, finding before) {
   const std::string death = death_text(state);
   if (death.empty() || state.progress.fault) return before;

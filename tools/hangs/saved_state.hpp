@@ -22,7 +22,7 @@ struct process_identity {
   /// Names one boot of one kernel, and one namespace of process ids.
   std::string machine;
   int id = 0;
-  /// In the kernel's ticks since the boot. It tells the process from a later one with the same id.
+  /// It counts the kernel's ticks since the boot, and tells the process from a later one with the same id.
   std::uint64_t start = 0;
   std::vector<int> ancestors;
   /// The same in all processes of one job.

@@ -103,7 +103,7 @@ struct writer {
 
 struct reader {
   static void fill(const json& from, std::chrono::milliseconds& time) {
-    // So that no sum or difference of them overflows.
+    // Below this limit no sum or difference of them overflows.
     constexpr std::uint64_t most = std::uint64_t{1} << 43U;
     if (!from.is_number_unsigned() || from.get<std::uint64_t>() > most)
       throw unreadable_state("it is damaged: a time is out of range");

@@ -21,7 +21,7 @@ struct work_record {
   std::uint32_t launch = 0;
   std::uint32_t stream = 0;
   std::string_view name;
-  /// On CUPTI's clock. Work that had not finished has no times.
+  /// It is on CUPTI's clock. Work that had not finished has no times.
   std::optional<std::chrono::nanoseconds> end;
   std::chrono::nanoseconds length{0};
 };
@@ -89,11 +89,11 @@ class work_tracker {
   std::unordered_map<std::string_view, const std::string*> names_;
   std::size_t name_bytes_ = 0;
 
-  /// By CUPTI's id for the launch.
+  /// The key is CUPTI's id for the launch.
   std::unordered_map<std::uint32_t, launched> launched_;
   std::uint64_t launches_ = 0;
   std::uint64_t launches_before_wait_ = 0;
-  /// By context: launches up to this one have finished, though their records may not have come.
+  /// In each context, launches up to this one have finished, though their records may not have come.
   std::map<std::uint32_t, std::uint64_t> waited_for_;
   bool has_launched_ = false;
   bool has_seen_record_ = false;
@@ -107,7 +107,7 @@ class work_tracker {
   std::optional<std::chrono::nanoseconds> forced_at_;
   std::chrono::nanoseconds longest_forced_out_{0};
   bool has_forced_ = false;
-  /// By stream.
+  /// The key is the stream.
   std::map<std::uint32_t, abandoned> abandoned_;
 };
 

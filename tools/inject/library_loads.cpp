@@ -40,7 +40,7 @@ bool is_called_from_cupti() {
 
 /// Its functions cannot be found to be patched, and it would be refused once our copy has been used.
 bool has_cupti_built_in() {
-  // In pieces, or this library would seem to have it.
+  // The name is built in pieces, or this library would seem to have it.
   return !constant_in("/proc/self/exe", cat("CUPTI_ERROR_MULTIPLE", "_SUBSCRIBERS_NOT_SUPPORTED")).empty();
 }
 

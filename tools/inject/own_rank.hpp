@@ -12,8 +12,8 @@ struct job_place {
   std::string job;
 };
 
-/// As the variables stand now: a script often sets them itself, after CUDA has started. The first call must
-/// be made on the thread that started CUDA.
+/// It reads the variables as they stand now: a script often sets them itself, after CUDA has started. The
+/// first call must be made on the thread that started CUDA.
 job_place own_place_in_job();
 
 }  // namespace inject

@@ -78,7 +78,8 @@ class progress_monitor final : public service {
     if (!place.job.empty()) saved_.process.job = place.job;
   }
 
-  /// For a thread of the program, which a slow disk must not hold for long. `change` is made under the lock.
+  /// A thread of the program calls this, and a slow disk must not hold it for long. `change` is made under
+  /// the lock.
   template <class Change>
   void write_soon(Change change) {
     std::unique_lock lock(mutex_);

@@ -144,7 +144,7 @@ class json_events {
   static constexpr std::size_t longest_row = 64;
   static constexpr std::size_t most_header_values = 2'000'000;
   static constexpr std::size_t most_records = 50'000'000;
-  /// In the year 2096. The sum of two is still a count of nanoseconds that fits.
+  /// This is in the year 2096. The sum of two is still a count of nanoseconds that fits.
   static constexpr std::int64_t latest_microsecond = 4'000'000'000'000'000;
 
   static field event_field(std::string_view key) {

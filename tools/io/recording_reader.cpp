@@ -46,7 +46,7 @@ gpuguard::recording parse_recording(const std::string& path) {
   return run;
 }
 
-/// In the order of their names. Hidden files and directories are editors' and archivers'.
+/// They come in the order of their names. Hidden files and directories are editors' and archivers'.
 std::vector<std::string> files_under(const std::string& directory) {
   namespace fs = std::filesystem;
   std::vector<std::string> paths;

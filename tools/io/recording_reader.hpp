@@ -23,8 +23,8 @@ struct cut_off_file : foreign_file {
 /// Throws `input_error`.
 gpuguard::recording load_recording(const std::string& path);
 
-/// Of files, and of all under directories. Throws `input_error`, also if none of them has GPU work, or a
-/// directory holds a rank twice.
+/// It reads files, and all files under directories. Throws `input_error`, also if none of them has GPU work,
+/// or a directory holds a rank twice.
 std::vector<gpuguard::recording> load_ranks(const std::vector<std::string>& paths);
 
 }  // namespace io

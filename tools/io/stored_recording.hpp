@@ -25,7 +25,7 @@ class stored_recording {
 
  private:
   gpuguard::recording run_;
-  /// Kept back, as a later format or another kind of file is the better explanation.
+  /// It is kept back, as a later format or another kind of file is the better explanation.
   std::string first_fault_;
 };
 

@@ -31,8 +31,8 @@ enum gpuguard_scope_kind : int {
 /// `parent` is the scope that it lies in, or null. The result is null if Ctrl-C has cut its wait short.
 gpuguard_scope* gpuguard_begin(gpuguard_scope_kind kind, const char* name, void* stream, std::uint64_t items,
                                std::uint64_t bytes, const gpuguard_scope* parent);
-/// On any thread, and in any order. `times` may be null; it gets the GPU's, the host's and the backlog's
-/// nanoseconds, or -1.
+/// Scopes may end on any thread, and in any order. `times` may be null; it gets the GPU's, the host's and the
+/// backlog's nanoseconds, or -1.
 void gpuguard_end(gpuguard_scope* scope, std::int64_t* times);
 char* gpuguard_timings();
 void gpuguard_reset_timings();

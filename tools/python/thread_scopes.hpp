@@ -122,7 +122,7 @@ class thread_scopes {
   /// Its log then passes to another thread.
   std::atomic<bool> has_ended_{false};
   gpuguard::detail::thread_log* log_ = nullptr;
-  /// In the order of their beginning.
+  /// They are in the order of their beginning.
   std::vector<gpuguard_scope*> open_;
   /// Where the thread stood before the first of them: an extension may have scopes of its own.
   gpuguard::detail::scope_node* outside_ = nullptr;

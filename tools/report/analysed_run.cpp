@@ -14,7 +14,7 @@ namespace {
 using namespace gpuguard::detail;
 using gpuguard::work_kind;
 
-/// In the order of `idle_cause`.
+/// They are in the order of `idle_cause`.
 constexpr std::array<const char*, 5> cause_ids{"input_stall", "launch_bound", "host_sync", "pageable_copy",
                                                "allocation"};
 

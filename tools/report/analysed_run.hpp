@@ -28,7 +28,7 @@ struct analysed_run {
   gpuguard::explanation why;
   /// Those that were judged, or the whole span as one. Empty if the GPU had no work.
   std::vector<gpuguard::time_span> steps = {};
-  /// With those that were left out for a pause or for other work.
+  /// It includes those that were left out for a pause or for other work.
   std::vector<gpuguard::time_span> all_steps = {};
   /// The name of the ranges that mark the steps; empty if none do.
   std::string mark = {};

@@ -14,7 +14,7 @@
 
 namespace reporting {
 
-/// Of a `time_use`.
+/// This is how one `time_use` has changed.
 struct moved_time {
   std::string kind;
   std::string subject;
@@ -35,10 +35,11 @@ struct comparison {
   const analysed_run& after;
   /// A share of the step. Without it, nothing fails.
   std::optional<double> max_regression;
-  /// Of the usual steps, and of all. Both are for the same amount of work.
+  /// One is for the usual steps, and one for all. Both are for the same amount of work.
   step_change median = {};
   step_change mean = {};
-  /// Set where one host is clearly slower: the later one's time for the same code, over the earlier one's.
+  /// It is set where one host is clearly slower, to the later one's time for the same code over the earlier
+  /// one's.
   std::optional<double> host_slowness = {};
   /// Its check is `regression`.
   gpuguard::finding verdict = {};

@@ -11,7 +11,7 @@ namespace reporting {
 struct host_pace {
   /// Within the driver, whose code a change to the program leaves alone.
   std::chrono::nanoseconds in_launch{0};
-  /// In the program and its framework.
+  /// This time is spent in the program and its framework.
   std::chrono::nanoseconds between_launches{0};
   double calls_in_a_step = 0;
 };

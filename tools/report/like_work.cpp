@@ -19,12 +19,12 @@ using gpuguard::time_span;
 
 /// One kernel, or one kind of copy, in one run.
 struct kernel_use {
-  /// Over the whole recording, in order.
+  /// They cover the whole recording, in order.
   std::vector<nanoseconds> starts;
   /// It runs in most steps.
   bool is_regular = false;
   double launches_in_a_step = 0;
-  /// Of the GPU's time in the judged steps.
+  /// It is a share of the GPU's time in the judged steps.
   double share = 0;
   double mean_length = 0;
 };
@@ -86,7 +86,7 @@ struct shared_kernel {
   [[nodiscard]] double weight() const {
     return std::max(before->is_regular ? before->share : 0, after->is_regular ? after->share : 0);
   }
-  /// Of the launches in a step: after, over before.
+  /// It is the launches in a step after, over those before.
   [[nodiscard]] double ratio() const {
     constexpr double hardly_any = 1e-9;
     return std::max(after->launches_in_a_step, hardly_any) / std::max(before->launches_in_a_step, hardly_any);

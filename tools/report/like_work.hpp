@@ -22,7 +22,7 @@ struct work_match {
   work_match::kind kind = kind::like;
   /// How they differ, as a clause.
   std::string reason = {};
-  /// For a multiple: each run in stretches of the same work.
+  /// Where one step is a multiple of the other, these cut each run into stretches of the same work.
   std::vector<gpuguard::time_span> before = {};
   std::vector<gpuguard::time_span> after = {};
 };

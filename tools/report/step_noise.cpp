@@ -33,7 +33,7 @@ struct estimate {
   double value;
   /// Those that count.
   std::size_t blocks;
-  /// Of the value, as a share of it. 0 for a single block.
+  /// The error is a share of the value. It is 0 for a single block.
   double error = 0;
 };
 

@@ -18,7 +18,7 @@ enum class statistic { median, mean };
 
 /// How one statistic of the steps' lengths has changed.
 struct step_change {
-  /// After, over before.
+  /// It is after, over before.
   double ratio = 1;
   /// How far the ratio could be from 1 by chance. Not known unless a run has two steps or more.
   std::optional<double> noise;

@@ -17,7 +17,7 @@ using namespace gpuguard::detail;
 using gpuguard::time_span;
 using std::chrono::nanoseconds;
 using bar_list = std::vector<timeline_bar>;
-/// By stream or thread.
+/// The key is the stream or thread.
 using bar_groups = std::map<std::uint32_t, bar_list>;
 
 bool overlaps(time_span time, time_span step) { return time.end > step.start && time.start < step.end; }

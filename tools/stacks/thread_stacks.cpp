@@ -42,7 +42,7 @@ struct system_call {
 
 struct stack_request {
   std::atomic<std::uint32_t> wanted_of{0};
-  /// To be made again if the signal cuts it short.
+  /// This call is made again if the signal cuts it short.
   std::atomic<long> call{-1};
   std::atomic<std::uint64_t> next_instruction{0};
   std::array<void*, 128> frames{};
@@ -63,7 +63,7 @@ system_call system_call_of(std::uint32_t thread) {
   return call;
 }
 
-/// After a handler with SA_RESTART.
+/// It says whether the kernel repeats the call after a handler with SA_RESTART.
 bool kernel_restarts(const system_call& call) {
   if (call.number == SYS_futex) return call.arguments[3] == 0;
   // A socket may have a time limit.

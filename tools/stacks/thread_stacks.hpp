@@ -8,7 +8,7 @@ namespace stacks {
 
 struct stack_frame {
   std::string library;
-  /// As addr2line takes it.
+  /// It is in the form that addr2line takes.
   std::uintptr_t offset = 0;
 };
 

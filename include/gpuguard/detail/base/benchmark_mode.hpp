@@ -70,7 +70,7 @@ class libtorch_switches {
     return getter(global_context_());
   }
 
-  /// By its stem: Debian's is named libtorch_cpu.so.1.13.
+  /// It is found by its stem, because Debian's is named libtorch_cpu.so.1.13.
   static shared_library find_library() {
     std::string path = "libtorch_cpu.so";
     visit_mapped_modules([&path](const mapped_module& module) {

@@ -1,3 +1,5 @@
+// The version, and the macros that choose the mode and the namespaces.
+
 #pragma once
 
 #if __cplusplus < 201703L
@@ -8,7 +10,7 @@
 #error "gpuguard supports Linux (WSL2 included) only"
 #endif
 
-// It also defines the macros that tell which standard library this is.
+// This header also defines the macros that tell which standard library this is.
 #include <cstddef>
 
 // The build reads the project's version from these lines.
@@ -24,8 +26,8 @@
 #define GPUGUARD_DETAIL_QUOTE(text) #text
 #define GPUGUARD_DETAIL_TEXT(macro) GPUGUARD_DETAIL_QUOTE(macro)
 
-// For code and static variables that must belong to one module. The loader would otherwise share them between
-// plugins, even under RTLD_LOCAL.
+// This marks code and static variables that must belong to one module. The loader would otherwise share them
+// between plugins, even under RTLD_LOCAL.
 #define GPUGUARD_DETAIL_PER_MODULE __attribute__((visibility("hidden")))
 
 // The linker keeps one copy of each inline function, so code that differs between files needs names that

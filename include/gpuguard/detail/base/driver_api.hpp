@@ -1,3 +1,5 @@
+// The part of the CUDA driver that gpuguard calls.
+
 #pragma once
 
 #include <cuda_runtime_api.h>

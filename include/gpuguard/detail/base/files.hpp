@@ -104,7 +104,7 @@ inline int write_whole(const std::string& path, int flags, std::string_view cont
       failure = errno;
     }
   }
-  // Or a power cut could leave a renamed draft empty.
+  // Without the sync, a power cut could leave a renamed draft empty.
   if (failure == 0 && (flags & O_CREAT) != 0 && ::fdatasync(file) != 0 && errno != EINVAL) failure = errno;
   return ::close(file) != 0 && failure == 0 ? errno : failure;
 }

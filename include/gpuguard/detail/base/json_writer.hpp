@@ -1,3 +1,5 @@
+// Writing JSON.
+
 #pragma once
 
 #include <cmath>

@@ -229,7 +229,7 @@ class shared_library {
     return shared_library(dlopen(name, RTLD_LAZY | RTLD_LOCAL));
   }
 
-  /// Only if the process has it already.
+  /// It opens the library only if the process has it already.
   static shared_library if_loaded(const char* name) {
     return shared_library(dlopen(name, RTLD_LAZY | RTLD_NOLOAD));
   }
@@ -243,7 +243,7 @@ class shared_library {
     return reinterpret_cast<Function*>(address_of(symbol));
   }
 
-  /// Of `older` where the library lacks `symbol`; null where it lacks both.
+  /// It returns `older` where the library lacks `symbol`, and null where it lacks both.
   [[nodiscard]] __attribute__((noinline)) void* address_of(const char* symbol,
                                                            const char* older = nullptr) const noexcept {
     if (handle_ == nullptr) return nullptr;

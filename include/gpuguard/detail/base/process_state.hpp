@@ -132,7 +132,8 @@ __attribute__((noinline, cold)) inline process_state& find_process_state(const v
 }
 
 GPUGUARD_DETAIL_PER_MODULE inline process_state& process() {
-  // Not a guarded static: a fork in the middle of its set-up would leave the child waiting for ever.
+  // This is no guarded static, because a fork in the middle of its set-up would leave the child waiting for
+  // ever.
   static std::atomic<process_state*> cached{nullptr};
   process_state* state = cached.load(std::memory_order_acquire);
   if (state == nullptr) {
@@ -225,8 +226,8 @@ GPUGUARD_DETAIL_PER_MODULE inline T& shared_until_fork() {
   return current->object;
 }
 
-/// For failures that cannot be thrown. Each `topic` is printed once in a process, so a loop cannot flood the
-/// log.
+/// It reports a failure that cannot be thrown. Each `topic` is printed once in a process, so a loop cannot
+/// flood the log.
 inline void warn_once(std::string_view topic, std::string_view message) {
   struct flag {
     std::atomic<bool> said{false};

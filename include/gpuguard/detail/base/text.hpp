@@ -237,7 +237,7 @@ inline bool share_a_cpu(std::string_view one, std::string_view other) {
 
 inline constexpr const char* duration_advice = "write it as 500ms, 30s, 10m or 1h";
 
-/// From 0 to a year. A bare number is seconds.
+/// It takes times from 0 to a year. A bare number is seconds.
 inline std::optional<std::chrono::milliseconds> parse_duration(const std::string& text) {
   char* rest = nullptr;
   double milliseconds = std::strtod(text.c_str(), &rest);

@@ -97,7 +97,7 @@ class interruptible_mutex {
     if (!holder_.compare_exchange_strong(nobody, pthread_self(), std::memory_order_acquire)) wait_and_lock();
   }
   bool try_lock() {
-    // In this order: a thread that is already waiting in `exit` has taken no lock since.
+    // The order matters: a thread that is already waiting in `exit` has taken no lock since.
     const pthread_t stopped = shared<exiting_thread>().id;
     pthread_t holder = holder_;
     const bool is_free = holder == pthread_t{};

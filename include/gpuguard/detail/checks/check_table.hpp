@@ -63,7 +63,7 @@ struct built_in_check {
   applies_to subject = applies_to::hosts;
 };
 
-/// In the order of the report.
+/// The report has the checks in this order.
 inline constexpr std::array built_in_checks{
     built_in_check{"driver", judge_driver_and_gpus, reads::sensors},
     built_in_check{"arch", judge_arch, reads::gpus | reads::modules, applies_to::hosts_and_files},

@@ -13,8 +13,6 @@
 #include <gpuguard/detail/base/text.hpp>
 #include <gpuguard/detail/checks/findings.hpp>
 
-// Which device code runs on which GPU.
-
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// One entry of `container_group::targets`.

@@ -24,7 +24,7 @@ struct cudnn_file {
   std::string problem;
   elf_linkage linkage;
   std::optional<int> version;
-  /// Only the names that hold "cudnn": what the libraries need from each other.
+  /// Only the names that hold "cudnn" are kept. They are what the libraries need from each other.
   std::vector<std::string> imports;
   std::vector<std::string> exports;
 };

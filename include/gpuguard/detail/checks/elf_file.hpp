@@ -128,7 +128,7 @@ inline bool has_archive_magic(const byte_range& bytes) { return bytes.starts_wit
 
 struct archive_member_header {
   std::array<char, 48> name_date_owner_and_mode;
-  /// In decimal, padded with spaces.
+  /// The size is in decimal, padded with spaces.
   std::array<char, 10> size;
   std::array<char, 2> end_mark;
 };

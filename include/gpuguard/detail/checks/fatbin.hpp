@@ -70,8 +70,6 @@ inline std::optional<std::string> unpack_zstd(std::string_view packed, std::size
   return out;
 }
 
-// Reads the headers of nvcc's fat binaries. NVIDIA does not document the layout; docs/architecture.md does.
-
 inline constexpr std::uint32_t fatbin_magic = 0xBA55ED50;
 
 struct fatbin_header {
@@ -123,7 +121,7 @@ struct fatbin_container {
   container_group code;
   /// False for the link stub, and for a source file without device functions.
   bool has_code = true;
-  /// From the start of its section.
+  /// It counts from the start of its section.
   std::uint64_t offset = 0;
 };
 

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include <gpuguard/preflight.hpp>
-#include <gpuguard/snapshot.hpp>
 
 #include <gpuguard/detail/base/nvidia_facts.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
@@ -21,7 +20,7 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 /// The ids of what only a collective preflight can find: ranks that differ, and one that was not judged.
 inline constexpr const char* ranks_check = "ranks";
 inline constexpr const char* rank_error_check = "rank_error";
-/// Of a job that hangs or has died.
+/// This check judges a job that hangs or has died.
 inline constexpr const char* progress_check = "progress";
 
 /// Equals keep their order.
@@ -40,8 +39,6 @@ inline finding about(std::string_view subject, finding result) {
   result.subject = subject;
   return result;
 }
-
-// Wording that several rules share.
 
 inline std::string device_label(const device_snapshot& gpu) {
   const std::string name = gpu.name.empty() ? "unnamed GPU" : gpu.name;

@@ -105,7 +105,7 @@ inline std::optional<int> lasting_error_of(context asked) {
   return cu::is_lasting(code) ? std::optional(code) : std::nullopt;
 }
 
-/// Of a GPU's primary context, if that is running.
+/// It asks the GPU's primary context, if that is running.
 inline std::optional<int> lasting_error_on(int device) {
   context primary;
   if (!has_primary_context(device) || driver().primary_context_retain(&primary.handle, device) != cu::success)
@@ -148,7 +148,7 @@ __attribute__((cold)) inline device_snapshot probe_cuda_device(int ordinal) {
 // Works out from NVML and the environment which GPUs CUDA would offer, without starting it.
 
 struct predicted_devices {
-  /// In CUDA's order if `exact`; otherwise every GPU that it might offer.
+  /// They are in CUDA's order if `exact`. Otherwise they are all the GPUs that it might offer.
   std::vector<device_snapshot> gpus;
   bool exact = true;
   std::optional<int> count;

@@ -111,7 +111,8 @@ __attribute__((cold)) inline interconnect_snapshot probe_interconnect(const std:
   return state;
 }
 
-/// By name and not by prefix: snapshots get attached to bug reports, and NVIDIA_API_KEY must stay out.
+/// Variables are picked by name and not by prefix: snapshots get attached to bug reports, and NVIDIA_API_KEY
+/// must stay out.
 inline std::map<std::string, std::string> probe_environment() {
   std::map<std::string, std::string> variables;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {

@@ -68,7 +68,8 @@ inline bool is_far_from_its_gpus(const snapshot& host, const requirements& needs
   return findings;
 }
 
-/// Never judged against the card's maximum: healthy cards leave links unused, and those without a bridge all.
+/// The card's maximum is no measure: healthy cards leave links unused, and those without a bridge leave all
+/// of them.
 inline bool lacks_nvlinks(const device_snapshot& gpu) {
   const peer_snapshot& peers = gpu.peers;
   const bool needs_no_bridge = peers.fabric_state > 0 || contains(gpu.name, "SXM");

@@ -17,7 +17,6 @@
 #include <vector>
 
 #include <gpuguard/preflight.hpp>
-#include <gpuguard/snapshot.hpp>
 
 #include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/base/text.hpp>
@@ -198,7 +197,7 @@ __attribute__((cold)) GPUGUARD_DETAIL_INLINE std::optional<compute_capability> p
   for (const std::string_view prefix : {"sm_", "sm", "compute_"}) {
     if (detail::starts_with(rest, prefix)) rest.remove_prefix(prefix.size());
   }
-  // As PyTorch's and CMake's lists have them.
+  // PyTorch's and CMake's lists have these suffixes.
   for (const std::string_view suffix : {"+ptx", "-real", "-virtual"}) {
     if (detail::ends_with(rest, suffix)) rest.remove_suffix(suffix.size());
   }

@@ -1,3 +1,5 @@
+// Where the dynamic loader would look for a library.
+
 #pragma once
 
 #include <dlfcn.h>

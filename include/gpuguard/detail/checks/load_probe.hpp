@@ -16,7 +16,6 @@
 #include <vector>
 
 #include <gpuguard/preflight.hpp>
-#include <gpuguard/snapshot.hpp>
 
 #include <gpuguard/detail/base/context.hpp>
 #include <gpuguard/detail/base/events.hpp>
@@ -225,7 +224,7 @@ class peer_copy {
   ~peer_copy() {
     if (source_ == nullptr) return;
     const context_scope current(from_.owner());
-    // Or the application's own call to enable it would fail.
+    // If it stayed enabled, the application's own call to enable it would fail.
     if (has_enabled_) driver().disable_peer(to_.owner().handle);
     driver().device_free(source_);
     if (target_ != nullptr) driver().device_free(target_);
@@ -318,7 +317,7 @@ class load_run {
     std::list<link_meter> meters;
     for (device_snapshot& gpu : sampled) {
       sensors.emplace_back(session, gpu).read_reference_clocks();
-      // Once before the load, whose own copies might hide the link's rate.
+      // The link is measured once before the load, whose own copies might hide its rate.
       meters.emplace_back(gpu.ordinal.value_or(0)).measure(gpu.pcie);
     }
     began = std::chrono::steady_clock::now();
@@ -329,7 +328,7 @@ class load_run {
       for (std::size_t i = 0; i < sampled.size(); ++i, ++meter) {
         meter->measure(sampled[i].pcie);
         if (!meter->status().failed()) sensors[i].read_busy_link();
-        // After those that were taken before the load, which span at most this long.
+        // These samples follow those from before the load, which span at most this long.
         sensors[i].sample(2 * lasting_time + elapsed());
         if (has_had_enough(sampled[i])) enough.raise();
       }

@@ -1,3 +1,5 @@
+// The part of NVML that gpuguard calls.
+
 #pragma once
 
 #include <array>
@@ -7,7 +9,7 @@
 #include <gpuguard/detail/base/loader.hpp>
 #include <gpuguard/detail/base/nvidia_facts.hpp>
 
-// Declared here because not every toolkit has nvml.h; tests/ checks the declarations against it.
+// These are declared here because not every toolkit has nvml.h; tests/ checks the declarations against it.
 
 struct nvmlDevice_st;
 struct nvmlEventSet_st;

@@ -13,8 +13,6 @@
 #include <gpuguard/detail/base/terminal_text.hpp>
 #include <gpuguard/detail/checks/findings.hpp>
 
-// Questions that the thermal and power rules both ask of a GPU's samples.
-
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline bool shows(const device_sample& sample, std::uint64_t reasons) {

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include <gpuguard/preflight.hpp>
-#include <gpuguard/snapshot.hpp>
 
 #include <gpuguard/detail/base/json_writer.hpp>
 

@@ -1,3 +1,5 @@
+// Running a probe on a thread that can be left behind if the driver never answers.
+
 #pragma once
 
 #include <dlfcn.h>
@@ -161,7 +163,8 @@ __attribute__((cold)) inline bool probe_with_deadline(std::chrono::milliseconds 
   watched_thread probe("gpuguard-probe", limit, work);
   const bool has_begun = probe.has_begun();
   bool has_ended = false;
-  // Also if `meanwhile` throws: the process may exit or fork next, with the thread still inside the driver.
+  // This also runs if `meanwhile` throws: the process may exit or fork next, with the thread still inside the
+  // driver.
   stdx::scope_exit until_ended([&] { has_ended = !has_begun || probe.wait(driver); });
   if (meanwhile) meanwhile();
   until_ended.now();

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include <gpuguard/cluster.hpp>
-#include <gpuguard/timing.hpp>
 
 #include <gpuguard/detail/base/environment.hpp>
 #include <gpuguard/detail/base/errors.hpp>

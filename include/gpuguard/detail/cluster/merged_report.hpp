@@ -157,7 +157,7 @@ class report_merger {
 
  private:
   struct group {
-    /// As the lowest rank has it.
+    /// This is the lowest rank's copy.
     const finding* first = nullptr;
     /// Null if it is not about a GPU.
     const reported_gpu* gpu = nullptr;

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include <gpuguard/cluster.hpp>
-#include <gpuguard/preflight.hpp>
 
 #include <gpuguard/detail/base/errors.hpp>
 #include <gpuguard/detail/base/text.hpp>
@@ -106,7 +105,7 @@ struct rank_report {
   std::string driver;
   std::string cudnn;
   std::string gpu_model;
-  /// Of the one GPU that it works on.
+  /// It is set if the rank works on one GPU.
   std::string gpu_uuid;
   /// What its switches make of a warning about the ranks as a whole. Rank 0's counts, so that all reach one
   /// verdict.

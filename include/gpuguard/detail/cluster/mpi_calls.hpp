@@ -1,3 +1,5 @@
+// A `communicator` made from an MPI one.
+
 #pragma once
 
 #include <mpi.h>

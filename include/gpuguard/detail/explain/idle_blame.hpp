@@ -62,7 +62,7 @@ enum class idle_cause { input_stall, launch_bound, host_sync, pageable_copy, all
 
 struct blocking_call {
   const timed_call* call;
-  /// With the wait that follows a copy.
+  /// It includes the wait that follows a copy.
   time_span time;
   idle_cause cause;
   /// What it copies, or waits for.
@@ -76,7 +76,7 @@ inline bool is_large_pageable_copy(const gpu_work& work) {
   return work.pageable && work.bytes > largest_small_copy;
 }
 
-/// In the order of their ends.
+/// They come in the order of their ends.
 inline std::vector<blocking_call> find_blocking_calls(const timeline& line) {
   std::unordered_map<const timed_call*, const timed_work*> copies;
   for (const timed_work& each : line.work) {

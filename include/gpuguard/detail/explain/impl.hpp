@@ -14,7 +14,6 @@
 #include <gpuguard/detail/base/errors.hpp>
 #include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/explain/explanation_format.hpp>
-#include <gpuguard/detail/explain/gate.hpp>
 #include <gpuguard/detail/explain/step_rules.hpp>
 #include <gpuguard/detail/explain/totals.hpp>
 

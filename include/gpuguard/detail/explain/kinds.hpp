@@ -68,7 +68,8 @@ inline call_kind kind_of_overhead(std::string_view name) {
              : call_kind::other;
 }
 
-/// Of the runtime's, the driver's or HIP's function, with or without a suffix such as `_v2` or `_ptsz`.
+/// `name` is the runtime's, the driver's or HIP's function, with or without a suffix such as `_v2` or
+/// `_ptsz`.
 inline call_kind kind_of_call(std::string_view name) {
   if (!starts_with(name, "cu") && !starts_with(name, "hip")) return kind_of_overhead(name);
   name = name.substr(0, name.find('_'));
@@ -167,7 +168,7 @@ inline std::string shortened(const std::string& text, std::size_t longest) {
   return text.substr(0, text.size() - rest.size()) + "...";
 }
 
-/// Without what many kernels' names begin with.
+/// It drops the prefixes that many kernels' names share.
 inline std::string plain_kernel_name(std::string_view name) {
   std::string text =
       replace_all(replace_all(std::string(name), "(anonymous namespace)::", ""), "at::native::", "");

@@ -13,8 +13,6 @@
 #include <gpuguard/detail/explain/kinds.hpp>
 #include <gpuguard/detail/explain/step_facts.hpp>
 
-// What the rules on steps share.
-
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a rule finds. An empty result means that the recording cannot tell.

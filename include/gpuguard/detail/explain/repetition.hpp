@@ -1,3 +1,6 @@
+// Finds steps in work that nobody has marked. Any kernel that comes once in each step divides the work into
+// stretches of like length; one that comes once in each layer does not.
+
 #pragma once
 
 #include <algorithm>
@@ -9,9 +12,6 @@
 #include <vector>
 
 #include <gpuguard/detail/explain/timeline.hpp>
-
-// Finds steps in work that nobody has marked. Any kernel that comes once in each step divides the work into
-// stretches of like length; one that comes once in each layer does not.
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -57,7 +57,7 @@ inline division divide_at(std::vector<std::size_t> cuts, const std::vector<std::
 
 inline constexpr std::uint64_t first_kernel_name = 8;
 
-/// From 2 up. A copy is known by its kind.
+/// The numbers start at 2. A copy is known by its kind.
 inline std::uint64_t name_of(const gpu_work& work) {
   return work.kind == work_kind::kernel ? first_kernel_name + static_cast<std::uint64_t>(work.name)
                                         : 2 + static_cast<std::uint64_t>(work.kind);

@@ -39,7 +39,8 @@ inline std::vector<std::pair<std::size_t, std::size_t>> like_steps(const timelin
   return most != by_names.end() ? most->second : decltype(most->second)();
 }
 
-/// For each piece of work, the median length of its counterparts in like steps; empty outside those.
+/// Each piece of work gets the median length of its counterparts in like steps. Work outside those steps gets
+/// none.
 inline std::vector<std::optional<nanoseconds>> usual_lengths(const timeline& line,
                                                              const std::vector<time_span>& steps) {
   std::map<std::pair<text_id, std::size_t>, std::vector<std::size_t>> counterparts;

@@ -17,8 +17,6 @@
 #include <gpuguard/detail/explain/repetition.hpp>
 #include <gpuguard/detail/explain/timeline.hpp>
 
-// Where a process compiles, loads or tunes kernels.
-
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Kernels that are launched, waited for and timed, one after another.
@@ -124,7 +122,7 @@ class launch_order {
   }
 
  private:
-  /// From each launch to the end of all the work up to it.
+  /// Each runs from a launch to the end of all the work up to it.
   std::vector<time_span> launches_;
 };
 
@@ -147,7 +145,7 @@ inline marked_steps steps_between(const std::string& name, std::vector<time_span
   return is_only_a_part ? marked_steps() : steps;
 }
 
-/// By the ranges that are called a step, an iteration or a batch, and hold most of the work.
+/// It uses the ranges that are called a step, an iteration or a batch, and hold most of the work.
 inline marked_steps edges_by_marks(const timeline& line) {
   std::map<text_id, std::vector<time_span>> by_text;
   for (const host_range& range : line.run.ranges) by_text[range.name].push_back(range.time);
@@ -175,7 +173,8 @@ inline marked_steps edges_by_marks(const timeline& line) {
 struct found_steps {
   /// Empty if nothing repeats.
   std::vector<time_span> steady;
-  /// From the end of start-up on, with the ones that were left out. Each has a whole step's work or more.
+  /// These are all steps after start-up, with the ones that were left out. Each has a whole step's work or
+  /// more.
   std::vector<time_span> all;
   /// The name of the ranges that mark them; empty if none do.
   std::string mark;

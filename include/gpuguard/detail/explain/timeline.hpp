@@ -57,7 +57,7 @@ class span_set {
     for (const time_span& span : spans_) before_.push_back(before_.back() + span.length());
   }
 
-  /// In order, and apart from each other.
+  /// The spans are in order, and do not touch.
   [[nodiscard]] const std::vector<time_span>& spans() const { return spans_; }
   [[nodiscard]] nanoseconds total() const { return before_.back(); }
 
@@ -127,7 +127,7 @@ struct timed_work : gpu_work {
   }
 };
 
-/// To be added up over a set of names.
+/// The hashes of a set of names can be added up.
 inline std::uint64_t hash_of(text_id name) {
   const std::uint64_t number = 1 + static_cast<std::uint64_t>(name);
   return (number * 0x9E3779B97F4A7C15U >> 32U) * number;

@@ -16,8 +16,6 @@
 #include <gpuguard/detail/explain/step_facts.hpp>
 #include <gpuguard/detail/explain/timeline.hpp>
 
-// The tables of an explanation: kernels, scopes and start-up.
-
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::vector<kernel_total> kernel_totals(const step_facts& facts) {

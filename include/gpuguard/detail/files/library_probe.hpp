@@ -137,7 +137,7 @@ class library_lister {
   bool for_another_host_;
   symbol_check symbols_;
   std::vector<library_snapshot> libraries_;
-  /// Of each of `libraries_`.
+  /// There is one for each of `libraries_`.
   std::vector<std::string> sites_;
   std::map<std::string, std::size_t> places_;
 };
@@ -146,7 +146,7 @@ enum class cudnn_use { none, on_demand, built_in };
 
 /// How a file that does not link cuDNN uses it all the same.
 inline cudnn_use hidden_cudnn_use(const std::string& path) {
-  // In pieces, or every program that holds this code would seem to use cuDNN.
+  // The name is built in pieces, or every program that holds this code would seem to use cuDNN.
   const std::string function = cat("cudnn", "Destroy");
   const std::string kernel = cat("_ZN5", "cudnn");
   const file_descriptor file = open_for_reading(path);
@@ -212,7 +212,7 @@ class install_finder {
     return std::move(installs_);
   }
 
-  /// For a host alone: the one on the loader's path.
+  /// Where no file is named, the cuDNN on the loader's path is the one to judge.
   std::vector<cudnn_snapshot> find_installed() {
     add(tidy_path(find_installed_cudnn(tracer_.search())), {}, tracer_.search().places());
     return std::move(installs_);
@@ -306,7 +306,8 @@ class install_finder {
   /// Null if it is there already.
   cudnn_snapshot* add(const std::string& path, const std::string& needed_by,
                       const std::vector<std::string>& searched = {}) {
-    // By directory and major version: libcudnn.so.9 and libcudnn.so.9.14.0 are one install.
+    // The key is the directory and the major version, because libcudnn.so.9 and libcudnn.so.9.14.0 are one
+    // install.
     if (!seen_.insert(cat(directory_of(path), " ", cudnn_front_major(path).value_or(0))).second)
       return nullptr;
     cudnn_snapshot& cudnn = installs_.emplace_back();

@@ -26,7 +26,7 @@ struct library_request {
   std::string requester;
   /// The file whose loading led here.
   const binary* root = nullptr;
-  /// Of its Python environment, if it is in one.
+  /// This is the package directory of its Python environment, if it is in one.
   std::string site;
   /// The files of its process, by the names that they were asked for.
   const std::map<std::string, std::string>* process = nullptr;
@@ -184,7 +184,7 @@ class load_tracer {
   std::vector<library_request> requests_;
 };
 
-/// For each of a file's version numbers, the library that it belongs to.
+/// It maps each of a file's version numbers to the library that it belongs to.
 inline std::map<std::uint16_t, std::string> libraries_by_version(const elf_file& elf) {
   constexpr int most_entries = 4096;
   std::map<std::uint16_t, std::string> libraries;

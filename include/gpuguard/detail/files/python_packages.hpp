@@ -58,7 +58,8 @@ struct python_package {
   [[nodiscard]] std::string pin() const { return cat(name, "==", version); }
 };
 
-/// With the links in its directory resolved. The last part stays: the loader takes $ORIGIN from that name.
+/// It resolves the links in the directory. The last part stays, because the loader takes $ORIGIN from that
+/// name.
 inline std::string tidy_path(const std::string& path) {
   return path.empty() ? "" : cat(real_path(directory_of(path)), "/", file_name(path));
 }
@@ -217,7 +218,7 @@ inline std::string requirement_for(const library_snapshot& library, python_packa
       library.needed_by.empty() ? nullptr : packages.owner_of(library.needed_by);
   std::string wish = requester != nullptr ? wish_of(*requester, library.name) : "";
   if (contains(wish, "==")) return wish;
-  // Of rivals that nobody asks for: NVIDIA's older build runs on more drivers, and another's later name is
+  // Among rivals that nobody asks for, NVIDIA's older build runs on more drivers, and another's later name is
   // the GPU's.
   const python_package* owner =
       owners.empty() ? nullptr : (is_nvidia_library(library.name) ? owners.front() : owners.back());
@@ -270,7 +271,7 @@ inline void add_overwritten(python_packages& packages, std::vector<library_snaps
   }
 }
 
-/// For a snapshot that was taken inside a Python process: adds what the wheels say of its libraries.
+/// It adds what the wheels say of the libraries to a snapshot that was taken inside a Python process.
 inline void describe_loaded_wheels(snapshot& host) {
   python_packages packages;
   for (library_snapshot& library : host.libraries) {

@@ -27,7 +27,7 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 struct upload_slot : batch_handle {
   pinned_block* host = nullptr;
   shared_event uploaded;
-  /// In the context of the stream that had the batch last, which may be another GPU's.
+  /// It lives in the context of the stream that had the batch last, which may be another GPU's.
   shared_event consumed;
   context consumer;
 };
@@ -80,7 +80,7 @@ class upload_slots {
   [[nodiscard]] const context& owner() const { return owner_; }
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
 
-  /// For the filling thread. Null once the ring is closed.
+  /// The filling thread calls this. It returns null once the ring is closed.
   upload_slot* take_empty() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return closed_ || !empty_.empty(); });
@@ -105,7 +105,7 @@ class upload_slots {
     changed_.notify_all();
   }
 
-  /// For the user. Null once the ring is closed and has been drained.
+  /// The user's thread calls this. It returns null once the ring is closed and has been drained.
   upload_slot* take_full() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return closed_ || !full_.empty(); });

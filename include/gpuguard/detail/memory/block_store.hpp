@@ -24,7 +24,8 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// For sections of a few nanoseconds, where std::mutex's second atomic instruction would be much of the cost.
+/// It guards sections of a few nanoseconds, where std::mutex's second atomic instruction would be much of the
+/// cost.
 class brief_mutex {
  public:
   void lock() {
@@ -61,11 +62,11 @@ struct pinned_block : block_handle {
 /// Blocks of one size and kind that have no owner.
 struct block_bin {
   std::vector<pinned_block*> free;
-  /// Given back while the GPU was still using them, oldest first.
+  /// These were given back while the GPU was still using them, oldest first.
   std::vector<pinned_block*> draining;
-  /// With those that have one.
+  /// It includes the blocks that are in use.
   std::size_t all = 0;
-  /// In the bin of size 0: the region that small blocks of this kind are being cut from.
+  /// Only the bin of size 0 has one. It is the region that small blocks of this kind are being cut from.
   pinned_region* open_region = nullptr;
 };
 
@@ -134,7 +135,7 @@ struct bin_key {
   }
 };
 
-/// Apart from the pool, so that a forked worker inherits it.
+/// It is kept apart from the pool, so that a forked worker inherits it.
 struct pinned_limit {
   static constexpr const char* shared_name = "pinned limit";
   static constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
@@ -256,7 +257,7 @@ class block_store {
     return bytes;
   }
 
-  /// Only ever grows.
+  /// The count only ever grows.
   std::uint64_t bytes_drained() {
     const std::lock_guard lock(mutex_);
     return bytes_drained_;
@@ -398,7 +399,7 @@ class block_store {
   std::vector<std::shared_ptr<pinned_region>> displaced_;
 
   pinned_statistics totals_;
-  /// In blocks that are in use, beyond what their owners need.
+  /// These bytes lie in blocks that are in use, beyond what their owners need.
   std::size_t slack_bytes_ = 0;
   std::uint64_t bytes_drained_ = 0;
 };

@@ -62,7 +62,7 @@ class completion_flag_pool {
     words& own = by_context_[owner.id];
     for (std::size_t tried = 0; tried < own.all.size() || add_page(own); ++tried) {
       const std::shared_ptr<completion_word>& word = own.all[own.next++ % own.all.size()];
-      // Never 0, which a new page holds.
+      // The number is never 0, which a new page holds.
       if (word.use_count() == 1) return {word, issued_ += 2};
     }
     return {};
@@ -137,7 +137,7 @@ class copy_tracker {
     return status;
   }
 
-  /// For work that the application has put on `stream` itself.
+  /// It notes work that the application has put on `stream` itself.
   call_status note(cudaStream_t stream, gpu_access access) {
     return track(stream, access, [] { return call_status{}; });
   }
@@ -176,7 +176,7 @@ class copy_tracker {
     return !maybe_in_use();
   }
 
-  /// For when the contents no longer depend on what a reset cut short.
+  /// Call it when the contents no longer depend on what a reset cut short.
   void forget_lost_work() {
     const std::lock_guard lock(mutex_);
     forget_if([](const use& each) { return !each.owner.exists(); });
@@ -187,7 +187,7 @@ class copy_tracker {
     context owner;
     shared_event done;
     gpu_access access = gpu_access::reads;
-    /// Set for captured work: each launch of the graph records `done` anew.
+    /// It is set for captured work, where each launch of the graph records `done` anew.
     graph_lifetime graph;
     completion_flag proof;
     /// Why `done` stands for nothing.

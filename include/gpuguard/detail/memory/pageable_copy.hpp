@@ -170,7 +170,7 @@ class chunk_queue {
   const staging_plan plan_;
   std::byte* const ring_;
 
-  /// For each slot, one more than the last chunk that was moved through it.
+  /// Each slot holds one more than the last chunk that was moved through it.
   std::vector<std::atomic<std::size_t>> moved_;
   alignas(64) std::atomic<std::size_t> movable_;
   std::atomic<std::size_t> claimed_{0};

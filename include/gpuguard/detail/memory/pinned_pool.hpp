@@ -1,3 +1,5 @@
+// The process's one pool of pinned memory.
+
 #pragma once
 
 #include <unistd.h>

@@ -1,3 +1,5 @@
+// Turns CUPTI's records into a recording's.
+
 #pragma once
 
 #include <cstdint>
@@ -5,8 +7,6 @@
 
 #include <gpuguard/detail/record/callbacks.hpp>
 #include <gpuguard/detail/record/cupti_api.hpp>
-
-// Turns CUPTI's records into a recording's.
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 

@@ -103,7 +103,7 @@ class call_watcher {
   };
 
   struct open_call {
-    /// Of the recording in which it began; 0 once it has ended.
+    /// It is the origin of the recording in which the call began, and 0 once the call has ended.
     std::uint64_t origin = 0;
     nanoseconds start{0};
     text_id source = text_id::none;

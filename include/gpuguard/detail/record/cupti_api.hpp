@@ -1,3 +1,5 @@
+// The part of CUPTI that gpuguard calls, and its records.
+
 #pragma once
 
 #include <array>
@@ -11,8 +13,9 @@
 
 #include <gpuguard/detail/base/loader.hpp>
 
-// Declared here, as CUPTI's headers are no part of every toolkit and rename their records in each release.
-// The records only grow at their ends, so one set of offsets serves 12.0 to 13.x; tests/ checks them.
+// These are declared here, as CUPTI's headers are no part of every toolkit and rename their records in each
+// release. The records only grow at their ends, so one set of offsets serves 12.0 to 13.x; tests/ checks
+// them.
 
 struct CUctx_st;
 struct CUgraphNode_st;
@@ -97,7 +100,7 @@ struct fill_record {
 
 struct overhead_record {
   int kind, overheadKind, objectKind;
-  /// For a thread, its process and its own id.
+  /// For a thread, it holds the process's id and the thread's own.
   std::array<std::uint32_t, 3> objectId;
   std::uint64_t start, end;
 };

@@ -1,3 +1,5 @@
+// Sampling the GPUs' sensors and the CPU's scheduler during a recording.
+
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// The C++ line behind a call, in three stages: addresses while recording, files and offsets afterwards, and
+// names at last, in a process that may start addr2line.
+
 #pragma once
 
 #include <dlfcn.h>
@@ -15,9 +18,6 @@
 
 #include <gpuguard/detail/checks/module_scan.hpp>
 #include <gpuguard/detail/explain/kinds.hpp>
-
-// The C++ line behind a call, in three stages: addresses while recording, files and offsets afterwards, and
-// names at last, in a process that may start addr2line.
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -70,7 +70,8 @@ struct source_line {
   std::string place;
 };
 
-/// For each offset its function, and then those that it was inlined into. Empty without addr2line.
+/// Each offset gets its function, and then those that it was inlined into. The result is empty without
+/// addr2line.
 inline std::map<std::string, std::vector<source_line>> look_up_lines(
     const std::string& file, const std::vector<std::string>& offsets) {
   const std::string command =
@@ -106,7 +107,7 @@ inline std::string bare_function(const std::string& signature) {
     if (depth == 0) name += c;
     if (c == '>' && depth > 0) --depth;
   }
-  // As g++ and clang++ write them.
+  // g++ and clang++ write lambdas in these ways.
   for (const char* lambda : {"::{lambda", "::$_"}) name = name.substr(0, name.find(lambda));
   return name.substr(name.rfind(' ') + 1);
 }

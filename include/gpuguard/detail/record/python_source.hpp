@@ -1,3 +1,6 @@
+// Reads a thread's Python frames. The caller may not hold the interpreter's lock, and taking that could
+// deadlock. So this reads the interpreter's own structures, and calls only functions that allocate nothing.
+
 #pragma once
 
 #include <dlfcn.h>
@@ -15,9 +18,6 @@
 
 #include <gpuguard/detail/base/text.hpp>
 
-// Reads a thread's Python frames. The caller may not hold the interpreter's lock, and taking that could
-// deadlock. So this reads the interpreter's own structures, and calls only functions that allocate nothing.
-
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// Offsets in 64-bit CPython.
@@ -25,19 +25,20 @@ struct python_layout {
   static constexpr int absent = -1;
 
   const char* version;
-  /// From the thread state to its frame, in some versions by way of a second structure.
+  /// This offset leads from the thread state to its frame, in some versions by way of a second structure.
   int frame;
   int frame_within;
   int previous;
   int code;
   int instruction;
-  /// Of the bytecode in a code object. Where it is absent, `instruction` is a count of this many bytes.
+  /// This is the offset of the bytecode in a code object. Where it is absent, `instruction` is a count of
+  /// this many bytes.
   int bytecode;
   int instruction_size;
   /// The function's name comes next.
   int file_name;
   int line_table;
-  /// Of a frame's arguments.
+  /// This is the offset of a frame's arguments.
   int arguments;
 };
 
@@ -150,8 +151,8 @@ class python_frames {
     ::process_vm_readv(::getpid(), &here, 1, &there, 1, 0);
   }
 
-  /// Of a string or bytes, with zeros after it; empty if it is too long. Python's own functions would crash
-  /// on an object that has been freed.
+  /// It copies a string or bytes, with zeros after it, and nothing if that is too long. Python's own
+  /// functions would crash on an object that has been freed.
   [[nodiscard]] std::vector<std::byte> copy_of(const std::byte* object, std::size_t item_bytes) const {
     constexpr std::size_t most_items = 1 << 20;
     constexpr std::size_t header_bytes = 80;
@@ -167,7 +168,7 @@ class python_frames {
     if (owner_ == owner::this_thread) return line_at_(code, offset);
     const std::vector<std::byte> table = copy_of(read(code, layout_->line_table), 1);
     if (table.empty()) return 0;
-    // Only its numbers, and the table.
+    // Only the numbers and the table are copied.
     alignas(std::max_align_t) std::array<std::byte, 256> own{};
     copy(own.data(), code, static_cast<std::size_t>(layout_->file_name));
     const std::byte* own_table = table.data();

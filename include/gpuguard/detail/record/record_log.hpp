@@ -51,7 +51,7 @@ class text_table {
 /// A recording that any thread adds to. When it is full, the oldest eighth goes.
 class record_log {
  public:
-  /// Of each kind. It has to hold several steps, and with a copy to judge, stay under 64 MiB.
+  /// The limit is for each kind. It has to hold several steps, and with a copy to judge, stay under 64 MiB.
   static constexpr std::size_t most_records = 128'000;
 
   record_log() {
@@ -104,7 +104,7 @@ class record_log {
     add(data_.ranges, range);
   }
 
-  /// For all that is neither work, a call nor a range.
+  /// It changes whatever is neither work, a call nor a range.
   template <class Change>
   void edit(Change change) {
     const std::lock_guard lock(mutex_);

@@ -156,7 +156,7 @@ struct GPUGUARD_DETAIL_PER_MODULE sync_engine {
   /// Waits for the backlog. Returns false if timing is off.
   static bool prepare(scope_storage& storage, std::string_view name, cudaStream_t stream,
                       const scope_settings& settings) noexcept;
-  /// Apart from `prepare`, so that the NVTX range can open in between, outside the measurement.
+  /// It is apart from `prepare`, so that the NVTX range can open in between, outside the measurement.
   static void start(scope_storage& storage) noexcept;
   __attribute__((noinline)) static sync_result finish(scope_storage& storage) noexcept;
   static void warn_of_callback(const char* reason);

@@ -20,7 +20,6 @@
 #include <type_traits>
 #include <vector>
 
-#include <gpuguard/core.hpp>
 #include <gpuguard/timing.hpp>
 
 #include <gpuguard/detail/base/context.hpp>

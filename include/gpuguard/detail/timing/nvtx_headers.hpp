@@ -1,3 +1,5 @@
+// NVIDIA's NVTX headers, in the version that the program already has.
+
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -63,7 +63,7 @@ class nvtx_catalogue {
   struct domain {
     nvtxDomainHandle_t handle = nullptr;
     by_name<std::uint32_t> categories;
-    // By content, not address: a constant array on the stack looks like a literal.
+    // The key is the content and not the address, because a constant array on the stack looks like a literal.
     by_name<nvtxStringHandle_t> literals;
   };
 

@@ -1,3 +1,5 @@
+// How a recorder hears of ranges.
+
 #pragma once
 
 #include <atomic>
@@ -7,7 +9,7 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// How a recorder hears of ranges. Each module keeps a flag that says "nobody listens", so that an idle range
+/// Each module keeps a flag that says "nobody listens", so that an idle range
 /// reads nothing else; a recorder lowers them all.
 struct range_listener {
   static constexpr const char* shared_name = "range listener";

@@ -58,7 +58,7 @@ class report_writer {
  public:
   static constexpr const char* shared_name = "report writer";
 
-  /// With placeholders filled in, and with paths that a later `chdir` does not move.
+  /// Their placeholders are filled in, and a later `chdir` does not move their paths.
   [[nodiscard]] std::vector<report_request> requests() const {
     std::vector<report_request> requests = requested_reports();
     for (report_request& request : requests) {

@@ -63,7 +63,7 @@ struct gpu_interval {
   shared_event stop;
   /// The start event was recorded no earlier than this.
   std::chrono::steady_clock::time_point issued;
-  /// Only ever compared: the stream may be long gone.
+  /// It is only ever compared, because the stream may be long gone.
   std::uintptr_t stream_tag = 0;
   /// Known only while a trace is being recorded.
   std::optional<driver_api::id> stream_id;

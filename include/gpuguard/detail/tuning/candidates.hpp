@@ -33,7 +33,7 @@ inline std::string limits_text(const tuner_options& options) {
 struct race_result {
   std::string winner;
   std::chrono::nanoseconds time{0};
-  /// Of the first candidate that ran.
+  /// This is the time of the first candidate that ran.
   std::chrono::nanoseconds heuristic_time{0};
 };
 

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include <gpuguard/cudnn.hpp>
-#include <gpuguard/tuning.hpp>
 
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include <gpuguard/cudnn.hpp>
-#include <gpuguard/tuning.hpp>
 
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/text.hpp>
@@ -21,7 +20,7 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// Only for its type: the frontend's `NumericalNote_t`.
+/// Only its type is used, which is the frontend's `NumericalNote_t`.
 template <class Graph, class Note>
 Note note_taken_by(Graph& (Graph::*)(const std::vector<Note>&));
 
@@ -79,7 +78,7 @@ class graph_problem final : public tuning_problem {
     return "plans " + fingerprint(join(names, "\n"));
   }
 
-  /// By name, not by index: the order depends on the heuristic modes that the application asked for.
+  /// It goes by name, because the order depends on the heuristic modes that the application asked for.
   bool adopt(const std::string& name) override {
     for (std::int64_t index = 0; index < graph_.get_execution_plan_count(); ++index) {
       if (name_of(index) == name && adopt_index(index)) return true;

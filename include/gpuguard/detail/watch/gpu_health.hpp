@@ -29,7 +29,7 @@ class gpu_verdicts {
     switches_.strict = false;
   }
 
-  /// For a fault that the driver reports once. A failure stays, and a warning lasts for the quiet time.
+  /// It notes a fault that the driver reports once. A failure stays, and a warning lasts for the quiet time.
   void note_fault(const finding& fault, std::chrono::milliseconds now) {
     if (reported_.status == status::fail) return;
     reported_ = fault;

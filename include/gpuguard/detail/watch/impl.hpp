@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/preflight.hpp>
 #include <gpuguard/watch.hpp>
 
 #include <gpuguard/detail/base/context.hpp>

@@ -52,10 +52,10 @@ struct marker_lane {
   driver_api::id stream_id = 0;
   /// It may be used only while a scope is open.
   cudaStream_t stream = nullptr;
-  /// Of the graph that it was captured into, if any.
+  /// This is the id of the graph that it was captured into, if any.
   driver_api::id capture = 0;
   graph_lifetime graph;
-  /// Of its word, among its context's.
+  /// This is the place of its word among its context's.
   std::size_t place = 0;
   marker_word* word = nullptr;
   void* word_on_gpu = nullptr;

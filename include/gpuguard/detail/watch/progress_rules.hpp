@@ -19,7 +19,7 @@ struct gpu_item {
   std::string name;
   std::optional<std::uint64_t> stream = {};
   bool is_scope = false;
-  /// Of a scope, counted from 1. 0 in a graph's replay.
+  /// A scope's calls count from 1. It is 0 in a graph's replay.
   std::uint64_t call = 0;
   /// The GPU has yet to reach this scope.
   bool is_ahead = false;
@@ -53,7 +53,7 @@ struct progress_state {
   std::optional<gpu_item> last_finished;
   /// The likeliest to be holding things up comes first.
   std::vector<gpu_item> unfinished;
-  /// With those that are not listed.
+  /// It includes those that are not listed.
   std::uint64_t unfinished_count = 0;
   /// The first of `unfinished` may have finished unseen.
   bool is_approximate = false;
@@ -156,7 +156,7 @@ inline const thread_place* thread_in_call(const progress_state& state) {
 /// Why nothing moves, leaving a fault aside.
 inline stall stall_of(const progress_state& state) {
   if (!state.is_examined || state.quiet < state.limit) return stall::none;
-  // First, as the kernel that is being compiled counts as launched.
+  // This comes first, as the kernel that is being compiled counts as launched.
   if (compiling_thread(state) != nullptr) return stall::compiling;
   if (!state.unfinished.empty())
     return state.unfinished.front().is_collective ? stall::collective : stall::gpu_stuck;

@@ -122,7 +122,7 @@ __attribute__((cold)) inline void ask_driver(marker_registry& all_markers) {
   }
 }
 
-/// For the message of a CUDA call that has failed with `code`, in the calling thread's context.
+/// It adds to the message of a CUDA call that has failed with `code`, in the calling thread's context.
 __attribute__((cold)) inline std::string trace_fault(int code) {
   marker_registry& all_markers = markers();
   CUctx_st* current = nullptr;

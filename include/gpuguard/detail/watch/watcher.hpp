@@ -1,3 +1,5 @@
+// The work behind a `watch`.
+
 #pragma once
 
 #include <atomic>
@@ -64,7 +66,7 @@ class watcher {
   /// Nothing is told once this has returned.
   void stop() {
     stopping_.raise();
-    // Each time: the callback may have stopped the watch, and still be running.
+    // It waits each time, because the callback may have stopped the watch and still be running.
     { const std::lock_guard wait_for_callback(telling_); }
     if (stopped_.exchange(true)) return;
     if (is_following_) follower_->stop();
@@ -133,7 +135,7 @@ class watcher {
     return result;
   }
 
-  /// On a thread of its own, as NVML may be stuck too.
+  /// It runs on a thread of its own, as NVML may be stuck too.
   void follow_progress() {
     while (!stopping_.wait_for(awake_clock::tick) && !process().exiting) {
       const progress_state state = follower_->look();
