@@ -1,4 +1,4 @@
-#include <gpuguard/core.hpp>
+#include <gpuguard/memory.hpp>
 
 #include "kernels.hpp"
 

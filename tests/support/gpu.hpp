@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include <gpuguard/core.hpp>
+#include <gpuguard/memory.hpp>
 
 #include "support/gpu_work.hpp"
 

@@ -1,4 +1,4 @@
-#include <gpuguard/core.hpp>
+#include <gpuguard/memory.hpp>
 
 #include "support/gpu_work.hpp"
 

@@ -1,5 +1,4 @@
-#include <gpuguard/core.hpp>
-#include <gpuguard/snapshot.hpp>
+#include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
 #include <gpuguard/detail/base/text.hpp>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/snapshot.hpp>
+#include <gpuguard/preflight.hpp>
 
 namespace doctor {
 

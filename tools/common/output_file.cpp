@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include <gpuguard/core.hpp>
+#include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/base/files.hpp>
 #include <gpuguard/detail/base/text.hpp>
 
