@@ -53,6 +53,11 @@ TEST_CASE("bad usage or a failed check starts nothing, and no foreign file is ov
   const outcome stopped = gpuguard_run({"echo"}, {"CUDA_LAUNCH_BLOCKING=1", "GPUGUARD_STRICT=1"});
   CHECK(std::tuple(stopped.status, stopped.out) == std::tuple(1, ""));
   CHECK(stopped.err == mentions("echo was not started"));
+  for (const std::string closed : {"2>&-", "<&- 2>&-"}) {
+    const outcome unheard = gpuguard_run(
+        {"echo"}, {"CUDA_LAUNCH_BLOCKING=1", "GPUGUARD_STRICT=1", "sh", "-c", "exec \"$@\" " + closed, "sh"});
+    CHECK_MESSAGE(std::tuple(unheard.status, unheard.out) == std::tuple(1, ""), closed);
+  }
 }
 
 TEST_CASE("a program is explained when it ends, and its recording gives the same verdict later") {

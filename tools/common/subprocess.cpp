@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
 namespace common {
 namespace {
@@ -77,6 +78,12 @@ void forked_process::close() const { ::close(socket); }
 forked_process fork_with_socket() {
   std::array<int, 2> ends{-1, -1};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return {-1, -1};
+  for (int& end : ends) {
+    // Where standard error is closed and an end has taken its number, messages would arrive as values.
+    if (end > STDERR_FILENO) continue;
+    const int low = std::exchange(end, ::fcntl(end, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    ::close(low);
+  }
   const pid_t id = ::fork();
   const std::size_t own = id == 0 ? 0 : 1;
   ::close(ends[1 - own]);

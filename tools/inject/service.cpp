@@ -24,7 +24,9 @@ std::atomic<pid_t> serving_process{0};
 void service::start(std::unique_ptr<service> (*make)()) noexcept {
   service* made = nullptr;
   run_or_tell([&] { made = make().release(); },
-              [](const char* reason) { warn_once("start", cat("this process is not watched: ", reason)); });
+              [](const char* reason) {
+                warn_once(reason, cat("a part of the work in this process could not start: ", reason));
+              });
   if (made == nullptr) return;
   made->earlier_ = latest_service;
   latest_service = made;

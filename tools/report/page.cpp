@@ -39,7 +39,10 @@ json first_of(const Items& items, std::size_t most, Describe describe) {
 json finding_data(const gpuguard::finding& each) {
   constexpr std::size_t longest = 1000;
   json data;
-  visit_keys(each, [&data](const char* key, const std::string& text) { data[key] = brief(text, longest); });
+  visit_keys(each, [&data](const char* key, const std::string& text) {
+    // Only the fix is all gpuguard's own text, and it must stay whole.
+    data[key] = key == std::string_view("fix") ? text : brief(text, longest);
+  });
   return data;
 }
 

@@ -88,7 +88,7 @@
 #endif
 #define GPUGUARD_DETAIL_HEADER_ONLY (!GPUGUARD_DETAIL_COMPILED && !GPUGUARD_DETAIL_DEVICE_PASS)
 
-// The headers outside detail/ use the first pair, as do the definitions of what they declare. All other code
+// The headers outside detail/ use the first pair, as does whatever they name or declare. All other code
 // uses the second pair.
 // clang-format off
 #define GPUGUARD_DETAIL_BEGIN_INTERFACE namespace gpuguard { inline namespace GPUGUARD_DETAIL_RELEASE {

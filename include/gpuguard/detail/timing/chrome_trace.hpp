@@ -75,12 +75,12 @@ class trace_event_writer {
   }
 
   void slice(track where, const char* category, std::string_view name, std::chrono::nanoseconds start,
-             std::chrono::nanoseconds length, const char* argument = "", std::string_view value = {}) {
+             std::chrono::nanoseconds length, const char* argument = nullptr, std::string_view value = {}) {
     begin(name, "X", where);
     json_.key("cat").value(category);
     write_time("ts", start);
     write_time("dur", length);
-    end(argument, value);
+    end(value.empty() ? nullptr : argument, value);
   }
 
   void counter(std::size_t process, const char* name, const char* unit, std::chrono::nanoseconds at,
@@ -116,7 +116,7 @@ class trace_event_writer {
   }
 
   void end(const char* argument, std::string_view value) {
-    if (!value.empty()) {
+    if (argument != nullptr) {
       json_.key("args").begin_object();
       json_.key(argument).value(value);
       json_.end_object();
