@@ -248,7 +248,7 @@ class shared_library {
                                                            const char* older = nullptr) const noexcept {
     if (handle_ == nullptr) return nullptr;
     if (void* address = dlsym(handle_, symbol)) return address;
-    take_loader_error();
+    clear_loader_error();
     return older != nullptr ? address_of(older) : nullptr;
   }
 
@@ -261,10 +261,17 @@ class shared_library {
   explicit shared_library(void* opened)
       : handle_(opened), load_error_(opened == nullptr ? take_loader_error() : "") {}
 
-  // Taking it also keeps our failure out of the application's next dlerror().
-  static const char* take_loader_error() {
+  /// Our failure must stay out of the application's next dlerror(). The second call frees the message, which
+  /// a leak checker would otherwise find if our thread is just ending as the process exits.
+  static void clear_loader_error() {
+    if (dlerror() != nullptr) dlerror();
+  }
+
+  static std::string take_loader_error() {
     const char* text = dlerror();
-    return text != nullptr ? text : "";
+    std::string copy = text != nullptr ? text : "";
+    clear_loader_error();
+    return copy;
   }
 
   void* handle_;
