@@ -31,8 +31,8 @@ TEST_SUITE_BEGIN("results");
 TEST_CASE("a job that leaves through _exit has its whole report and its files by the time that it ends") {
   for (const char* mode : {"_exit", "in_child"}) {
     const scratch_directory scratch;
-    const outcome result = run({"LD_LIBRARY_PATH=" STAND_INS, GPUGUARD, "run", "--save", scratch / "run.json",
-                                PRETEND_TRAINING, "5", mode});
+    const outcome result = run({std::string("LD_LIBRARY_PATH=") + STAND_INS, GPUGUARD, "run", "--save",
+                                scratch / "run.json", PRETEND_TRAINING, "5", mode});
     CHECK(result.status == 7);
     CHECK(occurrences(result.err, "WARN    pageable_copy") == 1);
     CHECK(steps_saved_in(scratch / "run.json") == 25);
@@ -145,6 +145,8 @@ TEST_CASE("ranks without RANK get files of their own, also where the script name
   CHECK(files_in(scratch) == names{"1", "2"});
 }
 
+// ThreadSanitizer maps a file of its own, and crashes where the limit has cut that short.
+#ifndef __SANITIZE_THREAD__
 TEST_CASE("a limit on files' sizes is named as the cause, once, and leaves nothing behind") {
   const scratch_directory scratch;
   const std::vector<std::string> limited{"RANK=1", "TMPDIR=" + scratch.path(), "sh",
@@ -155,12 +157,14 @@ TEST_CASE("a limit on files' sizes is named as the cause, once, and leaves nothi
   CHECK(result.err == mentions("ulimit -f"));
 
   std::vector<std::string> words = limited;
-  words.insert(words.end(), {GPUGUARD, "explain", FIXTURES "/recordings/cuda-host_sync-faulty.json.gz",
-                             "--html", scratch / "page.html"});
+  words.insert(words.end(),
+               {GPUGUARD, "explain", std::string(FIXTURES) + "/recordings/cuda-host_sync-faulty.json.gz",
+                "--html", scratch / "page.html"});
   const outcome explained = run(words);
   CHECK(explained.status == 2);
   CHECK(explained.err == mentions("cannot write " + scratch / "page.html"));
   CHECK(files_in(scratch).empty());
 }
+#endif
 
 TEST_SUITE_END();

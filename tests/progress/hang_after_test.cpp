@@ -189,7 +189,7 @@ TEST_CASE(
     "own" *
     doctest::test_suite("endings")) {
   const scratch_directory scratch;
-  const words start{"LD_LIBRARY_PATH=" STAND_INS, "TMPDIR=" + scratch.path(), GPUGUARD};
+  const words start{std::string("LD_LIBRARY_PATH=") + STAND_INS, "TMPDIR=" + scratch.path(), GPUGUARD};
   const auto gpuguard = [&](words arguments) {
     arguments.insert(arguments.begin(), start.begin(), start.end());
     return run(arguments);
@@ -205,8 +205,8 @@ TEST_CASE(
     CHECK((entry.status().permissions() & (perms::group_all | perms::others_all)) == perms::none);
   }
 
-  const outcome without_folder = run({"LD_LIBRARY_PATH=" STAND_INS, "TMPDIR=/proc", GPUGUARD, "run",
-                                      "--hang-after", "1m", "echo", "started"});
+  const outcome without_folder = run({std::string("LD_LIBRARY_PATH=") + STAND_INS, "TMPDIR=/proc", GPUGUARD,
+                                      "run", "--hang-after", "1m", "echo", "started"});
   CHECK(std::tuple(without_folder.status, without_folder.out) == std::tuple(0, "started\n"));
   CHECK(without_folder.err == mentions("not watching for hangs"));
   CHECK(gpuguard({"run", "--kill", "true"}).err == mentions("--hang-after"));

@@ -76,11 +76,12 @@ TEST_CASE("a library for newer GPUs alone is excused only by a package that was 
 TEST_CASE("a framework's own library is excused by no older code, beside it or within it") {
   const std::string own = "{'targets': ['sm_70', 'sm_80'], 'count': 187}";
   const std::string older = "{'targets': ['sm_60', 'sm_70'], 'count': 46}";
+  const std::string both = own + ", " + older;
   for (const std::string name : {"torch/lib/libtorch_cuda.so", "torch/lib/libtorch_cuda_cu.so"}) {
     const std::string path = "site-packages/" + name;
     CHECK(arch("6.1", library(own, path) + ", " + library(older, "site-packages/torch/lib/libother.so")) ==
           is("fail", name));
-    CHECK(arch("6.1", library(own + ", " + older, path)) == is("fail", name));
+    CHECK(arch("6.1", library(both, path)) == is("fail", name));
     CHECK(arch("7.0", library(own + ", {'targets': ['sm_80'], 'count': 16}", path)) == is("pass"));
   }
 }

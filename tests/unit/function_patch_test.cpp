@@ -16,6 +16,7 @@ TEST_CASE("a jump reaches a function near or far, with its arguments" *
   using gpuguard::detail::jump_between;
   constexpr std::size_t half = 2048;
   auto* const page = static_cast<char*>(
+      // NOLINTNEXTLINE(clang-analyzer-security.MmapWriteExec): the test writes code and runs it
       ::mmap(nullptr, 2 * half, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   REQUIRE(static_cast<void*>(page) != MAP_FAILED);
   const auto address = [](auto* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };

@@ -144,6 +144,7 @@ void hang_reporter::report(states own, bool has_command_failed) {
     if (now == told::nothing) common::say(findings[i].subject + " is making progress again");
     if (now >= told::warning) news.push_back(i);
   }
+  if (options_.kill && is_any_hung) look_for_unwatched(own);
   if (!news.empty()) print(own, news);
 
   if (!is_any_hung) hung_since_.reset();
@@ -151,13 +152,19 @@ void hang_reporter::report(states own, bool has_command_failed) {
   // The other ranks get time to save where they are.
   constexpr std::chrono::seconds delay{2};
   if (!options_.kill || !hung_since_ || clock::now() - *hung_since_ < delay) return;
-  if (const std::optional<int> process = unwatched_process(own)) {
-    last_unwatched_ = clock::now();
-    return common::say_once(gpuguard::detail::cat("not ending the job: process ", *process,
-                                                  " is not being watched, and may be making progress"));
-  }
   // The others may have been waiting for it, and need time to go on.
-  if (!last_unwatched_ || clock::now() - *last_unwatched_ >= options_.hang_after) kill_job(own);
+  if (!has_unwatched_ && (!last_unwatched_ || clock::now() - *last_unwatched_ >= options_.hang_after))
+    kill_job(own);
+}
+
+void hang_reporter::look_for_unwatched(const states& own) {
+  const std::optional<int> process = unwatched_process(own);
+  // One that was there at the last look may have ended only a moment ago.
+  if (std::exchange(has_unwatched_, process.has_value()) || process) last_unwatched_ = clock::now();
+  if (process) {
+    common::say_once(gpuguard::detail::cat("not ending the job: process ", *process,
+                                           " is not being watched, and may be making progress"));
+  }
 }
 
 std::optional<int> hang_reporter::unwatched_process(const states& own) {

@@ -44,6 +44,7 @@ class hang_reporter {
   /// One that uses CUDA, and has made way for another profiler or never loaded our library.
   [[nodiscard]] std::optional<int> unwatched_process(const states& own);
   [[nodiscard]] std::vector<int> processes_of_job(const states& own) const;
+  void look_for_unwatched(const states& own);
   void kill_job(const states& own);
 
   std::string directory_;
@@ -54,6 +55,7 @@ class hang_reporter {
   std::map<std::pair<int, std::uint64_t>, told> told_;
   std::optional<clock::time_point> hung_since_;
   std::optional<clock::time_point> last_unwatched_;
+  bool has_unwatched_ = false;
   bool has_killed_ = false;
   /// The shared folder, as last read.
   states shared_;

@@ -163,8 +163,9 @@ void result_files::note_lifetime(int process, std::chrono::nanoseconds time) {
 /// longest: a window shows only a few seconds of any loop.
 std::vector<const result_files::result*> result_files::main_results() const {
   std::vector<const result*> all;
+  all.reserve(results_.size());
   for (const auto& entry : results_) all.push_back(&entry.second);
-  std::stable_sort(all.begin(), all.end(), [](const result* a, const result* b) {
+  gpuguard::detail::stdx::stable_sort(all, [](const result* a, const result* b) {
     return std::tuple(a->run.rank, b->lifetime, time_in_steps(b->why)) <
            std::tuple(b->run.rank, a->lifetime, time_in_steps(a->why));
   });

@@ -100,6 +100,7 @@ class function_patch {
     const auto page_size = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
     const std::size_t into_page = reinterpret_cast<std::uintptr_t>(function_) % page_size;
     // The page stays executable, as other threads may be running in it.
+    // NOLINTNEXTLINE(clang-analyzer-security.MmapWriteExec)
     if (::mprotect(function_ - into_page, into_page + code.size, PROT_READ | PROT_WRITE | PROT_EXEC) != 0)
       return false;
     std::memcpy(function_, code.bytes.data(), code.size);
