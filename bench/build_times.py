@@ -39,7 +39,6 @@ def compile_seconds(include_path: str, rounds: int = 3) -> dict[str, float]:
         plain = PROJECT / "bench" / "quick_start_without_gpuguard.cpp"
         timers = source("timers.cpp", TIMING + TIMED_FUNCTION)
         commands: dict[str, Command] = {
-            "g++ plain": [*gcc, plain],
             "g++ header-only": [*gcc, *header_only, quick_start],
             "g++ compiled": [*gcc, *compiled, quick_start],
             "implementation": [*gcc, *compiled, PROJECT / "cmake" / "gpuguard.cpp"],

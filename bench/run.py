@@ -392,16 +392,18 @@ def compile_time(session: Session) -> None:
     def row(what: str, name: str, baseline: str) -> None:
         session.row(what, f"{seconds[name]:.2f} s ({seconds[name] / seconds[baseline]:.1f}x)")
 
-    for compiler in ("g++", "nvcc"):
-        plain = f"{compiler} plain"
-        session.row(f"**{compiler}**: the quick start in plain CUDA", f"{seconds[plain]:.2f} s")
-        row("the quick start, header-only", f"{compiler} header-only", plain)
-        row("the quick start, compiled mode", f"{compiler} compiled", plain)
-        row("`timing.hpp` with one timer", f"{compiler} timers", plain)
+    def quick_start(compiler: str, baseline: str) -> None:
+        row("the quick start, header-only", f"{compiler} header-only", baseline)
+        row("the quick start, compiled mode", f"{compiler} compiled", baseline)
+        row("`timing.hpp` with one timer", f"{compiler} timers", baseline)
+
+    session.row("**nvcc**: the quick start in plain CUDA", f"{seconds['nvcc plain']:.2f} s")
+    quick_start("nvcc", "nvcc plain")
     session.row("**g++**: NVIDIA's `nvtx3.hpp` alone", f"{seconds['nvtx']:.2f} s")
+    quick_start("g++", "nvtx")
+    row("`scopes.hpp` with one timer", "scopes", "nvtx")
     row("`gpuguard.hpp` alone, header-only", "include header-only", "nvtx")
     row("`gpuguard.hpp` alone, compiled mode", "include compiled", "nvtx")
-    row("`scopes.hpp` with one timer", "scopes", "nvtx")
     row("the whole implementation in one file", "implementation", "nvtx")
 
 
