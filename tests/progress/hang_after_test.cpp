@@ -152,8 +152,10 @@ TEST_CASE("a hang names ranks that have only LOCAL_RANK" * doctest::test_suite("
 TEST_CASE("a fault, a signal and --kill are told, then and afterwards" * doctest::test_suite("endings")) {
   const watched_run faulty("$0 train fault");
   const watched_run killed("exec $0 train queue die");
-  const watched_run with_its_run("(sleep 2; kill -KILL $PPID) & exec $0 train queue forever",
-                                 {"--hang-after", "1h"});
+  const watched_run with_its_run(
+      "(for try in $(seq 300); do grep -qs backward states/* && break; sleep 0.1; done; kill -KILL $PPID) & "
+      "exec $0 train queue forever",
+      {"--hang-after", "1h"});
   const watched_run polite("exec $0 polite train spin_until_killed", killing);
   const watched_run stubborn("setsid sleep 100 & echo $! >child; $0 stubborn train forever", killing);
   const watched_run no_folder("rm -r states; $0 train");
