@@ -52,7 +52,7 @@ void make_this_library_global() {
   Dl_info own{};
   if (dladdr(reinterpret_cast<void*>(&make_this_library_global), &own) != 0 &&
       dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL) == nullptr)
-    dlerror();
+    clear_loader_error();
 }
 
 }  // namespace

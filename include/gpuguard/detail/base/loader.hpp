@@ -222,6 +222,12 @@ class call_notice {
   }
 };
 
+/// Our failure must stay out of the application's next dlerror(). The second call frees the message, which a
+/// leak checker would otherwise find if our thread is just ending as the process exits.
+inline void clear_loader_error() {
+  if (dlerror() != nullptr) dlerror();
+}
+
 /// A library found at run time. It is never unloaded, so what `find` returns stays valid.
 class shared_library {
  public:
@@ -260,12 +266,6 @@ class shared_library {
  private:
   explicit shared_library(void* opened)
       : handle_(opened), load_error_(opened == nullptr ? take_loader_error() : "") {}
-
-  /// Our failure must stay out of the application's next dlerror(). The second call frees the message, which
-  /// a leak checker would otherwise find if our thread is just ending as the process exits.
-  static void clear_loader_error() {
-    if (dlerror() != nullptr) dlerror();
-  }
 
   static std::string take_loader_error() {
     const char* text = dlerror();

@@ -57,7 +57,8 @@ inline void keep_loaded(const void* address_in_module) {
   void* module = nullptr;
   if (dladdr1(address_in_module, &symbol, &module, RTLD_DL_LINKMAP) == 0) return;
   const char* name = static_cast<const loader_entry*>(module)->l_name;
-  if (name[0] != '\0' && dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr) dlerror();
+  if (name[0] != '\0' && dlopen(name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr)
+    clear_loader_error();
 }
 
 __attribute__((noinline)) inline rendezvous_slot& rendezvous() {

@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include <gpuguard/detail/base/loader.hpp>
 #include <gpuguard/detail/base/text.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
@@ -133,7 +134,7 @@ class python_frames {
   template <class Function>
   static Function* find(const char* name) {
     void* address = dlsym(RTLD_DEFAULT, name);
-    if (address == nullptr) dlerror();
+    if (address == nullptr) clear_loader_error();
     return reinterpret_cast<Function*>(address);
   }
 
