@@ -184,10 +184,15 @@ void result_files::write(bool is_complete) {
   for (auto& entry : written_) entry.second.is_current = false;
   const std::vector<const result*> main = main_results();
   std::vector<gpuguard::recording> runs;
-  const auto of_job = [&] {
-    if (main.size() == 1) return reporting::analyse(main.front()->run, main.front()->why);
+  const auto why_of_job = [&] {
+    if (main.size() == 1) return main.front()->why;
     for (std::size_t i = runs.size(); i < main.size(); ++i) runs.push_back(main[i]->run);
-    return reporting::analyse(runs, gpuguard::explain(runs));
+    return gpuguard::explain(runs);
+  };
+  const auto page_of_job = [&] {
+    const gpuguard::explanation why = why_of_job();
+    return to_html(main.size() == 1 ? reporting::analyse(main.front()->run, why)
+                                    : reporting::analyse(runs, why));
   };
   // It changes with any of them, and with their order.
   std::uint64_t version = 0;
@@ -200,15 +205,14 @@ void result_files::write(bool is_complete) {
         json_, main, [](const result& each) { return to_json(each.why); }, is_complete);
   } else {
     write_file(
-        json_, json_.path, version, [&] { return to_json(of_job().why); }, is_complete);
+        json_, json_.path, version, [&] { return to_json(why_of_job()); }, is_complete);
   }
   if (common::is_one_for_each(html_.path)) {
     write_for_each(
         html_, main, [](const result& each) { return to_html(reporting::analyse(each.run, each.why)); },
         is_complete);
   } else {
-    write_file(
-        html_, html_.path, version, [&] { return to_html(of_job()); }, is_complete);
+    write_file(html_, html_.path, version, page_of_job, is_complete);
   }
 
   // A process has turned out to be a helper, or to have another rank.
