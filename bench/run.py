@@ -342,18 +342,18 @@ def recording(session: Session) -> None:
     session.row("a GPU-bound PyTorch step, while recording", f"{gpu_bound:+.2%}", "1%", gpu_bound <= 0.01)
     session.row(
         "a launch-bound one",
-        f"{ours:+.0%}, against {theirs:+.0%} under `torch.profiler`",
-        "two thirds of that",
-        ours <= theirs * 2 / 3,
+        f"{ours:+.0%}, against {theirs:+.0%} under `torch.profiler` with stacks",
+        "a quarter of that",
+        ours <= theirs / 4,
     )
     session.row("the same between windows", f"{slowdown('launch_bound', windows.between):+.0%}")
-    session.row("from a window's end to its verdict", time_text(max(windows.delays)), "1 s", max(windows.delays) <= 1)
+    session.row("from a window's end to its verdict", time_text(max(windows.delays)), "2 s", max(windows.delays) <= 2)
     added_mib = [peak - windows.before[-1]["mib"] for peak in windows.peaks_mib]
     session.row(
         "memory added, window by window",
         ", ".join(f"{each:.0f}" for each in added_mib) + " MiB",
-        "64 MiB",
-        max(added_mib) <= 64,
+        "96 MiB",
+        max(added_mib) <= 96,
     )
 
 

@@ -27,7 +27,7 @@ def main(seconds: float) -> None:
     rounds = []
     while time.time() - began < seconds:
         rounds.append(one_round())
-    with torch.profiler.profile():
+    with torch.profiler.profile(with_stack=True):
         profiled = [one_round() for _ in range(12)]
     print(json.dumps({"began": began, "rounds": rounds, "profiled": profiled}))
 

@@ -67,10 +67,61 @@ struct step_budget {
   }
 };
 
-/// It warns from a tenth of the step.
+/// It warns from a tenth of the step, unless a more basic fix gains the same time.
 struct step_finding : finding {
-  /// An estimate of what the fix would gain in each step.
+  /// What this fix alone would gain in each step, by a replay of the recording.
   std::chrono::nanoseconds saving{0};
+  /// The line that costs most, such as "train.py:12"; empty if it is not known.
+  std::string source = {};
+  /// The same line with its function, and the library and the module within it.
+  std::string place = {};
+};
+
+enum class step_kind {
+  /// From one update of the weights to the next.
+  update,
+  /// The program has marked it with a range.
+  marked,
+  /// The GPU's work repeats at this length.
+  repetition,
+  /// It may be a part of the program's step, or several. The notes say why.
+  uncertain,
+};
+
+/// A mean step. Each instant belongs to the GPU's work, or if there is none, to what the host is doing.
+struct step_phases {
+  std::chrono::nanoseconds data{0};
+  std::chrono::nanoseconds forward{0};
+  std::chrono::nanoseconds backward{0};
+  std::chrono::nanoseconds optimizer{0};
+  std::chrono::nanoseconds other{0};
+};
+
+/// A line of the program's own code, in a mean step.
+struct line_total {
+  /// The file's name, and its path as it was recorded.
+  std::string file;
+  std::string path;
+  /// 0 if the program has no debugging information.
+  std::uint32_t line = 0;
+  std::string function;
+  /// The library's line and the module within it. A line that runs most of the step is listed once for each.
+  std::string through;
+  std::string module;
+  /// Of the work that it launches, with that work's backward pass.
+  std::chrono::nanoseconds gpu_time{0};
+  std::chrono::nanoseconds backward_time{0};
+  /// How long the GPU stands idle while the host is there.
+  std::chrono::nanoseconds idle{0};
+  /// The line itself. Only `--source` fills it in.
+  std::string text = {};
+};
+
+/// A module with all inside it, or an operator, in a mean step.
+struct named_total {
+  std::string name;
+  std::chrono::nanoseconds gpu_time{0};
+  std::chrono::nanoseconds backward_time{0};
 };
 
 /// Over all the steps that were judged.
@@ -111,7 +162,7 @@ struct explanation {
   /// The median.
   std::chrono::nanoseconds step{0};
   step_budget budget;
-  /// Largest saving first.
+  /// Warnings come first, and then the largest saving.
   std::vector<step_finding> findings;
   /// Longest first.
   std::vector<kernel_total> kernels;
@@ -128,6 +179,16 @@ struct explanation {
   std::vector<std::string> notes;
   /// The other GPUs and ranks.
   std::vector<explanation> others;
+  gpuguard::step_kind step_kind = gpuguard::step_kind::uncertain;
+  step_phases phases = {};
+  /// These three have the largest first.
+  std::vector<line_total> lines = {};
+  std::vector<named_total> modules = {};
+  std::vector<named_total> operators = {};
+  /// A mean step with every warning mended, and without the recorder.
+  std::chrono::nanoseconds after_fixes{0};
+  /// How far a replay with nothing changed is from the recorded step, as a share of that.
+  double replay_error = 0;
 
   /// The share of the step that is not idle.
   [[nodiscard]] double gpu_busy() const noexcept {
@@ -181,10 +242,13 @@ GPUGUARD_DETAIL_END_INTERFACE
 #include <gpuguard/detail/record/impl.hpp>
 #elif GPUGUARD_DETAIL_DEVICE_PASS
 #include <cxxabi.h>
-#include <execinfo.h>
+#include <dirent.h>
 #include <glob.h>
 #include <sys/uio.h>
+#include <unwind.h>
 #include <iterator>
+#include <numeric>
+#include <typeinfo>
 #endif
 
 #endif  // GPUGUARD_DETAIL_EXPLAIN_HPP

@@ -24,6 +24,53 @@ struct time_span {
 /// A place in `recording::texts`.
 enum class text_id : std::uint32_t { none = 0 };
 
+/// The innermost frame of a stack, as a place in `recording::frames` that counts from 1.
+enum class stack_id : std::uint32_t { none = 0 };
+
+enum class frame_kind : std::uint8_t {
+  /// A line of the program's own code.
+  own,
+  library,
+  /// A call of a PyTorch module. Its name is its path in the model, and its file is its class.
+  module,
+  /// The backward pass of the operator that the frame's callers ran.
+  backward,
+  /// A framework's operator, such as "aten::linear".
+  operation,
+  garbage_collection,
+  /// The frames within it are those of a data loader's worker.
+  worker,
+  /// Machine code that has no name yet. Its line is an offset in its file.
+  address,
+};
+
+/// Stacks share their outer frames, so they form a tree.
+struct stack_frame {
+  /// It comes earlier in `recording::frames`.
+  stack_id caller = stack_id::none;
+  frame_kind kind = frame_kind::own;
+  text_id name = text_id::none;
+  text_id file = text_id::none;
+  std::uint32_t line = 0;
+};
+
+/// Where a thread was found between its calls into CUDA, from the first time to the last.
+struct stack_sample {
+  time_span time;
+  stack_id stack = stack_id::none;
+  std::uint32_t thread = 0;
+};
+
+/// All are 0 if it is not known.
+struct launch_shape {
+  std::uint32_t blocks = 0;
+  /// These two are for each block.
+  std::uint32_t shared_bytes = 0;
+  std::uint16_t threads = 0;
+  /// For each thread.
+  std::uint16_t registers = 0;
+};
+
 enum class work_kind : std::uint8_t { kernel, upload, download, device_copy, fill };
 
 /// A kernel, copy or fill, as the GPU ran it.
@@ -40,6 +87,9 @@ struct gpu_work {
   bool pageable = false;
   /// For the work of a graph, the ranges around it in the capture: a name on each line, the outermost first.
   text_id captured_in = text_id::none;
+  /// For the work of a graph, the stack that added it.
+  stack_id captured_at = stack_id::none;
+  launch_shape shape = {};
 };
 
 /// A call into CUDA, or something that the driver did within one, such as compiling.
@@ -49,8 +99,12 @@ struct host_call {
   /// 0 if it has none.
   std::uint32_t id = 0;
   std::uint32_t thread = 0;
-  /// The program's own code that made the call.
+  /// The program's own code that made a wait, copy or allocation, in words.
   text_id source = text_id::none;
+  stack_id stack = stack_id::none;
+  /// What it records or waits for; 0 if that is not known.
+  std::uint32_t stream = 0;
+  std::uint32_t event = 0;
 };
 
 /// A scope, an NVTX range or a profiler's annotation.
@@ -83,6 +137,25 @@ struct recorded_software {
   std::optional<bool> benchmark_mode;
 };
 
+/// A function that `torch.compile` has compiled more than once.
+struct recompiled_function {
+  std::string name;
+  std::uint64_t times = 0;
+  /// What had changed the last time, such as "self.length".
+  std::string reason;
+};
+
+/// What the framework had been told to do.
+struct recorded_program {
+  /// Such as "anomaly detection" or "CUDA_LAUNCH_BLOCKING".
+  std::vector<std::string> debug_modes;
+  /// A PyTorch optimizer has been made.
+  bool has_optimizer = false;
+  std::vector<recompiled_function> recompiled;
+  /// The lines in `recording::frames` are those at which the functions begin, as in a profiler's trace.
+  bool has_first_lines = false;
+};
+
 struct recording {
   std::string host;
   std::optional<int> rank;
@@ -105,6 +178,9 @@ struct recording {
   /// Why nothing was recorded, or why recording ended early.
   std::string problem;
   recorded_software software = {};
+  recorded_program program = {};
+  std::vector<stack_frame> frames = {};
+  std::vector<stack_sample> samples = {};
 
   /// Throws `std::out_of_range` for an id that this recording has no text for.
   [[nodiscard]] const std::string& text(text_id id) const { return texts.at(static_cast<std::size_t>(id)); }

@@ -21,6 +21,13 @@ if(NOT GPUGUARD_SANITIZE)
   add_suites(explain_tests explain python)
 endif()
 
+# PyTorch needs the real CUPTI under its own name, so this is a second copy of the stand-in.
+add_library(launch_on_allocation MODULE launch_on_allocation.cpp ../stand_in/cupti.cpp)
+target_include_directories(launch_on_allocation PRIVATE ..)
+target_include_directories(launch_on_allocation SYSTEM PRIVATE ${CUPTI_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(launch_on_allocation PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(launch_on_allocation PROPERTIES OUTPUT_NAME cupti-0a1b2c3d)
+
 # Not linked here: it is in the build so that clang-tidy sees it.
 add_library(recording_fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz.cpp)
 target_link_libraries(recording_fuzz_target PRIVATE recording_reader)

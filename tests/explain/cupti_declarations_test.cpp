@@ -54,6 +54,10 @@ static_assert(same(cupti::buffer_request, CUPTI_ACTIVITY_OVERHEAD_ACTIVITY_BUFFE
 
 static_assert(SAME_WORK(cupti::kernel_record, their_kernel) &&
               SAME_MEMBER(cupti::kernel_record, their_kernel, name));
+#define SAME_SHAPE(member) SAME_MEMBER(cupti::kernel_record, their_kernel, member)
+static_assert(SAME_SHAPE(gridX) && SAME_SHAPE(gridZ) && SAME_SHAPE(blockX) && SAME_SHAPE(blockZ) &&
+              SAME_SHAPE(registersPerThread) && SAME_SHAPE(staticSharedMemory) &&
+              SAME_SHAPE(dynamicSharedMemory));
 static_assert(SAME_WORK(cupti::copy_record, their_copy) &&
               SAME_MEMBER(cupti::copy_record, their_copy, bytes) &&
               SAME_MEMBER(cupti::copy_record, their_copy, copyKind) &&
@@ -110,6 +114,7 @@ AGREES(cupti_api::unsubscribe, cuptiUnsubscribe);
 AGREES(cupti_api::callback_name, cuptiGetCallbackName);
 AGREES(cupti_api::enable_callback, cuptiEnableCallback);
 AGREES(cupti_api::graph_node_id, cuptiGetGraphNodeId);
+AGREES(cupti_api::stream_id, cuptiGetStreamIdEx);
 AGREES(cupti_api::set_buffer_callbacks, cuptiActivityRegisterCallbacks);
 AGREES(cupti_api::enable, cuptiActivityEnable);
 AGREES(cupti_api::disable, cuptiActivityDisable);

@@ -84,6 +84,7 @@ struct profiler {
   bool has_faulted = false;
   int result = 0;
   const char* symbol = nullptr;
+  std::array<void*, 3> arguments{};
 
   bool is_capturing = false;
   std::uint64_t nodes_made = 0;
@@ -130,6 +131,7 @@ struct profiler {
     data.correlationId = calls;
     data.functionReturnValue = &result;
     data.symbolName = symbol;
+    data.functionParams = arguments.data();
     if (watched.count({domain, id}) == 1) callback(nullptr, domain, id, &data);
   }
 
@@ -149,6 +151,9 @@ struct profiler {
     record.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
     record.name = node.kernel;
     record.graphNodeId = node.id;
+    record.gridX = record.gridY = 12;
+    record.blockX = 256;
+    record.gridZ = record.blockY = record.blockZ = 1;
     run_on_gpu(record, static_cast<std::uint64_t>(node.length));
   }
 
@@ -330,6 +335,11 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, std::uint32_t, std::siz
 
 CUptiResult cuptiGetGraphNodeId(CUgraphNode node, std::uint64_t* id) {
   *id = node->id;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetStreamIdEx(CUcontext, CUstream, std::uint8_t, std::uint32_t* id) {
+  *id = 7;
   return CUPTI_SUCCESS;
 }
 

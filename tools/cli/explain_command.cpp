@@ -8,6 +8,7 @@
 #include "io/recording_reader.hpp"
 #include "report/page.hpp"
 #include "report/perfetto_trace.hpp"
+#include "report/source_text.hpp"
 
 namespace command {
 namespace {
@@ -32,6 +33,7 @@ doctor::exit_status explain_files(const explain_options& options) {
                           {"--perfetto", options.perfetto, {reporting::perfetto_mark}}});
   const std::vector<gpuguard::recording> runs = io::load_ranks(options.paths);
   gpuguard::explanation why = gpuguard::explain(runs);
+  if (options.source) reporting::add_source_text(why);
   if (options.strict) make_strict(why);
   if (!options.html.empty()) common::save(options.html, to_html(reporting::analyse(runs, why)));
   if (!options.perfetto.empty()) common::save(options.perfetto, reporting::to_perfetto(runs));

@@ -14,6 +14,7 @@ struct explain_options {
   std::string perfetto;
   bool strict = false;
   bool verbose = false;
+  bool source = false;
 };
 
 /// Throws `input_error`.

@@ -51,6 +51,8 @@ CLI::App& define_run(CLI::App& app, command::run_options& options) {
       ->type_name("DIR");
   run.add_flag("--allow-jit", options.needs.allow_jit, "A long JIT compile only warns");
   run.add_flag("--dynamic-shapes", "Tensor shapes vary, so benchmark mode should be off");
+  run.add_flag("--source", options.source,
+               "Quote each listed line of your code, also in the JSON and the HTML report");
   run.add_flag("-v,--verbose", options.verbose, "Spell out small findings, every scope and every rank");
   run.footer(
       "The command comes last: gpuguard run [OPTIONS] -- COMMAND...\nOnce it has started, the exit status is "
@@ -69,6 +71,8 @@ CLI::App& define_explain(CLI::App& app, command::explain_options& options) {
   explain.add_option("--perfetto", options.perfetto, "Write the whole run to FILE, for ui.perfetto.dev")
       ->type_name("FILE");
   explain.add_flag("--strict", options.strict, "Warnings fail");
+  explain.add_flag("--source", options.source,
+                   "Quote each listed line of your code, also in the JSON and the HTML report");
   explain.add_flag("-v,--verbose", options.verbose, "Spell out small findings, every scope and every rank");
   return explain;
 }

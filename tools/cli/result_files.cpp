@@ -17,6 +17,7 @@
 #include "common/messages.hpp"
 #include "common/output_file.hpp"
 #include "report/page.hpp"
+#include "report/source_text.hpp"
 
 namespace command {
 namespace {
@@ -65,7 +66,8 @@ std::chrono::nanoseconds time_in_steps(const gpuguard::explanation& why) {
 result_files::result_files(const run_options& options)
     : json_{"--json", options.json, {"\"format\":", "\"ok\":", "\"gpu_name\":", "\"step_ns\":"}},
       save_{"--save", options.save, recording_marks()},
-      html_{"--html", options.html, {reporting::page_mark}} {
+      html_{"--html", options.html, {reporting::page_mark}},
+      wants_source_(options.source) {
   common::require_usable({json_, save_, html_});
 }
 
@@ -137,6 +139,7 @@ void result_files::take_results_out_of_jobs_files() const {
 void result_files::take(int process, gpuguard::recording run) {
   if (!is_any_wanted()) return;
   gpuguard::explanation why = gpuguard::explain(run);
+  if (wants_source_) reporting::add_source_text(why);
   result& own = results_[process];
   // Under --every, the job's end may leave only a scrap of its last window.
   if (2 * time_in_steps(why) < time_in_steps(own.why) && why.steps < 10) return;
@@ -187,7 +190,9 @@ void result_files::write(bool is_complete) {
   const auto why_of_job = [&] {
     if (main.size() == 1) return main.front()->why;
     for (std::size_t i = runs.size(); i < main.size(); ++i) runs.push_back(main[i]->run);
-    return gpuguard::explain(runs);
+    gpuguard::explanation all = gpuguard::explain(runs);
+    if (wants_source_) reporting::add_source_text(all);
+    return all;
   };
   const auto page_of_job = [&] {
     const gpuguard::explanation why = why_of_job();

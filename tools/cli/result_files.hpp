@@ -76,6 +76,7 @@ class result_files {
   common::output_file json_;
   common::output_file save_;
   common::output_file html_;
+  bool wants_source_;
   std::map<int, result> results_;
   std::uint64_t versions_ = 0;
   /// The key is the option and the name that it asks for.

@@ -20,6 +20,7 @@ struct run_options {
   std::string html;
   gpuguard::requirements needs;
   bool verbose = false;
+  bool source = false;
   /// 0: hangs are not looked for.
   std::chrono::milliseconds hang_after{0};
   bool kill = false;

@@ -11,13 +11,12 @@
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/explain/kinds.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
-#include <gpuguard/detail/record/native_source.hpp>
 
 #include "common/messages.hpp"
 #include "common/processes.hpp"
 #include "io/python_inputs.hpp"
-#include "io/recording_reader.hpp"
 #include "io/snapshot_reader.hpp"
+#include "report/source_text.hpp"
 
 namespace command {
 namespace {
@@ -40,10 +39,10 @@ void window_reporter::collect() {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(directory_, ignored))
     paths.insert(entry.path());
-  // A window's last partial recording comes before its whole one, in time and in this order.
   for (const std::filesystem::path& path : paths) {
     if (!holds(dealt_with_, path.string())) common::telling_failure([&] { collect_file(path); });
   }
+  for (const auto& entry : processes_) common::telling_failure([&] { collect_parts(entry.first); });
   if (files_.is_any_wanted()) note_lifetimes();
 }
 
@@ -60,21 +59,17 @@ void window_reporter::collect_file(const std::filesystem::path& path) {
   const std::vector<std::string> numbers = split(path.stem().string(), "-");
   const std::optional<int> id = numbers.size() == 2 ? parse_integer<int>(numbers[0]) : std::nullopt;
   if (!id || !is_any_of(suffix, {common::started_suffix, common::rank_suffix, common::failure_suffix,
-                                 common::recording_suffix, common::partial_suffix, common::snapshot_suffix}))
+                                 common::snapshot_suffix}))
     return;
   const int number = parse_integer<int>(numbers[1]).value_or(0);
   process& own = processes_[*id];
-  if (suffix == common::partial_suffix) {
-    own.partial = cat(directory_, "/", *id, ".latest");
-    own.partial_came = clock::now();
-    own.is_partial_in_files = false;
-    // A rename over a file would have some file systems write it to the disk.
-    std::remove(own.partial.c_str());
-    std::rename(path.c_str(), own.partial.c_str());
-    return;
-  }
   dealt_with_.push_back(path);
-  if (suffix == common::rank_suffix) {
+  if (suffix == common::started_suffix) {
+    // A process that becomes another program counts from the start again.
+    if (own.window) take_partial(*id, true);
+    own.window.reset();
+    own.next_part = 0;
+  } else if (suffix == common::rank_suffix) {
     own.is_rank = true;
     files_.set_aside_earlier_results(number);
   } else if (suffix == common::failure_suffix) {
@@ -82,15 +77,41 @@ void window_reporter::collect_file(const std::filesystem::path& path) {
     common::say_once(no_room_text(directory_, number));
   } else if (suffix == common::snapshot_suffix) {
     own.snapshot = io::load_snapshot(path);
-  } else if (suffix == common::recording_suffix) {
-    std::remove(std::exchange(own.partial, {}).c_str());
-    own.has_reported_partial = false;
-    take_recording(*id, path, true);
   }
 }
 
-void window_reporter::take_recording(int process_id, const std::string& path, bool is_reported) {
-  gpuguard::recording run = io::load_recording(path);
+/// A listing of the directory might show a part without the one before it.
+void window_reporter::collect_parts(int process_id) {
+  process& own = processes_[process_id];
+  while (true) {
+    std::string path = common::path_in_run(directory_, process_id, own.next_part, common::part_suffix);
+    const bool is_last = ::access(path.c_str(), F_OK) != 0;
+    if (is_last) path = common::path_in_run(directory_, process_id, own.next_part, common::last_part_suffix);
+    if (is_last && ::access(path.c_str(), F_OK) != 0) return;
+    if (!own.window) {
+      own.window = std::make_unique<open_window>();
+      own.first_part = own.next_part;
+      own.has_reported_partial = own.has_enough = false;
+    }
+    ++own.next_part;
+    own.part_came = clock::now();
+    own.is_partial_in_files = false;
+    dealt_with_.push_back(path);
+    own.window->add_part(path);
+    if (is_last) take_recording(process_id, std::exchange(own.window, nullptr)->so_far(), true);
+  }
+}
+
+void window_reporter::end_full_windows() {
+  for (auto& [id, own] : processes_) {
+    if (options_.times.length.count() > 0 || !own.window || own.has_enough || !own.window->has_seen_enough())
+      continue;
+    own.has_enough = true;
+    write_whole(common::path_in_run(directory_, id, own.first_part, common::enough_suffix), O_CREAT, "");
+  }
+}
+
+void window_reporter::take_recording(int process_id, gpuguard::recording run, bool is_reported) {
   if (run.work.empty()) {
     if (!is_reported) return;
     // Without a problem it is a launcher, or a parent that only counted the GPUs.
@@ -99,7 +120,6 @@ void window_reporter::take_recording(int process_id, const std::string& path, bo
     if (!run.problem.empty()) common::say_once("not recording: " + run.problem);
     return;
   }
-  name_native_sources(run);
   files_.take(process_id, run);
   note_lifetimes();
   if (!is_reported) return;
@@ -114,8 +134,12 @@ void window_reporter::take_partial(int process_id, bool is_last) {
   process& own = processes_[process_id];
   own.is_partial_in_files = true;
   const bool is_reported = is_last && !std::exchange(own.has_reported_partial, true);
-  common::telling_failure([&] { take_recording(process_id, own.partial, is_reported); });
-  if (is_last) std::remove(std::exchange(own.partial, {}).c_str());
+  common::telling_failure([&] {
+    gpuguard::recording run = own.window->so_far();
+    run.problem =
+        "the process ended without handing it over, as by a signal, so its last moments are missing";
+    take_recording(process_id, std::move(run), is_reported);
+  });
 }
 
 /// Whoever kills the job may kill this process with it, and then the files are all that is left.
@@ -125,7 +149,8 @@ void window_reporter::write_partials() {
   bool has_news = false;
   for (const auto& [id, own] : processes_) {
     // The later a name is taken, the likelier it is that the job has shown that it wants it.
-    if (own.partial.empty() || own.is_partial_in_files || began - own.began < std::chrono::milliseconds(1500))
+    if (!own.window || own.has_enough || own.is_partial_in_files ||
+        began - own.began < std::chrono::milliseconds(1500))
       continue;
     has_news = true;
     take_partial(id, false);
@@ -141,7 +166,8 @@ bool window_reporter::awaits_other_ranks() const {
   return clock::now() - first_arrival_ < patience &&
          std::any_of(processes_.begin(), processes_.end(), [this](const auto& entry) {
            const auto& [id, own] = entry;
-           return own.is_rank && window_.count(id) == 0 && (!own.partial.empty() || !is_gone(id));
+           return own.is_rank && window_.count(id) == 0 &&
+                  ((own.window && !own.has_reported_partial) || !is_gone(id));
          });
 }
 
@@ -151,7 +177,9 @@ void window_reporter::report_window() {
   runs.reserve(window_.size());
   for (auto& entry : window_) runs.push_back(std::move(entry.second));
   window_.clear();
-  print_explanation(gpuguard::explain(runs), stderr, options_.verbose);
+  gpuguard::explanation why = gpuguard::explain(runs);
+  if (options_.source) reporting::add_source_text(why);
+  print_explanation(why, stderr, options_.verbose);
   files_.write(true);
 }
 
@@ -194,12 +222,15 @@ void window_reporter::judge_environment(const std::string& interpreter) noexcept
 void window_reporter::report_news() noexcept {
   common::telling_failure([this] {
     collect();
-    for (const auto& [id, own] : processes_) {
+    for (auto& [id, own] : processes_) {
       // One in another namespace of process ids always seems gone, but keeps writing.
       constexpr std::chrono::milliseconds longest_pause{1500};
-      if (!own.partial.empty() && clock::now() - own.partial_came > longest_pause && is_gone(id))
-        take_partial(id, true);
+      if (!own.window || !is_gone(id)) continue;
+      if (clock::now() - own.part_came > longest_pause && !own.has_reported_partial) take_partial(id, true);
+      // A sweep may run thousands of processes.
+      if (clock::now() - own.part_came > std::chrono::minutes(1)) own.window.reset();
     }
+    end_full_windows();
     if (!window_.empty() && !awaits_other_ranks()) {
       // A rank may have handed its recording over and ended since the look above.
       collect();
@@ -217,7 +248,7 @@ void window_reporter::report_everything() noexcept {
   common::telling_failure([this] {
     collect();
     for (const auto& [id, own] : processes_) {
-      if (!own.partial.empty()) take_partial(id, true);
+      if (own.window && !(own.has_reported_partial && own.is_partial_in_files)) take_partial(id, true);
     }
     // The job may have put a file of its own in the place of ours.
     window_.empty() ? files_.write(true) : report_window();

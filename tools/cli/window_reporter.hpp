@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -11,6 +12,7 @@
 #include <gpuguard/preflight.hpp>
 #include <gpuguard/recording.hpp>
 
+#include "cli/open_window.hpp"
 #include "cli/result_files.hpp"
 #include "cli/run_command.hpp"
 
@@ -44,19 +46,24 @@ class window_reporter {
     bool has_ended = false;
     bool is_rank = false;
     bool has_convolutions = false;
-    /// The latest of its open window, and when that came.
-    std::string partial;
-    clock::time_point partial_came;
+    /// Null between windows.
+    std::unique_ptr<open_window> window;
+    int first_part = 0;
+    int next_part = 0;
+    clock::time_point part_came;
     bool is_partial_in_files = false;
     /// The open window has been reported as far as it had come.
     bool has_reported_partial = false;
+    bool has_enough = false;
     std::optional<gpuguard::snapshot> snapshot;
   };
 
   void collect();
   void note_lifetimes();
   void collect_file(const std::filesystem::path& path);
-  void take_recording(int process_id, const std::string& path, bool is_reported);
+  void collect_parts(int process_id);
+  void end_full_windows();
+  void take_recording(int process_id, gpuguard::recording run, bool is_reported);
   void take_partial(int process_id, bool is_last);
   void write_partials();
   [[nodiscard]] bool awaits_other_ranks() const;

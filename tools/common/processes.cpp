@@ -22,18 +22,11 @@ void drop_ended(process_set& processes) {
     each = has_ended(each->first, each->second) ? processes.erase(each) : std::next(each);
 }
 
-/// It goes by parent and not by group: torchrun gives each rank a session of its own, and the command's group
-/// may hold the user's pipeline.
 void add_descendants(process_set& processes) {
-  std::error_code failure;
-  for (std::filesystem::directory_iterator entry("/proc", failure), end; !failure && entry != end;
-       entry.increment(failure)) {
-    const auto id = parse_integer<int>(entry->path().filename().string());
-    const auto found = id ? look_up_process(*id) : std::nullopt;
-    if (!found) continue;
-    for (const int ancestor : ancestors_of(*id)) {
-      if (processes.count(ancestor) == 1) processes.emplace(*id, found->start);
-    }
+  std::vector<int> roots;
+  for (const auto& entry : processes) roots.push_back(entry.first);
+  for (const int id : descendants_of(roots)) {
+    if (const auto found = look_up_process(id)) processes.emplace(id, found->start);
   }
 }
 
@@ -52,21 +45,6 @@ process_set set_of(const std::vector<int>& ids) {
 }
 
 }  // namespace
-
-std::optional<process_entry> look_up_process(int id) {
-  // The program's name comes before the last bracket, and may hold anything.
-  const std::string line = read_system_file(cat("/proc/", id, "/stat"));
-  const std::vector<std::string> fields = split(line.substr(line.rfind(')') + 1), " ");
-  constexpr std::size_t start_field = 19;
-  if (fields.size() <= start_field) return std::nullopt;
-  constexpr unsigned forked_without_exec = 0x40;
-  // A process whose first thread alone has ended shows as ended too.
-  const bool has_more_threads = parse_integer<int>(fields[17]) > 1;
-  return process_entry{fields[0][0] == 'Z' && has_more_threads ? 'S' : fields[0][0],
-                       parse_integer<int>(fields[1]).value_or(0),
-                       parse_integer<std::uint64_t>(fields[start_field]).value_or(0),
-                       (parse_integer<unsigned>(fields[6]).value_or(0) & forked_without_exec) != 0};
-}
 
 bool has_ended(int id, std::uint64_t start) {
   const std::optional<process_entry> entry = look_up_process(id);

@@ -1,4 +1,4 @@
-// What /proc says of processes, and ending a tree of them.
+// Following processes, and ending a tree of them.
 
 #pragma once
 
@@ -6,19 +6,12 @@
 #include <optional>
 #include <vector>
 
+#include <gpuguard/detail/base/processes.hpp>
+
 namespace common {
 
-struct process_entry {
-  /// The kernel's letter: R running, T stopped, Z ended.
-  char state = 0;
-  int parent = 0;
-  std::uint64_t start = 0;
-  /// It still runs its parent's program, as a data loader's worker does.
-  bool is_fork = false;
-};
-
-/// `id` may be a thread's. Nothing if there is none.
-std::optional<process_entry> look_up_process(int id);
+using gpuguard::detail::look_up_process;
+using gpuguard::detail::process_entry;
 
 /// `start` tells the process from a later one with the same id.
 bool has_ended(int id, std::uint64_t start);

@@ -4,6 +4,7 @@
 // promised.
 
 #include <chrono>
+#include <string>
 
 namespace common {
 
@@ -26,12 +27,19 @@ inline constexpr const char* rank_suffix = ".rank";
 /// It could not write a file. The number is the errno value.
 inline constexpr const char* failure_suffix = ".failure";
 
-/// The number counts the windows. The command removes the file once it has dealt with it.
-inline constexpr const char* recording_suffix = ".recording";
-/// The window so far, which stands in for it if the process is killed.
-inline constexpr const char* partial_suffix = ".partial";
+/// What has been recorded since the last part. The number counts the parts of all windows. The command
+/// removes the file once it has dealt with it.
+inline constexpr const char* part_suffix = ".part";
+/// The last part of a window.
+inline constexpr const char* last_part_suffix = ".last";
+/// The command makes this one, once it has seen enough of the window that began with that part.
+inline constexpr const char* enough_suffix = ".enough";
 /// What the start-up checks read from inside the process. It is removed likewise.
 inline constexpr const char* snapshot_suffix = ".snapshot";
+
+inline std::string path_in_run(const std::string& directory, int process, int number, const char* suffix) {
+  return directory + "/" + std::to_string(process) + "-" + std::to_string(number) + suffix;
+}
 
 struct schedule {
   std::chrono::milliseconds after{0};

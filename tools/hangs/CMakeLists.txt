@@ -5,4 +5,4 @@ target_link_libraries(hang_tracking PUBLIC stacks)
 # The state files, which the job writes and the command reads and judges. They are few and small, and the JSON library
 # is slow to optimise.
 add_tool_library(hang_states -O0 state_file.cpp state_folder.cpp observe.cpp job_rule.cpp)
-target_link_libraries(hang_states PUBLIC tools_common PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(hang_states PUBLIC tools_common PRIVATE symbolizer nlohmann_json::nlohmann_json)

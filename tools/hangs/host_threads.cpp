@@ -8,9 +8,11 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/environment.hpp>
-#include <gpuguard/detail/record/native_source.hpp>
+#include <gpuguard/detail/explain/stacks.hpp>
+#include <gpuguard/detail/record/stack_sampler.hpp>
 
 #include "common/processes.hpp"
+#include "hangs/saved_state.hpp"
 #include "stacks/thread_stacks.hpp"
 
 namespace hangs {
@@ -49,6 +51,43 @@ std::string offsets_of(const std::vector<stacks::stack_frame>& frames) {
       text += cat(hex(frame.offset, 12), " ", real_path(frame.library), "\n");
   }
   return text.empty() ? "" : cat(offsets_mark, text);
+}
+
+std::vector<stacks::stack_frame> own_frames() {
+  std::vector<stacks::stack_frame> frames;
+  for (const native_frame& each : unwind()) {
+    const named_frame frame = frame_before(each.return_address);
+    frames.push_back({frame.file, frame.line});
+  }
+  return frames;
+}
+
+/// The user's line, and if that waits for a data loader, the line of the worker that holds it up.
+std::string python_source(const std::byte* thread) {
+  constexpr std::size_t most_workers = 64;
+  record_log log;
+  python_stacks stacks(log, python_reader(python_facts::own().runtime, ::getpid()));
+  stacks.read(thread);
+  const gpuguard::stack_id own = stacks.add_to(gpuguard::stack_id::none);
+  std::list<worker_process> workers;
+  if (stacks.awaits_workers()) find_workers(log, recording_tables::most_frames, most_workers, workers);
+  std::vector<std::pair<int, gpuguard::stack_id>> of_workers;
+  for (worker_process& each : workers)
+    of_workers.emplace_back(each.id, each.read_within(gpuguard::stack_id::none));
+  const gpuguard::recording run = log.take();
+  const stack_tree tree(run);
+  for (const auto& [id, stack] : of_workers) {
+    // The others wait for their next task.
+    bool is_fetching = false;
+    for (gpuguard::stack_id frame = stack; frame != gpuguard::stack_id::none; frame = tree[frame].caller)
+      is_fetching =
+          is_fetching || tree[frame].name == "fetch" || tree[frame].kind == gpuguard::frame_kind::own;
+    if (is_fetching)
+      return cat(tree.place_text(own), "; ", stuck_worker, " ", id, " is ",
+                 common::is_running(static_cast<std::uint32_t>(id)) ? "running" : "asleep", ", at ",
+                 tree.place_text(stack));
+  }
+  return tree.place_text(own);
 }
 
 bool waits_for_gpu(const cuda_function* call) {
@@ -105,7 +144,7 @@ bool host_threads::is_any_waiting() const {
 thread_place host_threads::own_place() {
   const entry* own = own_entry();
   thread_place place{thread_id(), own != nullptr && own->call() != nullptr ? own->call()->name : ""};
-  place.source = python_.is_python() ? python_.source() : as_offsets(native_stack());
+  place.source = python_.is_there() ? python_source(python_.own_thread()) : offsets_of(own_frames());
   return place;
 }
 
@@ -115,12 +154,12 @@ thread_place host_threads::place_of(const entry& thread) const {
   thread_place place{thread.id, call != nullptr ? call->name : ""};
   place.is_running = common::is_running(place.id);
   place.waits_for_gpu = waits_for_gpu(inner != nullptr ? inner : call);
-  if (python_.is_python()) place.source = python_.source(thread.python);
+  if (python_.is_there()) place.source = python_source(thread.python);
   // Python's frames say all but whether the driver is compiling.
-  if (python_.is_python() && (call == nullptr || call->kind == call_kind::wait)) return place;
+  if (python_.is_there() && (call == nullptr || call->kind == call_kind::wait)) return place;
 
   const std::vector<stacks::stack_frame> frames = stacks::stack_of(place.id, call != nullptr);
-  if (!python_.is_python()) place.source = offsets_of(frames);
+  if (!python_.is_there()) place.source = offsets_of(frames);
   place.is_compiling = std::any_of(frames.begin(), frames.end(), is_drivers_compiler);
   // A new context compiles the code of every library that is loaded eagerly.
   const bool is_for_caller = inner == nullptr || inner->kind != call_kind::make_context;

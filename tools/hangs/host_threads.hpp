@@ -11,7 +11,7 @@
 #include <gpuguard/explain.hpp>
 #include <gpuguard/watch.hpp>
 #include <gpuguard/detail/explain/kinds.hpp>
-#include <gpuguard/detail/record/python_source.hpp>
+#include <gpuguard/detail/record/python_frames.hpp>
 #include <gpuguard/detail/watch/progress_rules.hpp>
 #include <gpuguard/detail/watch/scope_follower.hpp>
 
@@ -63,7 +63,7 @@ class host_threads {
 
   std::array<entry, 256> entries_;
   gpuguard::detail::awake_clock clock_;
-  const gpuguard::detail::python_frames python_{gpuguard::detail::python_frames::owner::another_thread};
+  const gpuguard::detail::python_runtime python_;
 };
 
 }  // namespace hangs

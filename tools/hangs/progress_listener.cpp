@@ -31,7 +31,7 @@ progress_listener::role progress_listener::role_of(std::string_view name, call_k
   if (is_drivers && starts_with(name, "cuStreamBeginCapture")) return role::begins_capture;
   if (name == "cuStreamEndCapture") return role::ends_capture;
   if (name == "cuEventQuery" || name == "cuStreamQuery") return role::polls;
-  return loads || (kind != call_kind::other && kind != call_kind::read_timer) ? role::may_block : role::none;
+  return loads || may_block(kind) || is_set_up(kind) ? role::may_block : role::none;
 }
 
 std::string progress_listener::join() {

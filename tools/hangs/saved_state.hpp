@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <gpuguard/watch.hpp>
@@ -16,6 +17,9 @@ using wall_time = std::chrono::time_point<std::chrono::system_clock, std::chrono
 inline wall_time wall_clock_now() {
   return std::chrono::time_point_cast<std::chrono::milliseconds>(std::chrono::system_clock::now());
 }
+
+/// It begins a thread's source that has no names yet. Lines of an offset and a file follow, innermost first.
+inline constexpr std::string_view offsets_mark = "offsets\n";
 
 struct process_identity {
   std::string host;

@@ -15,7 +15,9 @@
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/checks/findings.hpp>
-#include <gpuguard/detail/record/native_source.hpp>
+#include <gpuguard/detail/explain/stacks.hpp>
+
+#include "stacks/symbolizer.hpp"
 
 #include "common/input.hpp"
 #include "hangs/observe.hpp"
@@ -106,15 +108,26 @@ folder_contents read_state_folder(const std::string& path) {
 }
 
 void name_sources(std::vector<observed_state>& states) {
-  std::vector<std::string> sources;
-  for (const observed_state& state : states) {
-    for (const auto& thread : state.progress.threads) sources.push_back(thread.source);
-  }
-  gpuguard::detail::name_native_sources(sources);
-  auto source = sources.begin();
+  using namespace gpuguard::detail;
+  gpuguard::recording run;
+  recording_tables tables(run);
+  std::vector<std::string*> sources;
   for (observed_state& state : states) {
-    for (auto& thread : state.progress.threads) thread.source = *source++;
+    for (auto& thread : state.progress.threads) {
+      if (!starts_with(thread.source, offsets_mark)) continue;
+      sources.push_back(&thread.source);
+      gpuguard::stack_id& stack = run.samples.emplace_back().stack;
+      const std::vector<std::string> frames = split(thread.source.substr(offsets_mark.size()), "\n");
+      for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+        const std::size_t space = frame->find(' ');
+        stack = tables.add(stack, {gpuguard::frame_kind::address, "", frame->substr(space + 1),
+                                   parse_integer<std::uint32_t>(frame->substr(0, space), 16).value_or(0)});
+      }
+    }
   }
+  name_addresses(run, stacks::look_up_lines);
+  const stack_tree named(run);
+  for (std::size_t i = 0; i < sources.size(); ++i) *sources[i] = named.place_text(run.samples[i].stack);
 }
 
 }  // namespace hangs

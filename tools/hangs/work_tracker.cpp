@@ -6,7 +6,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_names.hpp>
 
 namespace hangs {
 namespace {

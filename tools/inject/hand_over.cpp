@@ -28,12 +28,16 @@ int make_empty_file(const std::string& path) {
 bool hand_over::is_wanted() const { return ::access(directory_.c_str(), W_OK) == 0; }
 
 std::string hand_over::path_of(int number, const char* suffix) const {
-  return cat(directory_, "/", process_, "-", number, suffix);
+  return common::path_in_run(directory_, process_, number, suffix);
+}
+
+bool hand_over::has(int number, const char* suffix) const {
+  return ::access(path_of(number, suffix).c_str(), F_OK) == 0;
 }
 
 void hand_over::mark(int number, const char* suffix) const { make_empty_file(path_of(number, suffix)); }
 
-void hand_over::leave(int number, const char* suffix, const std::string& content) {
+bool hand_over::leave(int number, const char* suffix, const std::string& content) {
   const std::string path = path_of(number, suffix);
   // It is renamed into place, so that the command never reads half a file.
   const std::string draft = path + ".draft";
@@ -42,10 +46,12 @@ void hand_over::leave(int number, const char* suffix, const std::string& content
   if (failure == 0 && std::rename(draft.c_str(), path.c_str()) != 0) failure = errno;
   if (failure != 0) {
     ::unlink(draft.c_str());
-    return mark(failure, common::failure_suffix);
+    mark(failure, common::failure_suffix);
+    return false;
   }
-  if (std::string_view(suffix) == common::recording_suffix) recording_ = path;
+  if (std::string_view(suffix) == common::last_part_suffix) recording_ = path;
   if (std::string_view(suffix) == common::snapshot_suffix) snapshot_ = path;
+  return true;
 }
 
 void hand_over::wait_for_report(std::chrono::seconds patience) const {

@@ -18,7 +18,9 @@ class hand_over {
   [[nodiscard]] bool is_wanted() const;
 
   void mark(int number, const char* suffix) const;
-  void leave(int number, const char* suffix, const std::string& content);
+  [[nodiscard]] bool has(int number, const char* suffix) const;
+  /// Returns false if the file could not be written.
+  bool leave(int number, const char* suffix, const std::string& content);
 
   /// Until the command has dealt with the files, if it asks for that.
   void wait_for_report(std::chrono::seconds patience) const;

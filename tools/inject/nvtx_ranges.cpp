@@ -3,6 +3,7 @@
 
 #include <nvtx3/nvToolsExt.h>
 
+#include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -37,15 +38,54 @@ int pop() {
   return NVTX_NO_PUSH_POP_TRACKING;
 }
 
-int push_wide(const wchar_t*) { return push("(wide name)"); }
+constexpr const char* wide_name = "(wide name)";
 
-int push_event(const nvtxEventAttributes_t* event) {
-  if (event == nullptr) return push(nullptr);
-  if (event->messageType == NVTX_MESSAGE_TYPE_UNICODE) return push_wide(nullptr);
+const char* name_in(const nvtxEventAttributes_t* event) {
+  if (event == nullptr) return nullptr;
+  if (event->messageType == NVTX_MESSAGE_TYPE_UNICODE) return wide_name;
   if (event->messageType == NVTX_MESSAGE_TYPE_REGISTERED)
-    return push(reinterpret_cast<const char*>(event->message.registered));
-  return push(event->messageType == NVTX_MESSAGE_TYPE_ASCII ? event->message.ascii : nullptr);
+    return reinterpret_cast<const char*>(event->message.registered);
+  return event->messageType == NVTX_MESSAGE_TYPE_ASCII ? event->message.ascii : nullptr;
 }
+
+int push_wide(const wchar_t*) { return push(wide_name); }
+int push_event(const nvtxEventAttributes_t* event) { return push(name_in(event)); }
+
+/// The ranges that have been started and not ended. A program may never end some, so the oldest are
+/// forgotten.
+struct started_ranges {
+  static constexpr const char* shared_name = "started NVTX ranges";
+  std::mutex mutex;
+  std::map<nvtxRangeId_t, gpuguard::detail::started_range> by_id;
+  nvtxRangeId_t last_id = 0;
+};
+
+nvtxRangeId_t start(const char* name) {
+  constexpr std::size_t most_ranges = 10'000;
+  nvtxRangeId_t id = 0;
+  session::visit([&](session& active) {
+    auto& all = gpuguard::detail::shared_until_fork<started_ranges>();
+    const std::lock_guard lock(all.mutex);
+    all.by_id[id = ++all.last_id] = active.start_range(name != nullptr ? name : "");
+    if (all.by_id.size() > most_ranges) all.by_id.erase(all.by_id.begin());
+  });
+  return id;
+}
+
+void end(nvtxRangeId_t id) {
+  session::visit([id](session& active) {
+    auto& all = gpuguard::detail::shared_until_fork<started_ranges>();
+    const std::lock_guard lock(all.mutex);
+    if (const auto started = all.by_id.extract(id)) active.end_range(started.mapped());
+  });
+}
+
+nvtxRangeId_t start_wide(const wchar_t*) { return start(wide_name); }
+nvtxRangeId_t start_event(const nvtxEventAttributes_t* event) { return start(name_in(event)); }
+nvtxRangeId_t start_in(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* event) {
+  return is_own(domain) ? start_event(event) : 0;
+}
+void end_in(nvtxDomainHandle_t, nvtxRangeId_t id) { end(id); }
 
 int push_in(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* event) {
   return is_own(domain) ? push_event(event) : NVTX_NO_PUSH_POP_TRACKING;
@@ -101,6 +141,12 @@ extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtx2(
   attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangePushW, push_wide);
   attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangePushEx, push_event);
   attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangePop, pop);
+  attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangeStartA, start);
+  attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangeStartW, start_wide);
+  attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangeStartEx, start_event);
+  attach(NVTX_CB_MODULE_CORE, NVTX_CBID_CORE_RangeEnd, end);
+  attach(NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangeStartEx, start_in);
+  attach(NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangeEnd, end_in);
   attach(NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangePushEx, push_in);
   attach(NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainRangePop, pop_in);
   attach(NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_DomainCreateA, create_domain);

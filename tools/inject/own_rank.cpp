@@ -8,7 +8,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/environment.hpp>
-#include <gpuguard/detail/record/python_source.hpp>
+#include <gpuguard/detail/record/python_frames.hpp>
 
 namespace inject {
 namespace {
@@ -53,7 +53,7 @@ job_place place_by(variable_reader read, std::optional<int> spawn_index) {
 }  // namespace
 
 job_place own_place_in_job() {
-  static const std::optional<int> spawn_index = python_frames().spawn_index();
+  static const std::optional<int> spawn_index = python_reader(python_runtime()).spawn_index();
   static const job_place& at_first = *new job_place(place_by(own_environment(), spawn_index));
   if (at_first.rank && at_first.ranks > 1) return at_first;
   std::map<std::string, std::string> variables = copy_environment();

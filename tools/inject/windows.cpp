@@ -15,7 +15,6 @@
 #include "common/run_protocol.hpp"
 #include "inject/hand_over.hpp"
 #include "inject/own_rank.hpp"
-#include "inject/steadiness.hpp"
 
 namespace inject {
 namespace {
@@ -73,6 +72,7 @@ class window_recorder final : public service {
   void open_window() {
     const std::lock_guard no_fork(common::fork_gate());
     opened_ = steady_clock::now();
+    first_part_ = parts_;
     session_ = std::make_unique<session>(started_by::command);
   }
 
@@ -84,60 +84,55 @@ class window_recorder final : public service {
         open_window();
         end_at_exit();
       }
-      wait_for_window();
-      if (!close_window() || times_.every == 0ms) return;
+      if (!wait_for_window() || !close_window() || times_.every == 0ms) return;
     }
   }
 
-  void wait_for_window() {
+  /// The command judges the parts, so the job only records. Returns false if one was lost, as the later ones
+  /// would make no sense.
+  bool wait_for_window() {
+    constexpr std::chrono::milliseconds pause{100};
+    // A command that has stopped reading must not have the disk filled.
+    constexpr int most_unread = 300;
     const bool is_timed = times_.length > 0ms;
-    nanoseconds next_look = 500ms;
-    std::uint64_t work_saved = 0;
-    for (nanoseconds pause = 100ms; session_->is_recording();) {
-      const nanoseconds left = times_.length - (steady_clock::now() - opened_);
-      if (ending_.wait_for(is_timed ? std::min(pause, left) : pause) || (is_timed && left <= pause)) return;
-      const steady_clock::time_point now = steady_clock::now();
-      const bool is_look_due = now - opened_ >= next_look;
-      if (is_look_due) {
-        end_at_exit();
-        // Where nothing ever settles, looking must not cost a core.
-        next_look = now - opened_ + std::clamp<nanoseconds>((now - opened_) / 10, 500ms, 10s);
-      }
-      const std::uint64_t work_seen = session_->work_seen();
-      const bool has_news = std::exchange(work_saved, work_seen) != work_seen;
-      if (!has_news && (is_timed || !is_look_due)) continue;
-      gpuguard::recording run = session_->so_far();
-      if (is_look_due && !is_timed && has_steady_steps(run, now - opened_)) return;
-      if (has_news) save_partial(std::move(run));
-      pause = std::clamp<nanoseconds>(20 * (steady_clock::now() - now), 100ms, 1s);
+    for (int looks = 1; session_->is_recording(); ++looks) {
+      const nanoseconds left =
+          is_timed ? times_.length - (steady_clock::now() - opened_) : nanoseconds::max();
+      if (ending_.wait_for(std::min<nanoseconds>(pause, left)) || left <= pause) break;
+      if (looks % 5 == 0 && (looks < 50 || looks % 50 == 0)) end_at_exit();
+      if (files_.has(first_part_, common::enough_suffix) ||
+          files_.has(parts_ - most_unread, common::part_suffix) || !files_.is_wanted())
+        break;
+      if (session_->has_new_work() && !leave(take_part(), common::part_suffix)) return false;
     }
+    return true;
   }
 
-  void save_partial(gpuguard::recording run) {
+  gpuguard::recording take_part() {
+    const std::lock_guard no_fork(common::fork_gate());
+    return session_->take_part();
+  }
+
+  bool leave(gpuguard::recording part, const char* suffix) {
     note_rank();
-    run.rank = rank_;
-    run.problem =
-        "the process ended without handing it over, as by a signal, so its last moments are missing";
-    {
-      const std::lock_guard no_fork(common::fork_gate());
-      make_portable(run, list_loaded_modules());
-    }
-    files_.leave(windows_, common::partial_suffix, to_json(run));
+    part.rank = rank_;
+    if (!part.work.empty()) last_gpu_ = static_cast<int>(part.work.back().gpu);
+    return files_.leave(parts_++, suffix, to_json(part));
   }
 
   /// Returns whether there may be another.
   bool close_window() {
     const std::lock_guard no_fork(common::fork_gate());
-    gpuguard::recording run = std::exchange(session_, nullptr)->finish();
-    note_rank();
-    run.rank = rank_;
-    files_.leave(windows_++, common::recording_suffix, to_json(run));
-    if (!run.work.empty() && !std::exchange(has_looked_inside_, true)) {
+    session_->end();
+    const gpuguard::recording part = take_part();
+    session_.reset();
+    if (!leave(part, common::last_part_suffix)) return false;
+    if (last_gpu_ && !std::exchange(has_looked_inside_, true)) {
       gpuguard::requirements needs;
-      needs.devices = {static_cast<int>(run.work.back().gpu)};
+      needs.devices = {*last_gpu_};
       files_.leave(0, common::snapshot_suffix, to_json(gpuguard::take_snapshot(needs)));
     }
-    return run.problem.empty() && files_.is_wanted();
+    return part.problem.empty() && files_.is_wanted();
   }
 
   const common::schedule times_;
@@ -150,7 +145,9 @@ class window_recorder final : public service {
   std::unique_ptr<session> session_;
   steady_clock::time_point opened_;
   std::optional<int> rank_;
-  int windows_ = 0;
+  int parts_ = 0;
+  int first_part_ = 0;
+  std::optional<int> last_gpu_;
   bool has_looked_inside_ = false;
 };
 

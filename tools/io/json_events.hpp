@@ -137,7 +137,8 @@ class json_events {
     device,
     stream,
     correlation,
-    bytes
+    bytes,
+    sequence
   };
 
   static constexpr int deepest = 64;
@@ -160,6 +161,7 @@ class json_events {
     if (key == "device") return field::device;
     if (key == "stream") return field::stream;
     if (key == "correlation") return field::correlation;
+    if (key == "Sequence number") return field::sequence;
     return key == "bytes" ? field::bytes : field::other;
   }
 
@@ -170,6 +172,7 @@ class json_events {
     if (field_ == field::process) event_.process = id;
     if (field_ == field::device) event_.device = id;
     if (field_ == field::stream) event_.stream = id;
+    if (field_ == field::sequence && value >= 0) event_.sequence = id;
     if (field_ == field::correlation) event_.correlation = id;
     if (value < -latest_microsecond || value > latest_microsecond) return;
     if (field_ == field::bytes) event_.bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 0));
@@ -222,7 +225,7 @@ class json_events {
       // The strings keep their room.
       event_.category.clear();
       event_.name.clear();
-      event_ = {std::move(event_.category), std::move(event_.name), {}, {}, 0, 0, {}, {}, 0, 0};
+      event_ = {std::move(event_.category), std::move(event_.name), {}, {}, 0, 0, {}, {}, 0, 0, {}};
     }
     if (trace.size() + stored.size() > most_records)
       throw common::input_error("it has more than 50 million records: record fewer steps");

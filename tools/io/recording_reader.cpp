@@ -30,6 +30,7 @@ void require_plausible_times(gpuguard::recording& run) {
   check(run.work);
   check(run.calls);
   check(run.ranges);
+  check(run.samples);
 }
 
 gpuguard::recording parse_recording(const std::string& path) {
@@ -91,9 +92,13 @@ void load_directory(const std::string& directory, std::vector<gpuguard::recordin
 
 }  // namespace
 
+gpuguard::recording load_part(const std::string& path) { return parse_recording(path); }
+
 gpuguard::recording load_recording(const std::string& path) {
   try {
-    return parse_recording(path);
+    gpuguard::recording run = parse_recording(path);
+    require_known_ids(run);
+    return run;
   } catch (const cut_off_file& failure) {
     throw cut_off_file("cannot read " + path + ": " + failure.what());
   } catch (const foreign_file& failure) {

@@ -23,6 +23,9 @@ struct cut_off_file : foreign_file {
 /// Throws `input_error`.
 gpuguard::recording load_recording(const std::string& path);
 
+/// Reads what a process has added to its recording. The ids in it count on from those of the earlier parts.
+gpuguard::recording load_part(const std::string& path);
+
 /// It reads files, and all files under directories. Throws `input_error`, also if none of them has GPU work,
 /// or a directory holds a rank twice.
 std::vector<gpuguard::recording> load_ranks(const std::vector<std::string>& paths);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 #include <gpuguard/detail/record/recording_format.hpp>
 
 #include "common/input.hpp"
@@ -48,6 +49,7 @@ void read(const json& stored, std::optional<Value>& value) {
 }
 
 void read(const json& stored, std::string& text) { stored.get_to(text); }
+void read(const json& stored, bool& flag) { stored.get_to(flag); }
 void read(const json& stored, std::uint64_t& count) {
   count = within<std::uint64_t>(whole(stored), 0, latest_time);
 }
@@ -98,6 +100,7 @@ class row_reader {
 
  private:
   std::int64_t next() {
+    if (place_ == numbers_.size() && is_optional_) return 0;
     if (place_ == numbers_.size()) throw input_error("it is too short");
     return numbers_[place_++];
   }
@@ -111,6 +114,15 @@ class row_reader {
     kind = within<gpuguard::work_kind>(next(), 0, static_cast<int>(gpuguard::work_kind::fill));
   }
 
+  /// A kind that a later release has added counts as a library's frame.
+  void take(gpuguard::frame_kind& kind) {
+    const auto stored = within<gpuguard::frame_kind>(next(), 0, std::numeric_limits<std::uint8_t>::max());
+    kind = stored <= gpuguard::frame_kind::address ? stored : gpuguard::frame_kind::library;
+  }
+
+  void take(std::uint16_t& count) {
+    count = within<std::uint16_t>(next(), 0, std::numeric_limits<std::uint16_t>::max());
+  }
   void take(std::uint64_t& bytes) {
     bytes = within<std::uint64_t>(next(), 0, std::numeric_limits<std::int64_t>::max());
   }
@@ -121,13 +133,11 @@ class row_reader {
     id = within<Id>(next(), 0, std::numeric_limits<std::uint32_t>::max());
   }
 
-  template <class Value>
-  void take(optional_column<Value>& column) {
-    if (place_ < numbers_.size()) take(column.value);
-  }
+  void take(optional_columns&) { is_optional_ = true; }
 
   const std::vector<std::int64_t>& numbers_;
   std::size_t place_ = 0;
+  bool is_optional_ = false;
 };
 
 }  // namespace
@@ -160,8 +170,8 @@ gpuguard::recording stored_recording::finish(const json& header) {
     return input_error(std::string("its key '") + key + "' is missing or damaged");
   };
   visit_recording_keys(run_, [&](const char* key, auto& field) {
-    // The first recordings of this format have no such key.
-    if (key == std::string_view("software") && !header.contains(key)) return;
+    // The first recordings of this format have no such keys.
+    if (is_any_of(key, {"software", "program"}) && !header.contains(key)) return;
     try {
       read(header.at(key), field);
     } catch (const std::exception&) {
@@ -170,14 +180,32 @@ gpuguard::recording stored_recording::finish(const json& header) {
   });
   if (run_.cost_per_launch.count() < 0 || run_.cost_per_launch > std::chrono::milliseconds(1))
     throw refuse("cost_per_launch_ns");
-
-  gpuguard::text_id last = gpuguard::text_id::none;
-  for (const gpuguard::gpu_work& each : run_.work) last = std::max({last, each.name, each.captured_in});
-  for (const gpuguard::host_call& each : run_.calls) last = std::max({last, each.name, each.source});
-  for (const gpuguard::host_range& each : run_.ranges) last = std::max(last, each.name);
-  if (static_cast<std::size_t>(last) >= run_.texts.size())
-    throw input_error("a row names a text that 'texts' does not have");
   return std::move(run_);
+}
+
+void require_known_ids(const gpuguard::recording& run) {
+  gpuguard::text_id text = gpuguard::text_id::none;
+  gpuguard::stack_id stack = gpuguard::stack_id::none;
+  for (const gpuguard::gpu_work& each : run.work) {
+    text = std::max({text, each.name, each.captured_in});
+    stack = std::max(stack, each.captured_at);
+  }
+  for (const gpuguard::host_call& each : run.calls) {
+    text = std::max({text, each.name, each.source});
+    stack = std::max(stack, each.stack);
+  }
+  for (const gpuguard::host_range& each : run.ranges) text = std::max(text, each.name);
+  for (const gpuguard::stack_sample& each : run.samples) stack = std::max(stack, each.stack);
+  std::size_t earlier = 0;
+  for (const gpuguard::stack_frame& each : run.frames) {
+    text = std::max({text, each.name, each.file});
+    if (static_cast<std::size_t>(each.caller) > earlier++)
+      throw input_error("a row of 'frames' names a caller that does not come before it");
+  }
+  if (static_cast<std::size_t>(text) >= run.texts.size())
+    throw input_error("a row names a text that 'texts' does not have");
+  if (static_cast<std::size_t>(stack) > run.frames.size())
+    throw input_error("a row names a stack that 'frames' does not have");
 }
 
 }  // namespace io

@@ -19,7 +19,10 @@ class stored_recording {
   [[nodiscard]] bool is_table(std::string_view key) const;
 
   void add_row(std::string_view table, const std::vector<std::int64_t>& row);
-  [[nodiscard]] std::size_t size() const { return run_.work.size() + run_.calls.size() + run_.ranges.size(); }
+  [[nodiscard]] std::size_t size() const {
+    return run_.work.size() + run_.calls.size() + run_.ranges.size() + run_.frames.size() +
+           run_.samples.size();
+  }
   /// `header` has all the other keys.
   gpuguard::recording finish(const nlohmann::json& header);
 
@@ -28,5 +31,8 @@ class stored_recording {
   /// It is kept back, as a later format or another kind of file is the better explanation.
   std::string first_fault_;
 };
+
+/// Throws `input_error` if a row names a text or a stack that the recording lacks.
+void require_known_ids(const gpuguard::recording& run);
 
 }  // namespace io

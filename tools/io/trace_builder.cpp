@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <tuple>
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/explain/kinds.hpp>
@@ -21,16 +20,6 @@ using gpuguard::detail::starts_with;
 /// Rough estimates of what the PyTorch profiler adds to the host's time.
 constexpr std::chrono::nanoseconds profiler_cost_per_launch = 3us;
 constexpr std::chrono::nanoseconds profiler_cost_per_host_event = 1us;
-
-/// Such as "train.py(88): check_weights". The profiler cuts the directory of installed packages off the
-/// others.
-bool is_own_python_function(const std::string& name) {
-  for (const char* library : {"torch/", "torchvision/", "lightning/", "pytorch_lightning/", "contextlib.py",
-                              "threading.py", "runpy.py"}) {
-    if (starts_with(name, library)) return false;
-  }
-  return contains(name, ".py(");
-}
 
 template <class Value>
 std::optional<Value> member(const nlohmann::json& object, const char* key) {
@@ -63,10 +52,10 @@ void trace_builder::add(const trace_event& event) {
     ++host_events_;
     if (starts_with(event.name, "ProfilerStep#"))
       return run_.ranges.push_back({time, texts_.add(event.name), event.thread});
-    if (starts_with(event.name, "aten::") ||
-        (category == "python_function" && is_own_python_function(event.name))) {
-      frames_.push_back({time, texts_.add(event.name), event.thread});
-    }
+    if (contains(event.name, "(dynamo_timed)"))
+      return run_.calls.push_back({time, texts_.add(event.name), 0, event.thread});
+    if (is_traced_frame(event.name, category == "python_function"))
+      functions_.push_back({time, texts_.add(event.name), event.thread, event.sequence});
   } else if (is_any_of(category, {"kernel", "Kernel"})) {
     add_work(event, time, work_kind::kernel);
   } else if (is_any_of(category, {"gpu_memset", "Memset"})) {
@@ -93,40 +82,6 @@ void trace_builder::add_work(const trace_event& event, gpuguard::time_span time,
        kind != work_kind::kernel && contains(event.name, "Pageable")});
 }
 
-/// A call's source is the user's innermost function, and the outermost operator within that.
-void trace_builder::name_sources() {
-  const auto in_order = [](const auto& a, const auto& b) {
-    return std::tie(a.thread, a.time.start, b.time.end) < std::tie(b.thread, b.time.start, a.time.end);
-  };
-  std::sort(frames_.begin(), frames_.end(), in_order);
-  std::sort(run_.calls.begin(), run_.calls.end(), in_order);
-  constexpr std::size_t deepest = 256;
-  std::vector<const gpuguard::host_range*> open;
-  const auto close_before = [&open](const auto& next) {
-    while (!open.empty() && (open.back()->thread != next.thread || open.back()->time.end <= next.time.start))
-      open.pop_back();
-  };
-  auto frame = frames_.begin();
-  for (gpuguard::host_call& call : run_.calls) {
-    for (; frame != frames_.end() &&
-           std::tie(frame->thread, frame->time.start) <= std::tie(call.thread, call.time.start);
-         ++frame) {
-      close_before(*frame);
-      if (open.size() < deepest) open.push_back(&*frame);
-    }
-    close_before(call);
-    if (kind_of_call(run_.text(call.name)) == call_kind::launch) continue;
-    std::string source;
-    for (auto each = open.rbegin(); each != open.rend(); ++each) {
-      const std::string& name = run_.text((*each)->name);
-      const bool is_operator = starts_with(name, "aten::");
-      source = is_operator || source.empty() ? name : gpuguard::detail::cat(name, ", through ", source);
-      if (!is_operator) break;
-    }
-    call.source = texts_.add(source);
-  }
-}
-
 gpuguard::recording trace_builder::finish(const nlohmann::json& header) {
   // CUPTI gives the time 0 to work that it could not time.
   const bool counts_from_long_ago =
@@ -138,7 +93,7 @@ gpuguard::recording trace_builder::finish(const nlohmann::json& header) {
   run_.lost_records = static_cast<std::uint64_t>(run_.work.end() - untimed);
   run_.work.erase(untimed, run_.work.end());
 
-  name_sources();
+  add_stacks(std::move(functions_), run_, texts_);
   run_.framework = gpuguard::framework::pytorch;
   run_.host = member<std::string>(header, "host_name").value_or("");
   run_.software.driver_cuda_version = member<int>(header, "cuda_driver_version");

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include <gpuguard/explain.hpp>
-#include <gpuguard/detail/record/record_log.hpp>
+#include <gpuguard/detail/record/tables.hpp>
+
+#include "io/trace_stacks.hpp"
 
 namespace io {
 
@@ -24,6 +26,8 @@ struct trace_event {
   std::optional<std::uint32_t> stream;
   std::uint32_t correlation = 0;
   std::uint64_t bytes = 0;
+  /// The number of the autograd node that an operator makes, or that is being run.
+  std::optional<std::uint32_t> sequence;
 };
 
 /// Makes a recording of a trace's events.
@@ -31,19 +35,17 @@ class trace_builder {
  public:
   void add(const trace_event& event);
   [[nodiscard]] std::size_t size() const {
-    return run_.work.size() + run_.calls.size() + run_.ranges.size() + frames_.size();
+    return run_.work.size() + run_.calls.size() + run_.ranges.size() + functions_.size();
   }
   /// `header` has the trace's other keys.
   gpuguard::recording finish(const nlohmann::json& header);
 
  private:
   void add_work(const trace_event& event, gpuguard::time_span time, gpuguard::work_kind kind);
-  void name_sources();
 
   gpuguard::recording run_;
-  gpuguard::detail::text_table texts_{run_.texts};
-  /// Operators and the user's Python functions, which tell where a call came from.
-  std::vector<gpuguard::host_range> frames_;
+  gpuguard::detail::recording_tables texts_{run_};
+  std::vector<traced_function> functions_;
   std::uint64_t host_events_ = 0;
 };
 

@@ -6,7 +6,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.css charts.j
 file(CONFIGURE OUTPUT page_sources.hpp @ONLY CONTENT
   "constexpr const char* page_css = R\"css(@css@)css\";\nconstexpr const char* page_script = R\"js(@charts@@page@)js\";\n")
 
-add_tool_library(reports -O1 analysed_run.cpp step_noise.cpp like_work.cpp host_pace.cpp regression.cpp comparison.cpp
+add_tool_library(reports -O2 steadiness.cpp source_text.cpp flame_graph.cpp analysed_run.cpp step_noise.cpp like_work.cpp host_pace.cpp regression.cpp comparison.cpp
   comparison_formats.cpp step_timeline.cpp page.cpp perfetto_trace.cpp)
 target_link_libraries(reports PRIVATE nlohmann_json::nlohmann_json)
 

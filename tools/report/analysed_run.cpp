@@ -6,7 +6,8 @@
 #include <utility>
 
 #include <gpuguard/explain.hpp>
-#include <gpuguard/detail/explain/step_facts.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
+#include <gpuguard/detail/explain/step_rules.hpp>
 
 namespace reporting {
 namespace {
@@ -14,43 +15,73 @@ namespace {
 using namespace gpuguard::detail;
 using gpuguard::work_kind;
 
-/// They are in the order of `idle_cause`.
-constexpr std::array<const char*, 5> cause_ids{"input_stall", "launch_bound", "host_sync", "pageable_copy",
-                                               "allocation"};
-
-std::vector<blamed_gap> blamed_gaps(const step_facts& facts) {
-  std::vector<blamed_gap> blamed;
-  std::array<nanoseconds, cause_ids.size()> costs{};
-  const auto after_gap = [&](const idle_gap& gap, const idle_blame& so_far) {
-    const char* cause = nullptr;
-    // A gap that is mostly the recorder's, or the GPU's own, is nobody's.
-    nanoseconds largest = gap.time.length() / 4;
-    for (std::size_t i = 0; i < costs.size(); ++i) {
-      const nanoseconds added = so_far.causes[i].cost - std::exchange(costs[i], so_far.causes[i].cost);
-      if (added > largest) cause = cause_ids[i];
-      largest = std::max(largest, added);
-    }
-    if (gap.host_late.length().count() == 0) return;
-    if (facts.on_unfolding.holds(gap.time.start)) cause = "cudnn_fallback";
-    if (facts.on_jit.holds(gap.time.start)) cause = "jit";
-    if (cause != nullptr) blamed.push_back({gap.time, cause});
-  };
-  idle_accountant(facts.line, facts.judged, facts.steps.steady.size(), facts.budget.total())
-      .account_for(facts.gaps, after_gap);
-  return blamed;
+/// The idle time before each piece of work.
+std::vector<nanoseconds> gaps_in(const timeline& line, const std::vector<gpuguard::time_span>& times) {
+  std::vector<nanoseconds> gaps(times.size());
+  nanoseconds busy_until = times.front().start;
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    if (line.work[i].is_resident) continue;
+    gaps[i] = std::max(times[i].start - busy_until, {});
+    busy_until = std::max(busy_until, times[i].end);
+  }
+  return gaps;
 }
 
-void add_idle_time(const step_facts& facts, std::vector<time_use>& uses) {
+/// Takes the causes out of a replay one after another. A gap is blamed on the one that closes most of it.
+void blame_idle_time(const step_facts& facts, analysed_run& analysed) {
+  const timeline& line = facts.line;
+  what_if change(line);
+  replayed before = facts.replayer.run(change);
+  const std::vector<nanoseconds> whole = gaps_in(line, before.work);
+  std::vector<std::pair<nanoseconds, const char*>> blamed(whole.size());
   nanoseconds left = facts.budget.idle;
-  const auto add = [&](const char* what, nanoseconds total) {
-    uses.push_back({"idle", cat("idle: ", what), facts.per_step(total)});
-    left -= uses.back().time;
+  const auto take_out = [&](const char* cause, const std::string& subject) {
+    replayed after = facts.replayer.run(change);
+    const std::vector<nanoseconds> earlier = gaps_in(line, before.work);
+    const std::vector<nanoseconds> later = gaps_in(line, after.work);
+    nanoseconds closed{0};
+    for (std::size_t i = 0; i < whole.size(); ++i) {
+      closed += facts.steady.holds(line.work[i].time.start - nanoseconds(1)) ? earlier[i] - later[i]
+                                                                             : nanoseconds(0);
+      if (earlier[i] - later[i] > blamed[i].first) blamed[i] = {earlier[i] - later[i], cause};
+    }
+    analysed.uses.push_back({"idle", "idle: " + subject, std::clamp(facts.per_step(closed), {}, left)});
+    left -= analysed.uses.back().time;
+    before = std::move(after);
   };
-  for (std::size_t i = 0; i < cause_ids.size(); ++i) add(cause_ids[i], facts.idle.causes[i].cost);
-  add("jit", facts.on_jit.without(facts.line.busy).total());
-  add("cudnn_fallback", facts.on_unfolding.without(facts.line.busy).total());
-  add("the recording's own cost", facts.idle.own_cost);
-  uses.push_back({"idle", "idle: between queued kernels", left});
+  change[host_use::recording] = 0;
+  take_out(nullptr, "the recording's own cost");
+  for (const step_check& check : step_checks) {
+    const std::optional<loss> found = check.judges_idle_time ? check.rule(facts) : std::nullopt;
+    if (!found || !found->mend) continue;
+    found->mend(change);
+    take_out(check.id, check.id);
+  }
+  analysed.uses.push_back({"idle", "idle: between queued kernels", left});
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    // A gap that is mostly the recorder's, or the GPU's own, is nobody's.
+    const nanoseconds end = line.work[i].time.start;
+    if (blamed[i].second != nullptr && 4 * blamed[i].first > whole[i] &&
+        facts.steady.holds(end - nanoseconds(1)))
+      analysed.gaps.push_back({{end - whole[i], end}, blamed[i].second});
+  }
+}
+
+/// Neighbours of one phase are joined.
+std::vector<phase_span> phase_spans(const step_facts& facts) {
+  constexpr std::array<const char*, 5> names{"other", "data", "forward", "backward", "optimizer"};
+  std::vector<phase_span> parts;
+  visit_phases(facts.line, facts.steady, facts.idle, [&](gpuguard::time_span time, phase part) {
+    parts.push_back({time, names.at(static_cast<std::size_t>(part))});
+  });
+  std::sort(parts.begin(), parts.end(), outer_first());
+  std::vector<phase_span> joined;
+  for (const phase_span& each : parts) {
+    if (joined.empty() || joined.back().phase != each.phase || joined.back().time.end < each.time.start)
+      joined.push_back(each);
+    joined.back().time.end = std::max(joined.back().time.end, each.time.end);
+  }
+  return joined;
 }
 
 std::vector<time_use> uses_of_time(const step_facts& facts, const gpuguard::explanation& why) {
@@ -64,7 +95,6 @@ std::vector<time_use> uses_of_time(const step_facts& facts, const gpuguard::expl
       copies[name_of(facts.line.run, each)] += each.time.length();
   }
   for (const auto& [name, time] : copies) uses.push_back({"copy", "copy: " + name, facts.per_step(time)});
-  add_idle_time(facts, uses);
   return uses;
 }
 
@@ -97,8 +127,10 @@ analysed_run analyse(const gpuguard::recording& run, gpuguard::explanation why) 
   analysed.steps = facts.windows;
   analysed.all_steps = facts.steps.all.empty() ? facts.windows : facts.steps.all;
   analysed.mark = facts.steps.mark;
-  analysed.gaps = blamed_gaps(facts);
   analysed.uses = uses_of_time(facts, analysed.why);
+  blame_idle_time(facts, analysed);
+  if (has_phases(analysed.why)) analysed.phases = phase_spans(facts);
+  analysed.flames = flame_graph(facts);
   return analysed;
 }
 

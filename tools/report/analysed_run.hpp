@@ -6,12 +6,19 @@
 
 #include <gpuguard/explain.hpp>
 
+#include "report/flame_graph.hpp"
+
 namespace reporting {
 
 /// A stretch in which the GPU stood idle, and the check that is blamed for most of it.
 struct blamed_gap {
   gpuguard::time_span time;
   const char* cause;
+};
+
+struct phase_span {
+  gpuguard::time_span time;
+  const char* phase;
 };
 
 /// What a part of a mean step goes to.
@@ -34,6 +41,9 @@ struct analysed_run {
   std::string mark = {};
   std::vector<blamed_gap> gaps = {};
   std::vector<time_use> uses = {};
+  /// Empty if the stacks and ranges show no phases.
+  std::vector<phase_span> phases = {};
+  std::vector<flame> flames = {};
 };
 
 /// `why` explains the first argument, which must not be empty, and must outlive the result.

@@ -160,3 +160,50 @@ function timelineChart({length, names, lanes}) {
           button('−', 'Zoom out', () => zoom(2)), button('All', 'Whole step', () => show(0, length))),
       box);
 }
+
+// Each frame lies under its caller. Its width is its GPU time and idle time, and the pale part is the idle
+// time.
+function flameChart(flames) {
+  const rowHeight = 20;
+  const ends = [0];
+  const frames = flames.map(([depth, gpu, idle, name, style]) => {
+    const start = ends[depth];
+    ends.splice(depth, Infinity, start + gpu + idle, start);
+    return {depth, start, size: gpu + idle, gpu, idle, name, style};
+  });
+  const whole = {start: 0, size: ends[0]};
+  let view = whole;
+  const xOf = ns => Math.min(Math.max((ns - view.start) / view.size, 0), 1) * canvas.clientWidth;
+  const draw = pen => {
+    for (const {depth, start, size, gpu, name, style} of frames) {
+      const x = xOf(start), y = depth * rowHeight, width = xOf(start + size) - x;
+      if (width < 0.5) continue;
+      const inner = Math.max(width - 1, 0.5);
+      pen.fillStyle = colour(style);
+      pen.globalAlpha = 0.22;
+      pen.fillRect(x, y, inner, rowHeight - 1);
+      pen.globalAlpha = 0.5;
+      pen.fillRect(x, y, inner * gpu / size, rowHeight - 1);
+      pen.globalAlpha = 1;
+      pen.fillStyle = colour('ink');
+      if (width > 30) pen.fillText(name.slice(0, (width - 8) / 6.5), x + 4, y + rowHeight / 2, width - 8);
+    }
+  };
+  const frameAt = (x, y) => frames.find(
+      ({depth, start, size}) =>
+          depth === Math.floor(y / rowHeight) && xOf(start) <= x && x < xOf(start + size));
+  const describe = (x, y) => {
+    const frame = frameAt(x, y);
+    return frame && `${frame.name}\nGPU ${duration(frame.gpu)}, GPU idle ${duration(frame.idle)}`;
+  };
+  const height = rowHeight * (1 + Math.max(...frames.map(({depth}) => depth)));
+  const {box, canvas, redraw} = chart('A flame graph of a mean step', height, draw, describe);
+  canvas.addEventListener('click', event => {
+    const frame = frameAt(event.offsetX, event.offsetY);
+    view = frame && frame !== view ? frame : whole;
+    redraw();
+  });
+  const help =
+      'The pale part of a frame is time in which the GPU stood idle. Click a frame to zoom in, and again to zoom out.';
+  return element('div', {className: 'flames'}, element('p', {className: 'faint'}, help), box);
+}

@@ -8,6 +8,7 @@
 #include <gpuguard/detail/base/nvidia_facts.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
 #include <gpuguard/detail/record/recording_format.hpp>
 
 #include "report/host_pace.hpp"
@@ -18,6 +19,90 @@ namespace {
 
 using namespace gpuguard::detail;
 
+void keep_changes(std::vector<moved_time>& changes) {
+  stdx::erase_if(changes, [](const moved_time& each) { return each.delta().count() == 0; });
+  stdx::stable_sort(changes, [](const moved_time& a, const moved_time& b) {
+    return std::chrono::abs(a.delta()) > std::chrono::abs(b.delta());
+  });
+}
+
+struct own_line {
+  std::uint32_t number;
+  nanoseconds time;
+  /// What it calls in a library or a model.
+  std::string within;
+  std::string text;
+};
+
+/// The key is the file and the function, and each has its lines in their order.
+using lines_by_function = std::map<std::pair<std::string, std::string>, std::vector<own_line>>;
+
+lines_by_function lines_of(const gpuguard::explanation& why) {
+  lines_by_function all;
+  for (const gpuguard::line_total& each : why.lines) {
+    std::vector<own_line>& lines = all[{each.file, each.function}];
+    const auto place = std::partition_point(lines.begin(), lines.end(),
+                                            [&](const own_line& other) { return other.number < each.line; });
+    if (place != lines.end() && place->number == each.line) {
+      place->time += each.gpu_time + each.idle;
+    } else {
+      lines.insert(place,
+                   {each.line, each.gpu_time + each.idle, each.through + each.module, line_text(each)});
+    }
+  }
+  return all;
+}
+
+/// An edit moves the lines below it. So the lines of a function are paired in their order, in the way that
+/// leaves the least change.
+void pair_lines(const std::vector<own_line>& before, const std::vector<own_line>& after,
+                std::vector<moved_time>& changes) {
+  // Lines that have the same number or call the same code are paired first.
+  const auto cost_of_pair = [](const own_line& one, const own_line& other) {
+    const bool is_same = one.number == other.number || (!one.within.empty() && one.within == other.within);
+    return std::chrono::abs(one.time - other.time) +
+           (is_same ? nanoseconds(0) : std::min(one.time, other.time) / 2);
+  };
+  std::vector<std::vector<nanoseconds>> costs(before.size() + 1, std::vector<nanoseconds>(after.size() + 1));
+  for (std::size_t i = 0; i <= before.size(); ++i) {
+    for (std::size_t j = i == 0 ? 1 : 0; j <= after.size(); ++j) {
+      nanoseconds& cost = costs[i][j] = nanoseconds::max();
+      if (i > 0) cost = costs[i - 1][j] + before[i - 1].time;
+      if (j > 0) cost = std::min(cost, costs[i][j - 1] + after[j - 1].time);
+      if (i > 0 && j > 0)
+        cost = std::min(cost, costs[i - 1][j - 1] + cost_of_pair(before[i - 1], after[j - 1]));
+    }
+  }
+  for (std::size_t i = before.size(), j = after.size(); i + j > 0;) {
+    if (i > 0 && j > 0 && costs[i][j] == costs[i - 1][j - 1] + cost_of_pair(before[i - 1], after[j - 1])) {
+      const own_line& earlier = before[--i];
+      const own_line& later = after[--j];
+      changes.push_back(
+          {"line",
+           earlier.number == later.number ? later.text : cat(later.text, " (was line ", earlier.number, ")"),
+           earlier.time, later.time});
+    } else if (i > 0 && costs[i][j] == costs[i - 1][j] + before[i - 1].time) {
+      --i;
+      changes.push_back({"line", before[i].text + " (before only)", before[i].time, {}});
+    } else {
+      --j;
+      changes.push_back({"line", after[j].text, {}, after[j].time});
+    }
+  }
+}
+
+std::vector<moved_time> lines_that_moved(const gpuguard::explanation& before,
+                                         const gpuguard::explanation& after) {
+  std::vector<moved_time> changes;
+  if (before.lines.empty() || after.lines.empty()) return changes;
+  lines_by_function earlier = lines_of(before);
+  lines_by_function later = lines_of(after);
+  for (const auto& entry : later) earlier[entry.first];
+  for (const auto& [function, lines] : earlier) pair_lines(lines, later[function], changes);
+  keep_changes(changes);
+  return changes;
+}
+
 std::vector<moved_time> what_moved(const analysed_run& before, const analysed_run& after) {
   std::map<std::pair<std::string, std::string>, moved_time> by_subject;
   const auto entry = [&](const time_use& use) -> moved_time& {
@@ -26,12 +111,9 @@ std::vector<moved_time> what_moved(const analysed_run& before, const analysed_ru
   for (const time_use& use : before.uses) entry(use).before += use.time;
   for (const time_use& use : after.uses) entry(use).after += use.time;
   std::vector<moved_time> changes;
-  for (const auto& [subject, moved] : by_subject) {
-    if (moved.delta().count() != 0) changes.push_back(moved);
-  }
-  stdx::stable_sort(changes, [](const moved_time& a, const moved_time& b) {
-    return std::chrono::abs(a.delta()) > std::chrono::abs(b.delta());
-  });
+  changes.reserve(by_subject.size());
+  for (const auto& each : by_subject) changes.push_back(each.second);
+  keep_changes(changes);
   return changes;
 }
 
@@ -82,6 +164,7 @@ comparison compare(const analysed_run& before, const analysed_run& after,
                    std::optional<double> max_regression) {
   comparison result{before, after, max_regression};
   result.changes = what_moved(before, after);
+  result.lines = lines_that_moved(before.why, after.why);
   compare_hosts(result);
   judge_regression(result);
   return result;

@@ -45,15 +45,17 @@ struct comparison {
   gpuguard::finding verdict = {};
   /// Largest first.
   std::vector<moved_time> changes = {};
+  /// The same by the lines of the user's code, with their GPU time and idle time. It is empty unless both
+  /// runs have lines.
+  std::vector<moved_time> lines = {};
   std::vector<host_difference> differences = {};
   /// What one of the files does not say of its host.
   std::vector<std::string> not_compared = {};
 
-  /// How many of `changes` come to half a percent of the step.
-  [[nodiscard]] std::size_t notable_changes() const {
+  /// How many of those changes come to half a percent of the step.
+  [[nodiscard]] std::size_t notable(const std::vector<moved_time>& moved) const {
     std::size_t count = 0;
-    while (count < changes.size() && 200 * std::chrono::abs(changes[count].delta()) >= before.why.step)
-      ++count;
+    while (count < moved.size() && 200 * std::chrono::abs(moved[count].delta()) >= before.why.step) ++count;
     return count;
   }
 

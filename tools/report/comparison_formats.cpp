@@ -29,12 +29,14 @@ std::string step_table(const gpuguard::explanation& before, const gpuguard::expl
                         0);
 }
 
-std::string changes_table(const comparison& result, bool verbose) {
-  const std::size_t most = verbose ? 40 : std::min<std::size_t>(8, result.notable_changes());
-  std::vector<table_row> rows{{"before", "after", "change", "what moved, in a mean step"}};
-  for (const moved_time& each : result.changes) {
+std::string changes_table(const comparison& result, const std::vector<moved_time>& changes,
+                          const char* heading, bool verbose) {
+  const std::size_t most = verbose ? 40 : std::min<std::size_t>(8, result.notable(changes));
+  std::vector<table_row> rows{{"before", "after", "change", heading}};
+  for (const moved_time& each : changes) {
     if (rows.size() > most) break;
-    rows.push_back(row_of(printable(short_kernel_name(each.subject)), each.before, each.after));
+    rows.push_back(row_of(printable(each.kind == "kernel" ? short_kernel_name(each.subject) : each.subject),
+                          each.before, each.after));
   }
   return rows.size() > 1 ? "\n" + aligned(rows, 0) : "";
 }
@@ -55,7 +57,7 @@ std::string verdicts_text(const comparison& result, const gpuguard::text_style& 
   for (const gpuguard::step_finding& each : result.after.why.findings) {
     const gpuguard::step_finding* earlier = result.before.why.find(each.check);
     if (each.status <= status::warn && (earlier == nullptr || earlier->status > status::warn))
-      text += finding_text(each, style);
+      text += step_finding_text(each, style);
   }
   return text;
 }
@@ -63,20 +65,25 @@ std::string verdicts_text(const comparison& result, const gpuguard::text_style& 
 }  // namespace
 
 std::string to_text(const comparison& result, const gpuguard::text_style& style) {
-  return cat(verdicts_text(result, style), step_table(result.before.why, result.after.why),
-             changes_table(result, style.verbose), hosts_text(result));
+  return cat(
+      verdicts_text(result, style), step_table(result.before.why, result.after.why),
+      changes_table(result, result.lines, "which lines changed, in GPU time and idle time", style.verbose),
+      changes_table(result, result.changes, "what moved, in a mean step", style.verbose), hosts_text(result));
 }
 
 std::string to_json(const comparison& result) {
   using json = nlohmann::ordered_json;
-  json changes = json::array();
-  for (const moved_time& each : result.changes) {
-    changes.push_back({{"subject", each.subject},
-                       {"delta_ns", each.delta().count()},
-                       {"kind", each.kind},
-                       {"before_ns", each.before.count()},
-                       {"after_ns", each.after.count()}});
-  }
+  const auto list_of = [](const std::vector<moved_time>& changes) {
+    json list = json::array();
+    for (const moved_time& each : changes) {
+      list.push_back({{"subject", each.subject},
+                      {"delta_ns", each.delta().count()},
+                      {"kind", each.kind},
+                      {"before_ns", each.before.count()},
+                      {"after_ns", each.after.count()}});
+    }
+    return list;
+  };
   json differences = json::array();
   for (const host_difference& each : result.differences)
     differences.push_back({{"what", each.what}, {"before", each.before}, {"after", each.after}});
@@ -88,7 +95,8 @@ std::string to_json(const comparison& result) {
                    {"noise", result.median.noise ? json(*result.median.noise) : json()},
                    {"mean_ratio", result.mean.ratio},
                    {"findings", json::array({finding})},
-                   {"changes", changes},
+                   {"changes", list_of(result.changes)},
+                   {"lines", list_of(result.lines)},
                    {"differences", differences},
                    {"not_compared", result.not_compared},
                    {"before", json::parse(gpuguard::to_json(result.before.why))},

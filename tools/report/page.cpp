@@ -46,6 +46,30 @@ json finding_data(const gpuguard::finding& each) {
   return data;
 }
 
+json step_finding_data(const gpuguard::step_finding& each) {
+  json data = finding_data(each);
+  data["at"] = brief(each.place, 400);
+  if (each.status == gpuguard::status::pass) data["label"] = "note";
+  return data;
+}
+
+json line_data(const gpuguard::line_total& each) {
+  return {{"gpu", each.gpu_time.count()},
+          {"backward", each.backward_time.count()},
+          {"idle", each.idle.count()},
+          {"name", brief(line_and_library_text(each), 400)},
+          {"text", brief(each.text)}};
+}
+
+json total_data(const gpuguard::named_total& each) {
+  return {
+      {"gpu", each.gpu_time.count()}, {"backward", each.backward_time.count()}, {"name", brief(each.name)}};
+}
+
+json flame_data(const flame& each) {
+  return {each.depth, each.gpu_time.count(), each.idle.count(), brief(each.name, 100), each.style};
+}
+
 json timeline_data(const analysed_run& analysed) {
   const std::size_t place = typical_step(analysed);
   constexpr std::size_t most_name_bytes = 200'000;
@@ -101,7 +125,9 @@ json run_data(const analysed_run& analysed) {
   const gpuguard::explanation& why = analysed.why;
   const double steps = std::max(static_cast<double>(why.steps), 1.0);
   json data{{"place", brief(place_of(why))},
-            {"findings", first_of(why.findings, why.findings.size(), finding_data)},
+            {"findings", first_of(why.findings, why.findings.size(), step_finding_data)},
+            {"doubts", doubts_of(why)},
+            {"outlook", outlook_text(why)},
             {"others", first_of(why.others, 128, rank_data)},
             {"otherCount", why.others.size()}};
   if (!why.gpu) return data;
@@ -117,10 +143,20 @@ json run_data(const analysed_run& analysed) {
                 {"kernels", each.kernel_time.count()},
                 {"idle", share_of(each.idle, each.idle + each.gpu_time)}};
   };
+  json phases = json::array();
+  visit_phase_totals(why.phases, [&](const char* name, nanoseconds time) {
+    if (has_phases(why)) phases.push_back({name, time.count()});
+  });
   const gpuguard::step_budget& budget = why.budget;
   data.update(
       {{"steps", why.steps},
        {"step", why.step.count()},
+       {"kind", steps_text(why)},
+       {"phases", phases},
+       {"lines", first_of(why.lines, 40, line_data)},
+       {"modules", first_of(why.modules, 20, total_data)},
+       {"operators", first_of(why.operators, 15, total_data)},
+       {"flames", first_of(analysed.flames, analysed.flames.size(), flame_data)},
        {"budget",
         {budget.compute.count(), budget.communication.count(), budget.copy.count(), budget.idle.count()}},
        {"lengths", step_lengths(analysed.steps)},
@@ -165,7 +201,9 @@ std::string to_html(const comparison& result) {
   };
   return page_of(
       {{"verdict", finding_data(result.verdict)},
-       {"changes", first_of(result.changes, std::min<std::size_t>(15, result.notable_changes()), change)},
+       {"changes",
+        first_of(result.changes, std::min<std::size_t>(15, result.notable(result.changes)), change)},
+       {"lines", first_of(result.lines, std::min<std::size_t>(15, result.notable(result.lines)), change)},
        {"differences", first_of(result.differences, result.differences.size(), difference)},
        {"notCompared", result.not_compared},
        {"before", run_data(result.before)},

@@ -17,11 +17,11 @@ function table(headings, rows, numbers) {
   return rows.length > 0 && element('table', {}, row('th', headings), ...rows.map(cells => row('td', cells)));
 }
 
-function findingBox({status, check, summary, evidence, fix}) {
-  const details = Object.entries({evidence, fix}).filter(([, text]) => text);
+function findingBox({status, label, check, summary, at, evidence, fix}) {
+  const details = Object.entries({at, evidence, fix}).filter(([, text]) => text);
   return styled(
       'div', {className: 'finding'}, {'--status': `var(--${status})`},
-      element('b', {}, `${status.toUpperCase()} ${check}`), summary,
+      element('b', {}, `${(label ?? status).toUpperCase()} ${check}`), summary,
       element('dl', {}, ...details.flatMap(([name,
                                              text]) => [element('dt', {}, name), element('dd', {}, text)])));
 }
@@ -30,15 +30,22 @@ const total = ({budget}) => budget.reduce((sum, part) => sum + part);
 
 // The full width stands for `scale`.
 function budgetBar(run, scale) {
-  const parts = [
-    ['compute', 'compute'], ['communication', 'communication'], ['copy', 'copies'], ['idle', 'GPU idle']
-  ].map(([style, name], i) => ({background: `var(--${style})`, name, ns: run.budget[i]}));
+  const names =
+      [['compute', 'compute'], ['communication', 'communication'], ['copy', 'copies'], ['idle', 'GPU idle']];
+  const budget = names.map(([style, name], i) => ({background: `var(--${style})`, name, ns: run.budget[i]}));
+  const phases = run.phases.map(([name, ns]) => ({background: `var(--${name})`, name, ns}));
+  return element(
+      'div', {}, phases.length > 0 && partsBar(run, phases, scale, 'phases'),
+      partsBar(run, budget, scale, 'budget'));
+}
+
+function partsBar(run, parts, scale, className) {
   const share = ({background, ns}) => styled('div', {}, {background, width: `${100 * ns / scale}%`});
   const key = ({background, name, ns}) => element(
       'span', {}, styled('i', {}, {background}),
       `${name} ${duration(ns)} (${percent(ns / (total(run) || 1))})`);
   return element(
-      'div', {}, element('div', {className: 'budget'}, ...parts.map(share)),
+      'div', {}, element('div', {className}, ...parts.map(share)),
       element('div', {className: 'legend'}, ...parts.map(key)));
 }
 
@@ -51,7 +58,11 @@ function headline(run) {
 function findings(run) {
   const isClean = run.steps > 0 && run.findings.every(({status}) => status === 'pass');
   const clean = {status: 'pass', check: '', summary: 'no known cause costs a tenth of the step'};
-  return [...isClean ? [clean] : [], ...run.findings].map(findingBox);
+  const doubts = run.doubts.map(summary => ({status: 'unknown', check: '', summary}));
+  return [
+    ...[...doubts, ...isClean ? [clean] : [], ...run.findings].map(findingBox),
+    run.outlook && element('p', {}, run.outlook)
+  ];
 }
 
 function details(run) {
@@ -70,11 +81,26 @@ function details(run) {
   const scope = ({calls, kernels, idle, name, depth}) =>
       [`${calls}`, duration(kernels / (calls || 1)), percent(idle),
        styled('span', {}, {'margin-left': `${depth}em`}, name)];
+  const time = ns => duration(ns || null);
+  const line = ({
+    gpu,
+    backward,
+    idle,
+    name,
+    text
+  }) => [time(gpu), time(backward), time(idle), element('span', {}, name, text && element('code', {}, text))];
+  const named = ({gpu, backward, name}) => [time(gpu), time(backward), name];
   return [
+    section(
+        'Your lines, in a mean step',
+        table(['GPU', 'of it backward', 'GPU idle', 'line'], run.lines.map(line), 3)),
+    section('GPU time and idle time, by stack', run.flames.length > 0 && flameChart(run.flames)),
     section(
         run.steps > 0 ? `A typical step: number ${run.timeline.step + 1} of ${run.steps}` : 'The whole span',
         run.timeline.length > 0 && timelineChart(run.timeline)),
     section('Each step, with that one marked', run.steps > 1 && stepChart(run)),
+    section('Modules', table(['GPU', 'of it backward', 'module'], run.modules.map(named), 2)),
+    section('Operators', table(['GPU', 'of it backward', 'operator'], run.operators.map(named), 2)),
     section('The longest kernels', table(['a step', 'share', 'calls', 'kernel'], run.kernels.map(kernel), 3)),
     section('Scopes', table(['calls', 'kernels a call', 'GPU idle', 'scope'], run.scopes.map(scope), 3)),
     others,
@@ -84,12 +110,13 @@ function details(run) {
 
 function explanationPage({run}) {
   return [
-    element('h1', {}, headline(run)), faint(run.place), run.budget && budgetBar(run, total(run)),
-    ...findings(run), ...details(run)
+    element('h1', {}, headline(run)),
+    faint(run.steps > 0 ? `the median of ${run.kind}; ${run.place}` : run.place),
+    run.budget && budgetBar(run, total(run)), ...findings(run), ...details(run)
   ];
 }
 
-function comparisonPage({before, after, verdict, changes, differences, notCompared}) {
+function comparisonPage({before, after, verdict, changes, lines, differences, notCompared}) {
   const scale = Math.max(total(before), total(after));
   const change = each =>
       [duration(each.before), duration(each.after),
@@ -108,6 +135,7 @@ function comparisonPage({before, after, verdict, changes, differences, notCompar
     findingBox(verdict),
     section('Before', budgetBar(before, scale)),
     section('After', budgetBar(after, scale)),
+    section('Which lines changed', table(['before', 'after', 'change', 'line'], lines.map(change), 3)),
     section('What moved, in a mean step', table(['before', 'after', 'change', ''], changes.map(change), 3)),
     section('What differs between the hosts', hosts),
     ...side('The run after', after),

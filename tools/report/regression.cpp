@@ -6,7 +6,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_names.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
 
 #include "report/like_work.hpp"

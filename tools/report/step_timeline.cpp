@@ -7,7 +7,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_names.hpp>
 #include <gpuguard/detail/explain/timeline.hpp>
 
 namespace reporting {
@@ -83,11 +83,13 @@ void add_nested(bar_groups threads, const char* what, std::size_t levels, std::v
 }
 
 void add_host(const gpuguard::recording& run, time_span step, std::vector<timeline_lane>& lanes) {
+  const stack_tree stacks(run);
   bar_groups calls;
   for (const gpuguard::host_call& each : run.calls) {
     if (!overlaps(each.time, step)) continue;
     const std::string& name = run.text(each.name);
-    const std::string& source = run.text(each.source);
+    const std::string source =
+        each.source != gpuguard::text_id::none ? run.text(each.source) : stacks.place_text(each.stack);
     const bool blocks =
         holds(std::initializer_list<call_kind>{call_kind::wait, call_kind::allocate, call_kind::release},
               kind_of_call(name));
@@ -162,7 +164,12 @@ std::vector<timeline_lane> lanes_of(const analysed_run& analysed, time_span step
     if (overlaps(gap.time, step) && analysed.why.find(gap.cause) != nullptr)
       lanes.front().bars.push_back(bar_in(step, gap.time, gap.cause, "blamed"));
   }
-  if (lanes.front().bars.empty()) lanes.clear();
+  lanes.insert(lanes.begin(), {"phase", {}});
+  for (const phase_span& each : analysed.phases) {
+    if (overlaps(each.time, step))
+      lanes.front().bars.push_back(bar_in(step, each.time, each.phase, each.phase));
+  }
+  stdx::erase_if(lanes, [](const timeline_lane& lane) { return lane.bars.empty(); });
   add_streams(analysed, step, lanes);
   add_host(analysed.run, step, lanes);
   thin_out(lanes, step.length());

@@ -14,7 +14,7 @@ struct timeline_bar {
   /// Counted from the step's start.
   gpuguard::time_span time;
   std::string name;
-  /// "compute", "communication", "copy", "blamed", "wait", "call" or "range".
+  /// "compute", "communication", "copy", "blamed", "wait", "call", "range", or a phase.
   const char* style;
   /// Above 1, it stands for several short ones, and has the name of the longest.
   std::size_t count = 1;

@@ -7,7 +7,7 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._errors import EfficiencyError, Error, PreflightError
-    from ._explanation import Budget, Explanation, Kernel, StepFinding, assert_efficient, explain
+    from ._explanation import Budget, Explanation, Kernel, Line, Phases, StepFinding, Total, assert_efficient, explain
     from ._preflight import assert_ready, run_preflight
     from ._recording import Recording, record
     from ._report import Finding, Report
@@ -21,12 +21,15 @@ __all__ = [
     "Explanation",
     "Finding",
     "Kernel",
+    "Line",
+    "Phases",
     "PreflightError",
     "Recording",
     "Report",
     "ScopeTiming",
     "StepFinding",
     "Timings",
+    "Total",
     "assert_efficient",
     "assert_ready",
     "explain",

@@ -18,9 +18,11 @@ from ._shown import Shown, filled
 
 @dataclass(frozen=True)
 class StepFinding(Finding):
-    """A cause of lost time. `saving_ns` is an estimate of what its fix would gain in each step."""
+    """A cause of lost time. `saving_ns` is what its fix alone would gain in each step, and `source` is its line."""
 
     saving_ns: int | None
+    source: str
+    place: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,40 @@ class Kernel:
     ns: int
 
 
+@dataclass(frozen=True)
+class Phases:
+    """A mean step, by what the program was doing."""
+
+    data_ns: int | None
+    forward_ns: int | None
+    backward_ns: int | None
+    optimizer_ns: int | None
+    other_ns: int | None
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of your code, in a mean step. `gpu_ns` includes its backward pass."""
+
+    file: str
+    line: int
+    function: str
+    through: str
+    module: str
+    gpu_ns: int
+    backward_ns: int
+    idle_ns: int
+
+
+@dataclass(frozen=True)
+class Total:
+    """A module with all inside it, or an operator, in a mean step."""
+
+    name: str
+    gpu_ns: int
+    backward_ns: int
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation(Shown):
     """Where a step's time goes, on the first GPU. `step_ns` is the median. A figure is None if nothing was recorded."""
@@ -52,6 +88,13 @@ class Explanation(Shown):
     budget: Budget
     findings: tuple[StepFinding, ...]
     kernels: tuple[Kernel, ...]
+    step_kind: str
+    phases: Phases
+    lines: tuple[Line, ...]
+    modules: tuple[Total, ...]
+    operators: tuple[Total, ...]
+    after_fixes_ns: int | None
+    replay_error: float | None
     _source: HeldRecording | None
 
     def _recording(self) -> HeldRecording:
@@ -83,6 +126,10 @@ def explanation_of(source: HeldRecording) -> Explanation:
         budget=filled(Budget, keys["budget"]),
         findings=tuple(filled(StepFinding, each) for each in keys["findings"]),
         kernels=tuple(filled(Kernel, each) for each in keys["kernels"]),
+        phases=filled(Phases, keys["phases"]),
+        lines=tuple(filled(Line, each) for each in keys["lines"]),
+        modules=tuple(filled(Total, each) for each in keys["modules"]),
+        operators=tuple(filled(Total, each) for each in keys["operators"]),
         _forms=forms,
         _source=source,
     )

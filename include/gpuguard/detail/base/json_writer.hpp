@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <optional>
 #include <string>
@@ -63,6 +65,19 @@ class json_writer {
     } else {
       literal("null");
     }
+  }
+
+  /// Writes an array on one line, several times as fast as `value` would.
+  template <class Integers>
+  void numbers(const Integers& list) {
+    literal("[");
+    std::array<char, 24> digits{};
+    const char* separator = "";
+    for (const auto number : list) {
+      out_ += std::exchange(separator, ", ");
+      out_.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    }
+    out_ += ']';
   }
 
   [[nodiscard]] std::string finish() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -23,6 +24,32 @@ inline std::string place_of(const explanation& why) {
   return printable(place);
 }
 
+inline const char* name_of(step_kind kind) {
+  constexpr std::array<const char*, 4> names{"update", "marked", "repetition", "uncertain"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+/// "30 updates".
+inline std::string steps_text(const explanation& why) {
+  constexpr std::array<const char*, 4> nouns{"update", "marked step", "repetition", "uncertain step"};
+  return counted(why.steps, nouns.at(static_cast<std::size_t>(why.step_kind)));
+}
+
+/// Calls `visit(name, time)` for each.
+template <class Visit>
+void visit_phase_totals(const step_phases& phases, Visit visit) {
+  visit("data", phases.data);
+  visit("forward", phases.forward);
+  visit("backward", phases.backward);
+  visit("optimizer", phases.optimizer);
+  visit("other", phases.other);
+}
+
+/// Without a forward or a backward pass, nearly all would be "other".
+inline bool has_phases(const explanation& why) {
+  return (why.phases.forward + why.phases.backward).count() > 0;
+}
+
 inline std::string budget_text(const explanation& why) {
   const step_budget& budget = why.budget;
   const auto part = [&budget](nanoseconds time) {
@@ -31,11 +58,16 @@ inline std::string budget_text(const explanation& why) {
                : cat(duration_text(time), " (", percent_text(share_of(time, budget.total())), ")");
   };
   std::string text = why.steps == 0 ? "span " + duration_text(why.step)
-                                    : cat("step ", duration_text(why.step), " (median of ", why.steps);
+                                    : cat("step ", duration_text(why.step), " (median of ", steps_text(why));
   // The parts add up to the mean.
   if (std::abs(share_of(budget.total(), why.step) - 1) > 0.05)
     text += ", mean " + duration_text(budget.total());
-  return cat(text, why.steps == 0 ? "" : ")", ": compute ", part(budget.compute), ", communication ",
+  std::string phases;
+  visit_phase_totals(why.phases, [&](const char* name, nanoseconds time) {
+    if (time.count() > 0 && has_phases(why)) append_item(phases, cat(name, " ", duration_text(time)));
+  });
+  return cat(text, why.steps == 0 ? "" : ")", phases.empty() ? "" : ": ", phases, "\nGPU busy ",
+             percent_text(why.gpu_busy()), ": compute ", part(budget.compute), ", communication ",
              part(budget.communication), ", copies ", part(budget.copy), ", GPU idle ", part(budget.idle),
              "\n");
 }
@@ -47,18 +79,108 @@ inline std::string text_without_override(finding shown, const text_style& style)
   return label + finding_text(shown, {false, style.verbose}).substr(status_label(shown.status, false).size());
 }
 
+inline std::string step_finding_text(const step_finding& each, const text_style& style) {
+  std::string text = text_without_override(static_cast<const finding&>(each), style);
+  const bool is_note = each.status == status::pass;
+  if (is_note)
+    text = replace_all(status_label(status::pass, style.colour), "pass", "note") +
+           text.substr(status_label(status::pass, style.colour).size());
+  const std::string place = printable(each.place);
+  return contains(text, place) ? text : text.insert(text.find('\n') + 1, cat("        at ", place, "\n"));
+}
+
+/// What follows the findings; empty if nothing warns.
+inline std::string outlook_text(const explanation& why) {
+  const auto warnings = std::count_if(why.findings.begin(), why.findings.end(),
+                                      [](const step_finding& each) { return each.status <= status::warn; });
+  if (warnings == 0 || !why.gpu) return {};
+  return cat("With ", warnings == 1 ? "this" : "these", " fixed, ", why.steps > 0 ? "a step" : "the span",
+             " should take about ", duration_text(why.after_fixes), ".");
+}
+
+/// What the reader should not rely on.
+inline std::vector<std::string> doubts_of(const explanation& why) {
+  constexpr double largest_usual_error = 0.1;
+  std::vector<std::string> doubts;
+  if (!why.gpu) return doubts;
+  if (why.steps == 0) doubts.emplace_back("no steps were found, so only some causes were judged");
+  if (why.steps > 0 && why.step_kind == step_kind::uncertain && !why.notes.empty())
+    doubts.push_back(cat("the step is uncertain: ", why.notes.front(),
+                         "; a range named `step` around each one settles it"));
+  if (why.replay_error > largest_usual_error)
+    doubts.push_back(
+        cat("for ", percent_text(why.replay_error),
+            " of the step, work waits for something that was not recorded, so the savings are rough"));
+  return doubts;
+}
+
 inline std::string step_findings_text(const explanation& why, const text_style& style) {
   std::string text;
-  for (const step_finding& each : why.findings)
-    text += text_without_override(static_cast<const finding&>(each), style);
-  if (why.gpu && why.steps == 0)
-    return cat(status_label(status::unknown, style.colour),
-               "no steps were found, so only some causes were judged\n", text);
+  for (const std::string& doubt : doubts_of(why))
+    text += cat(status_label(status::unknown, style.colour), printable(doubt), "\n");
   const bool is_clean = std::all_of(why.findings.begin(), why.findings.end(),
                                     [](const step_finding& each) { return each.status == status::pass; });
-  return is_clean ? cat(status_label(status::pass, style.colour),
-                        "no known cause costs a tenth of the step\n", text)
-                  : text;
+  if (is_clean && why.steps > 0)
+    text += cat(status_label(status::pass, style.colour), "no known cause costs a tenth of the step\n");
+  for (const step_finding& each : why.findings) text += step_finding_text(each, style);
+  const std::string outlook = outlook_text(why);
+  return outlook.empty() ? text : cat(text, outlook, "\n");
+}
+
+/// "train.py:12 in main", without what lies within it.
+inline std::string line_text(const line_total& each) {
+  return frame_text({stack_id::none, frame_kind::own, each.function, each.file, each.line});
+}
+
+inline std::string line_and_library_text(const line_total& each) {
+  return cat(line_text(each), each.through.empty() ? "" : ", through ", each.through,
+             each.module.empty() ? "" : cat(" (", each.module, ")"));
+}
+
+inline std::string time_or_dash(nanoseconds time) { return time.count() > 0 ? duration_text(time) : "-"; }
+
+inline std::string lines_table(const explanation& why, std::size_t most) {
+  if (why.lines.empty()) return "";
+  std::vector<table_row> rows{{"GPU", "of it backward", "GPU idle", "line"}};
+  line_total rest;
+  nanoseconds idle_without_line = why.budget.idle;
+  nanoseconds busy_without_line = why.budget.total() - why.budget.idle;
+  for (const line_total& each : why.lines) {
+    idle_without_line -= each.idle;
+    busy_without_line -= each.gpu_time;
+    if (&each < why.lines.data() + most) {
+      rows.push_back({time_or_dash(each.gpu_time), time_or_dash(each.backward_time), time_or_dash(each.idle),
+                      printable(line_and_library_text(each))});
+      if (!each.text.empty()) rows.push_back({"", "", "", "    " + printable(each.text)});
+      continue;
+    }
+    rest.gpu_time += each.gpu_time;
+    rest.backward_time += each.backward_time;
+    rest.idle += each.idle;
+  }
+  if (why.lines.size() > most)
+    rows.push_back({time_or_dash(rest.gpu_time), time_or_dash(rest.backward_time), time_or_dash(rest.idle),
+                    cat(why.lines.size() - most, " more")});
+  if (100 * std::max(idle_without_line, busy_without_line) > why.budget.total())
+    rows.push_back(
+        {time_or_dash(busy_without_line), "-", time_or_dash(idle_without_line), "no line is known"});
+  return "\n" + aligned(rows, 0);
+}
+
+/// A module that holds little but one other module says nothing new.
+inline std::string totals_table(const std::vector<named_total>& totals, const char* what, std::size_t most) {
+  std::vector<table_row> rows{{"GPU", "of it backward", what}};
+  for (std::size_t i = 0; i < totals.size() && rows.size() <= most; ++i) {
+    const std::string path = totals[i].name.substr(0, totals[i].name.find(" [")) + ".";
+    const bool is_wrapper = stdx::any_of(totals, [&](const named_total& other) {
+      return starts_with(other.name, path) && 10 * other.gpu_time >= 9 * totals[i].gpu_time &&
+             other.gpu_time <= totals[i].gpu_time;
+    });
+    if (!is_wrapper)
+      rows.push_back({time_or_dash(totals[i].gpu_time), time_or_dash(totals[i].backward_time),
+                      printable(totals[i].name)});
+  }
+  return rows.size() > 1 ? "\n" + aligned(rows, 0) : "";
 }
 
 inline std::string kernels_table(const explanation& why, std::size_t most) {
@@ -98,7 +220,8 @@ inline std::string footnotes(const explanation& why) {
   for (const start_up_cost& cost : why.start_up)
     append_item(start_up, cat(printable(cost.what), " ", duration_text(cost.time)));
   std::string text = start_up.empty() ? "\n" : cat("\nstart-up: ", start_up, "\n");
-  text += cat("savings are estimates; recording added about ", duration_text(why.own_cost),
+  text += cat("savings come from a replay, which is ", fixed(100 * why.replay_error, 1),
+              "% off the recorded step; recording added about ", duration_text(why.own_cost),
               " a step, and lost ", counted(why.lost_records, "record"), "\n");
   for (const std::string& note : why.notes) text += printable(note) + "\n";
   return why.not_measured.empty() ? text
@@ -175,6 +298,7 @@ inline void write_explanation(json_writer& json, const explanation& why) {
   json.key("gpu_name").value(why.gpu_name);
   json.key("steps").value(why.steps);
   time("step_ns", why.step);
+  json.key("step_kind").value(name_of(why.step_kind));
   json.key("gpu_busy").value(why.gpu ? std::optional(why.gpu_busy()) : std::nullopt);
   json.key("budget").begin_object();
   time("compute_ns", why.budget.compute);
@@ -182,10 +306,36 @@ inline void write_explanation(json_writer& json, const explanation& why) {
   time("copy_ns", why.budget.copy);
   time("idle_ns", why.budget.idle);
   json.end_object();
+  json.key("phases").begin_object();
+  visit_phase_totals(why.phases,
+                     [&](const char* name, nanoseconds value) { time(cat(name, "_ns").c_str(), value); });
+  json.end_object();
   write_objects(json, "findings", why.findings, [&](const step_finding& each) {
     write_keys(json, each);
     time("saving_ns", each.saving);
+    json.key("source").value(each.source);
+    json.key("place").value(each.place);
   });
+  time("after_fixes_ns", why.after_fixes);
+  json.key("replay_error").value(why.gpu ? std::optional(why.replay_error) : std::nullopt);
+  write_objects(json, "lines", why.lines, [&](const line_total& each) {
+    json.key("file").value(each.file);
+    json.key("line").value(each.line);
+    json.key("function").value(each.function);
+    json.key("through").value(each.through);
+    json.key("module").value(each.module);
+    time("gpu_ns", each.gpu_time);
+    time("backward_ns", each.backward_time);
+    time("idle_ns", each.idle);
+    if (!each.text.empty()) json.key("text").value(each.text);
+  });
+  const auto write_total = [&](const named_total& each) {
+    json.key("name").value(each.name);
+    time("gpu_ns", each.gpu_time);
+    time("backward_ns", each.backward_time);
+  };
+  write_objects(json, "modules", why.modules, write_total);
+  write_objects(json, "operators", why.operators, write_total);
   write_objects(json, "kernels", why.kernels, [&](const kernel_total& each) {
     json.key("name").value(each.name);
     json.key("calls").value(each.calls);

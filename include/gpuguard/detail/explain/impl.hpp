@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <cmath>
 #include <cstdio>
 #include <map>
 #include <string>
@@ -18,27 +17,6 @@
 #include <gpuguard/detail/explain/totals.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
-
-inline void apply_rules(const step_facts& facts, explanation& why) {
-  for (const step_check& check : step_checks) {
-    const bool applies = check.subject == judges::any_span || why.steps > 0;
-    const std::optional<loss> found = applies ? check.rule(facts) : std::nullopt;
-    if (!found) why.not_measured.emplace_back(check.id);
-    const double share = found ? share_of(found->saving, facts.budget.total() - why.own_cost) : 0;
-    if (share < least_worth_telling) continue;
-    const std::string summary = cat(found->summary, ", which costs about ", duration_text(found->saving),
-                                    " (", percent_text(std::floor(100 * share) / 100), ")");
-    why.findings.push_back({{check.id,
-                             share >= least_worth_a_warning ? status::warn : status::pass,
-                             {},
-                             summary,
-                             found->evidence,
-                             found->fix},
-                            found->saving});
-  }
-  stdx::stable_sort(why.findings,
-                    [](const step_finding& a, const step_finding& b) { return a.saving > b.saving; });
-}
 
 inline explanation begin_explanation(const recording& run) {
   explanation why;
@@ -59,8 +37,20 @@ inline explanation explain_gpu(const step_facts& facts) {
   why.kernels = kernel_totals(facts);
   why.scopes = scope_totals_builder(facts).totals();
   why.start_up = start_up_costs(facts);
-  why.own_cost = facts.per_step(facts.idle.own_cost);
+  why.step_kind = facts.steps.kind;
+  why.phases = phase_totals(facts.line, facts.steady, facts.idle, facts.count());
+  why.lines = line_totals(facts.line.stacks, facts.grouping, facts.times, facts.count());
+  why.modules = module_totals(facts.line, facts.steady, facts.count());
+  why.operators = operator_totals(facts.line, facts.steady, facts.count());
   why.notes = facts.steps.notes;
+  if (run.program.has_first_lines)
+    why.notes.emplace_back("a trace gives the line at which a function begins, and not the line within it");
+  for (const timed_work& each : facts.line.work) {
+    if (!each.is_resident || each.role == kernel_kind::collective) continue;
+    why.notes.push_back(short_kernel_name(run.text(each.name)) +
+                        " seems only to wait, so its time counts as idle");
+    break;
+  }
   if (run.dropped_records > 0)
     why.notes.push_back(
         cat("the oldest ", counted(run.dropped_records, "record"), " made room for later ones"));
@@ -156,6 +146,9 @@ GPUGUARD_DETAIL_INLINE void assert_efficient(const explanation& why, const std::
 GPUGUARD_DETAIL_INLINE std::string to_text(const explanation& why, const text_style& style) {
   std::string text = detail::verdict_text(why, style);
   if (why.gpu) {
+    text += detail::lines_table(why, style.verbose ? 40 : 8);
+    text += detail::totals_table(why.modules, "module", style.verbose ? 30 : 6);
+    text += detail::totals_table(why.operators, "operator", style.verbose ? 30 : 0);
     text += detail::scopes_table(why, style.verbose);
     text += detail::kernels_table(why, style.verbose ? 30 : 5);
     text += detail::footnotes(why);

@@ -2,15 +2,16 @@
 
 #pragma once
 
-#include <cxxabi.h>
-
 #include <cstdint>
-#include <cstdlib>
 #include <initializer_list>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include <gpuguard/recording.hpp>
+
+#include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
 #include <gpuguard/detail/base/text.hpp>
 
@@ -25,6 +26,9 @@ enum class call_kind : std::uint8_t {
   /// It also waits for the whole GPU.
   release,
   read_timer,
+  record_event,
+  /// It makes a stream wait, and not the host.
+  await_event,
   make_context,
   load_module,
   compile,
@@ -43,6 +47,10 @@ constexpr bool may_block(call_kind kind) {
          kind == call_kind::allocate || kind == call_kind::release;
 }
 
+constexpr bool orders_streams(call_kind kind) {
+  return kind == call_kind::record_event || kind == call_kind::await_event;
+}
+
 /// These make a context or code ready for its first use.
 constexpr bool is_set_up(call_kind kind) {
   return kind == call_kind::make_context || kind == call_kind::load_module || kind == call_kind::compile;
@@ -55,6 +63,9 @@ inline constexpr const char* module_loading = "Runtime Triggered Module Loading"
 inline constexpr const char* function_loading = "Lazy Function Loading";
 inline constexpr const char* instrumentation = "Instrumentation";
 }  // namespace overhead
+
+/// One of `recorded_program::debug_modes`. The others are the names of variables.
+inline constexpr const char* anomaly_detection = "anomaly detection";
 
 inline bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
   return holds(names, name);
@@ -92,12 +103,42 @@ inline call_kind kind_of_call(std::string_view name) {
                        "MemSetAccess", "MemRelease", "MemGetInfo"})) {
     return call_kind::allocate;
   }
+  if (starts_with(name, "EventRecord")) return call_kind::record_event;
+  if (name == "StreamWaitEvent") return call_kind::await_event;
   if (name == "EventElapsedTime") return call_kind::read_timer;
   if (name == "CtxCreate" || name == "DevicePrimaryCtxRetain") return call_kind::make_context;
   if (starts_with(name, "ModuleLoad") || starts_with(name, "LibraryLoad")) return call_kind::load_module;
   return is_any_of(name, {"LinkAddData", "LinkAddFile", "LinkComplete"}) ? call_kind::compile
                                                                          : call_kind::other;
 }
+
+inline std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
+  return hash ^ (hash >> 29U);
+}
+
+inline std::uint64_t mixed(std::uint64_t hash, const void* address) {
+  return mixed(hash, std::uint64_t{reinterpret_cast<std::uintptr_t>(address)});
+}
+
+/// What a function makes of a recording's texts, worked out once for each.
+template <class Result>
+class text_memo {
+ public:
+  text_memo(const std::vector<std::string>& texts, Result (*of_text)(std::string_view))
+      : texts_(texts), of_text_(of_text), known_(texts.size()) {}
+
+  Result operator()(text_id id) {
+    std::optional<Result>& result = known_.at(static_cast<std::size_t>(id));
+    if (!result) result = of_text_(texts_[static_cast<std::size_t>(id)]);
+    return *result;
+  }
+
+ private:
+  const std::vector<std::string>& texts_;
+  Result (*of_text_)(std::string_view);
+  std::vector<std::optional<Result>> known_;
+};
 
 // What a kernel's name tells. Names come and go, so whatever is not recognised is `other`, and never blamed.
 
@@ -133,14 +174,18 @@ inline bool is_convolution_kernel(std::string_view name) {
 
 inline kernel_kind kind_of_kernel(std::string_view full_name) {
   const std::string name = lower_case(full_name);
-  if (contains_any(name, {"nccl", "rccl"})) return kernel_kind::collective;
+  if (contains_any(name,
+                   {"nccl", "rccl", "all_reduce", "allreduce", "all_gather", "allgather", "reduce_scatter",
+                    "reducescatter", "all_to_all", "alltoall", "cross_device_reduce", "nvshmem", "deep_ep"}))
+    return kernel_kind::collective;
   if (contains_any(name, {"nchwtonhwc", "nhwctonchw", "tensortransformgeneric"}))
     return kernel_kind::layout_change;
   if (contains_any(name,
                    {"im2col_kernel", "col2im_kernel", "col2im_batched", "vol2col_kernel", "vol2im_kernel"})) {
     return kernel_kind::unfold;
   }
-  if (contains_any(name, {"multi_tensor_apply", "adam", "sgd", "optimizer"}) &&
+  // Inductor gives the name triton_for_fused to what it makes of operations on lists of tensors.
+  if (contains_any(name, {"multi_tensor_apply", "triton_for_fused", "adam", "sgd", "optimizer"}) &&
       !contains_any(name, {"hadamard", "copy"}))
     return kernel_kind::optimizer;
   // A matrix times a vector waits for memory, and a switch of precision does nothing for doubles.
@@ -155,12 +200,6 @@ inline kernel_kind kind_of_kernel(std::string_view full_name) {
              : kernel_kind::matrix;
 }
 
-inline std::string demangled(const std::string& name) {
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), [](void* text) { std::free(text); });
-  return plain ? plain.get() : name;
-}
-
 inline std::string shortened(const std::string& text, std::size_t longest) {
   if (text.size() <= longest) return text;
   std::string_view rest = text;
@@ -168,20 +207,21 @@ inline std::string shortened(const std::string& text, std::size_t longest) {
   return text.substr(0, text.size() - rest.size()) + "...";
 }
 
-/// It drops the prefixes that many kernels' names share.
-inline std::string plain_kernel_name(std::string_view name) {
-  std::string text =
-      replace_all(replace_all(std::string(name), "(anonymous namespace)::", ""), "at::native::", "");
-  if (starts_with(text, "void ")) text.erase(0, 5);
-  // CUTLASS runs each of its kernels through one of a few templates.
-  const std::size_t open = text.find('<');
-  const std::string_view outer = std::string_view(text).substr(0, open);
-  if (open == std::string::npos || !starts_with(outer, "cutlass") ||
-      !(contains(outer, "::Kernel") || ends_with(outer, "::device_kernel")))
-    return text;
-  return std::string(trim(std::string_view(text).substr(0, text.find(">(")).substr(open + 1)));
+/// The words of a name, in lower case: "train" and "step" for "trainStep" and "train_step#3".
+inline std::vector<std::string> words_of(std::string_view name) {
+  std::string spaced;
+  const auto is_lower = [](char c) { return c >= 'a' && c <= 'z'; };
+  for (std::size_t i = 0; i < name.size(); ++i) {
+    const bool is_upper = name[i] >= 'A' && name[i] <= 'Z';
+    if (is_upper && i > 0 && is_lower(name[i - 1])) spaced += ' ';
+    spaced += is_upper || is_lower(name[i]) ? name[i] : ' ';
+  }
+  return split(lower_case(spaced), " ");
 }
 
-inline std::string short_kernel_name(std::string_view name) { return shortened(plain_kernel_name(name), 80); }
+inline bool has_any_word(const std::vector<std::string>& words,
+                         std::initializer_list<std::string_view> wanted) {
+  return stdx::any_of(words, [wanted](const std::string& word) { return is_any_of(word, wanted); });
+}
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,18 +11,44 @@
 
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_names.hpp>
 #include <gpuguard/detail/explain/step_facts.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a rule finds. An empty result means that the recording cannot tell.
 struct loss {
-  nanoseconds saving{0};
+  /// It takes the cause out of a replay. It is empty if the cause is not there.
+  std::function<void(what_if&)> mend = {};
   std::string summary = {};
   std::string evidence = {};
   std::string fix = {};
+  /// The lines that cost most come first.
+  std::vector<line_group> places = {};
 };
+
+inline std::function<void(what_if&)> without(std::initializer_list<host_use> uses) {
+  return [gone = std::vector(uses)](what_if& change) {
+    for (const host_use use : gone) change[use] = 0;
+  };
+}
+
+/// `new_length` is given each piece of work, and the length that it has so far.
+template <class NewLength>
+std::function<void(what_if&)> with_lengths(const step_facts& facts, NewLength new_length) {
+  return [&facts, new_length](what_if& change) {
+    for (std::size_t i = 0; i < change.lengths.size(); ++i)
+      change.lengths[i] = new_length(facts.line.work[i], change.lengths[i]);
+  };
+}
+
+inline std::function<void(what_if&)> both(std::function<void(what_if&)> one,
+                                          std::function<void(what_if&)> other) {
+  return [one = std::move(one), other = std::move(other)](what_if& change) {
+    one(change);
+    other(change);
+  };
+}
 
 struct fixes {
   const char* cuda;
@@ -51,73 +78,154 @@ inline std::string copy_text(const gpu_work& copy) {
              copy.bytes > 0 ? " of " + bytes_text(copy.bytes) : "");
 }
 
-/// Where calls are frequent, only a sample has a source. The others are shared out among those.
-inline std::vector<culprit> with_sources(const cause_account& account) {
-  std::map<text_id, std::uint64_t> sampled;
-  for (const auto& [key, place] : account.culprits)
-    sampled[key.first] += key.second != text_id::none ? place.calls : 0;
-  std::vector<culprit> places;
-  for (const auto& [key, place] : account.culprits) {
-    if (place.calls == 0 || (key.second == text_id::none && sampled[key.first] > 0)) continue;
-    culprit& whole = places.emplace_back(place);
-    const auto rest = account.culprits.find({key.first, text_id::none});
-    if (key.second == text_id::none || rest == account.culprits.end()) continue;
-    const double factor =
-        1 + static_cast<double>(rest->second.calls) / static_cast<double>(sampled[key.first]);
-    whole.calls = static_cast<std::uint64_t>(static_cast<double>(place.calls) * factor);
-    whole.cost = scaled(place.cost, factor);
+/// The host's time of one use in the steps, by line.
+class host_time {
+ public:
+  host_time(const step_facts& facts, std::initializer_list<host_use> uses) : facts_(facts) {
+    std::map<stack_id, nanoseconds> weights;
+    const host_track& track = facts.track;
+    for (std::size_t i = 0; i < track.steps.size(); ++i) {
+      const host_step& step = track.steps[i];
+      const stack_id place = step.call->place;
+      if (step.is_aside ||
+          facts.steady.overlap({step.silence.start, step.call->time.end + nanoseconds(1)}).count() == 0)
+        continue;
+      if (holds(uses, step.pace) && step.first_pause == step.last_pause)
+        weights[place] += facts.steady.overlap(step.silence);
+      time_span own_pause{};
+      for (std::uint32_t each = step.first_pause; each < step.last_pause; ++each) {
+        const pause_part& pause = track.pauses[each];
+        if (!holds(uses, pause.use)) continue;
+        const bool has_line = facts.line.stacks[pause.stack].own != stack_id::none;
+        // The launch's own stack shows the forward line of a backward pass.
+        const bool is_launchs =
+            pause.use == step.pace && facts.line.stacks.phase_of(pause.stack) == phase::backward;
+        const nanoseconds length = facts.steady.overlap(pause.time);
+        weights[has_line && !is_launchs ? pause.stack : place] += length;
+        sampled += has_line ? length : nanoseconds(0);
+        own_pause = {step.silence.start,
+                     (own_pause.end.count() == 0 ? step.silence.start : own_pause.end) + pause.time.length()};
+      }
+      if (own_pause.length().count() > 0) ++pauses;
+      if (own_pause.length() > longest_pause.length()) {
+        longest_pause = own_pause;
+        after_longest = i;
+      }
+      if (!holds(uses, step.use) || !facts.steady.holds(step.call->time.start)) continue;
+      weights[place] += facts.replayer.cost_of(i);
+      // A copy and the wait after it count once.
+      const host_step* next = i + 1 < track.steps.size() ? &track.steps[i + 1] : nullptr;
+      const bool is_continued = step.copy != nullptr && step.call->kind == call_kind::copy &&
+                                next != nullptr && next->copy == step.copy;
+      if (is_continued && step.use != host_use::pageable_copy) continue;
+      if (step.use == host_use::pageable_copy && step.call->kind == call_kind::wait) continue;
+      ++calls;
+      site& own = sites_[place];
+      own = {own.calls + 1,
+             own.example != nullptr && own.longest > step.call->time.length() ? own.example : &step,
+             std::max(own.longest, step.call->time.length())};
+    }
+    for (const auto& entry : weights) total += entry.second;
+    places = group_by_line(facts.line.stacks, facts.grouping, weights);
   }
-  return places;
-}
 
-/// The places that cost most, each with its call and line.
-inline std::string culprits_text(const step_facts& facts, idle_cause cause) {
-  std::vector<culprit> places = with_sources(facts.idle[cause]);
-  stdx::stable_sort(places, [](const culprit& a, const culprit& b) { return a.cost > b.cost; });
-  std::string text;
-  for (std::size_t i = 0; i < std::min<std::size_t>(places.size(), 3) && places[i].cost >= places[0].cost / 5;
-       ++i) {
-    const blocking_call& example = places[i].example;
-    std::string one = facts.line.run.text(example.call->name);
-    if (example.copy != nullptr)
-      one += cat(example.call->kind == call_kind::wait ? " after " : " for ", copy_text(*example.copy));
-    one += ", " + how_often(facts.per_step(places[i].calls));
-    if (example.call->source != text_id::none) one += ", from " + facts.line.run.text(example.call->source);
-    append_item(text, one, "; ");
-  }
-  return text;
-}
-
-/// The kernels of one kind in the judged time.
-struct kernel_group {
-  nanoseconds time{0};
-  /// The part in which the next work was waiting. Shortening the rest would only lengthen a gap.
-  nanoseconds holding_up{0};
+  nanoseconds total{0};
+  /// The part of its pauses for which a stack says where the host was.
+  nanoseconds sampled{0};
   std::uint64_t calls = 0;
-  std::string largest;
+  std::uint64_t pauses = 0;
+  time_span longest_pause;
+  /// The place in the host's track of the call that ended it.
+  std::size_t after_longest = 0;
+  std::vector<line_group> places;
+
+  /// The lines that cost most, each with its call.
+  [[nodiscard]] std::string calls_text() const {
+    std::string text;
+    for (std::size_t i = 0; i < std::min(places.size(), most_named); ++i) {
+      site all;
+      for (const stack_id stack : places[i].stacks) {
+        const auto own = sites_.find(stack);
+        if (own == sites_.end()) continue;
+        all.calls += own->second.calls;
+        if (all.example == nullptr || own->second.longest > all.longest)
+          all = {all.calls, own->second.example, own->second.longest};
+      }
+      if (all.example == nullptr || 50 * places[i].weight < total) continue;
+      const std::string place = places[i].text(facts_.line.stacks);
+      append_item(text,
+                  cat(call_text(*all.example), ", ", how_often(facts_.per_step(all.calls)),
+                      place.empty() ? "" : ", from ", place),
+                  "; ");
+    }
+    return text;
+  }
+
+  /// The lines that take most time; empty if none is known.
+  [[nodiscard]] std::string lines_text() const {
+    std::string text;
+    for (std::size_t i = 0; i < std::min(places.size(), most_named) && 20 * places[i].weight >= total; ++i) {
+      const std::string place = places[i].text(facts_.line.stacks);
+      if (!place.empty())
+        append_item(text, cat(duration_text(facts_.per_step(places[i].weight)), " at ", place), "; ");
+    }
+    return text;
+  }
+
+ private:
+  static constexpr std::size_t most_named = 3;
+
+  struct site {
+    std::uint64_t calls = 0;
+    const host_step* example = nullptr;
+    nanoseconds longest{0};
+  };
+
+  [[nodiscard]] std::string call_text(const host_step& step) const {
+    const stack_node& node = facts_.line.stacks[step.call->stack];
+    std::string text(node.kind == frame_kind::operation
+                         ? node.name
+                         : std::string_view(facts_.line.run.text(step.call->name)));
+    if (text.empty()) text = "a wait";
+    if (step.copy == nullptr) return text;
+    return cat(text,
+               step.call->kind == call_kind::wait && node.kind != frame_kind::operation ? " after " : " for ",
+               copy_text(*step.copy));
+  }
+
+  const step_facts& facts_;
+  std::map<stack_id, site> sites_;
 };
 
-inline kernel_group kernels_of_kind(const step_facts& facts, kernel_kind kind) {
+/// Some of the GPU's work in the steps.
+struct kernel_group {
+  nanoseconds time{0};
+  std::uint64_t calls = 0;
+  std::string largest;
+  std::vector<line_group> places;
+};
+
+template <class Wanted>
+kernel_group kernels_where(const step_facts& facts, Wanted is_wanted) {
   kernel_group group;
   std::map<text_id, nanoseconds> by_name;
-  std::vector<time_span> holding_up;
-  const std::vector<timed_work>& work = facts.line.work;
-  for (std::size_t i = 0; i < work.size(); ++i) {
-    const time_span time = work[i].time;
-    if (work[i].role != kind || !facts.judged.holds(time.start)) continue;
+  std::map<stack_id, nanoseconds> by_stack;
+  for (const timed_work& each : facts.line.work) {
+    if (!is_wanted(each) || !facts.steady.holds(each.time.start)) continue;
     ++group.calls;
-    group.time += time.length();
-    by_name[work[i].name] += time.length();
-    // A host that waits for this kernel is held up by it too.
-    const timed_call* next = i + 1 < work.size() ? work[i + 1].launch : nullptr;
-    const bool is_awaited = next == nullptr || facts.waiting.holds(time.end - nanoseconds(1));
-    holding_up.push_back({is_awaited ? time.start : std::max(time.start, next->time.start), time.end});
+    group.time += each.time.length();
+    by_name[each.name] += each.time.length();
+    by_stack[each.place] += each.time.length();
   }
-  group.holding_up = span_set(std::move(holding_up)).total();
   const auto largest = std::max_element(by_name.begin(), by_name.end(),
                                         [](const auto& a, const auto& b) { return a.second < b.second; });
   if (largest != by_name.end()) group.largest = short_kernel_name(facts.line.run.text(largest->first));
+  group.places = group_by_line(facts.line.stacks, facts.grouping, by_stack);
   return group;
+}
+
+inline kernel_group kernels_of_kind(const step_facts& facts, kernel_kind kind) {
+  return kernels_where(facts, [kind](const timed_work& each) { return each.role == kind; });
 }
 
 inline std::string group_text(const step_facts& facts, const kernel_group& group) {

@@ -1,4 +1,4 @@
-// Finding the steps of a recording, and those that are still warming up.
+// Picks the steps that stand for the run: not the warm-up, not validation, not a pause that comes once.
 
 #pragma once
 
@@ -6,169 +6,18 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <set>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include <gpuguard/explain.hpp>
+
 #include <gpuguard/detail/base/stdx.hpp>
-#include <gpuguard/detail/explain/repetition.hpp>
-#include <gpuguard/detail/explain/timeline.hpp>
+#include <gpuguard/detail/explain/jit_spans.hpp>
+#include <gpuguard/detail/explain/step_marks.hpp>
+#include <gpuguard/detail/explain/updates.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
-
-/// Kernels that are launched, waited for and timed, one after another.
-struct timed_trials {
-  time_span time;
-  std::size_t count = 0;
-  /// A tuner also finds room for its candidates, which a program's own timers do not.
-  bool allocates = false;
-  /// A hash of each trial's kernels. A tuner keeps trying others, and a timed loop runs the same again.
-  std::set<std::uint64_t> candidates = {};
-
-  [[nodiscard]] bool is_tuning() const {
-    return allocates && candidates.size() >= 3 && 20 * candidates.size() >= count;
-  }
-};
-
-inline std::vector<timed_trials> find_trials(const timeline& line) {
-  constexpr std::size_t most_launches_in_a_trial = 24;
-  std::unordered_map<const timed_call*, std::uint64_t> launched;
-  if (stdx::any_of(line.calls, [](const timed_call& call) { return call.kind == call_kind::read_timer; })) {
-    for (const timed_work& each : line.work) launched[each.launch] += hash_of(each.name);
-  }
-  std::vector<timed_trials> runs;
-  std::uint64_t kernels = 0;
-  std::size_t launches = most_launches_in_a_trial + 1;
-  const timed_call* wait = nullptr;
-  bool allocated = false;
-  for (const timed_call& call : line.calls) {
-    if (call.kind == call_kind::launch) {
-      ++launches;
-      if (const auto found = launched.find(&call); found != launched.end()) kernels += found->second;
-      wait = nullptr;
-    }
-    if (call.kind == call_kind::wait && wait == nullptr) wait = &call;
-    allocated = allocated || call.kind == call_kind::allocate;
-    if (call.kind != call_kind::read_timer || wait == nullptr || launches == 0) continue;
-    if (std::exchange(launches, 0) > most_launches_in_a_trial) runs.push_back({call.time});
-    runs.back().time.end = call.time.end;
-    runs.back().allocates |= std::exchange(allocated, false) && runs.back().count > 0;
-    runs.back().candidates.insert(std::exchange(kernels, 0));
-    ++runs.back().count;
-  }
-  return runs;
-}
-
-/// When the program was compiling, loading or tuning code.
-struct jit_spans {
-  explicit jit_spans(const timeline& line)
-      : compiling(line.call_spans({call_kind::compile})), loading(line.call_spans({call_kind::load_module})) {
-    std::vector<time_span> spans;
-    for (const timed_trials& run : find_trials(line)) {
-      if (run.is_tuning()) spans.push_back(run.time);
-    }
-    tuning = span_set(std::move(spans));
-    any = compiling.with(loading).with(tuning);
-  }
-
-  [[nodiscard]] bool shows_in(time_span span) const { return any.overlap(span).count() > 0; }
-
-  span_set compiling;
-  span_set loading;
-  span_set tuning;
-  span_set any;
-};
-
-// Finds steps that the program has marked.
-
-/// "step" for "step 12" and "step#12".
-inline std::string unnumbered(const std::string& name) {
-  const std::size_t last = name.find_last_not_of("0123456789");
-  if (last == std::string::npos || last + 1 == name.size()) return name;
-  const std::size_t word_end = name.find_last_not_of(" #:=", last);
-  return word_end == last || word_end == std::string::npos ? name : name.substr(0, word_end + 1);
-}
-
-struct marked_steps {
-  std::string name;
-  std::vector<nanoseconds> edges;
-  std::size_t work_inside = 0;
-};
-
-/// The work in the order of its launch.
-class launch_order {
- public:
-  explicit launch_order(const timeline& line) {
-    for (const timed_work& each : line.work) launches_.push_back({each.launched_at(), each.time.end});
-    std::sort(launches_.begin(), launches_.end(), [](time_span a, time_span b) { return a.start < b.start; });
-    for (std::size_t i = 1; i < launches_.size(); ++i) {
-      launches_[i].end = std::max(launches_[i].end, launches_[i - 1].end);
-    }
-  }
-
-  [[nodiscard]] std::size_t count_before(nanoseconds instant) const {
-    const auto found = std::partition_point(launches_.begin(), launches_.end(),
-                                            [instant](time_span each) { return each.start < instant; });
-    return static_cast<std::size_t>(found - launches_.begin());
-  }
-
-  /// When the host has reached `instant`, and the GPU has finished all that was launched before.
-  [[nodiscard]] nanoseconds settled(nanoseconds instant) const {
-    const std::size_t count = count_before(instant);
-    return count == 0 ? instant : std::max(instant, launches_[count - 1].end);
-  }
-
- private:
-  /// Each runs from a launch to the end of all the work up to it.
-  std::vector<time_span> launches_;
-};
-
-/// A step runs from the end of the one before, so whatever lies between two marks counts too.
-inline marked_steps steps_between(const std::string& name, std::vector<time_span> marks,
-                                  const launch_order& order) {
-  std::sort(marks.begin(), marks.end(), [](time_span a, time_span b) { return a.start < b.start; });
-  marked_steps steps{name, {}, 0};
-  time_span covered{nanoseconds::min(), nanoseconds::min()};
-  for (const time_span& mark : marks) {
-    const std::size_t inside = order.count_before(mark.end) - order.count_before(mark.start);
-    if (inside == 0 || mark.start < covered.end) continue;
-    if (steps.edges.empty()) steps.edges.push_back(order.settled(covered.start = mark.start));
-    steps.edges.push_back(order.settled(covered.end = mark.end));
-    steps.work_inside += inside;
-  }
-  // Such as "optimizer step", or "load batch".
-  const bool is_only_a_part =
-      2 * steps.work_inside < order.count_before(covered.end) - order.count_before(covered.start);
-  return is_only_a_part ? marked_steps() : steps;
-}
-
-/// It uses the ranges that are called a step, an iteration or a batch, and hold most of the work.
-inline marked_steps edges_by_marks(const timeline& line) {
-  std::map<text_id, std::vector<time_span>> by_text;
-  for (const host_range& range : line.run.ranges) by_text[range.name].push_back(range.time);
-  std::map<std::string, std::vector<time_span>> by_name;
-  for (const auto& [text, spans] : by_text) {
-    const std::string name = unnumbered(line.run.text(text));
-    if (contains_any(lower_case(name), {"step", "iter", "batch"})) {
-      by_name[name].insert(by_name[name].end(), spans.begin(), spans.end());
-    }
-  }
-
-  const launch_order order(line);
-  marked_steps best;
-  for (auto& [name, marks] : by_name) {
-    marked_steps steps = steps_between(name, std::move(marks), order);
-    if (name == "ProfilerStep" && !steps.edges.empty()) return steps;
-    // One range alone may as well hold the whole loop.
-    if (steps.edges.size() > 2 && steps.work_inside > best.work_inside) best = std::move(steps);
-  }
-  return best;
-}
-
-// Picks the steps that stand for the run: not the warm-up, not validation, not a pause that comes once.
 
 struct found_steps {
   /// Empty if nothing repeats.
@@ -180,6 +29,10 @@ struct found_steps {
   std::string mark;
   /// Compiling, loading or tuning shows in the later steps too.
   bool keeps_compiling = false;
+  step_kind kind = step_kind::uncertain;
+  /// A longer recording may show another step.
+  bool is_incomplete = false;
+  /// The first says how the steps were found, or why they are uncertain.
   std::vector<std::string> notes;
 };
 
@@ -190,17 +43,6 @@ struct candidate_step {
 };
 
 using candidate_steps = std::vector<candidate_step>;
-
-inline nanoseconds median_length(const std::vector<time_span>& spans) {
-  std::vector<nanoseconds> lengths;
-  lengths.reserve(spans.size());
-  for (const time_span& span : spans) lengths.push_back(span.length());
-  const nanoseconds lower = quantile(lengths, 0.5);
-  if (lengths.size() % 2 == 1) return lower;
-  const auto upper = lengths.begin() + static_cast<std::ptrdiff_t>(lengths.size() / 2);
-  std::nth_element(lengths.begin(), upper, lengths.end());
-  return (lower + *upper) / 2;
-}
 
 inline std::vector<time_span> times_of(const candidate_steps& steps, std::size_t from = 0) {
   std::vector<time_span> spans;
@@ -223,14 +65,14 @@ inline bool keeps_compiling(const candidate_steps& steps) {
   return late >= 2 && (late == 2 ? 4 : 20) * late >= steps.size() - half;
 }
 
-/// Warm-up ends with the last step of the first half that is slow with new code, and the slow ones after it.
+/// Warm-up ends with the last step of the first half that new code has slowed, and the slow ones after it.
 inline std::size_t warm_up_steps(const candidate_steps& steps, bool never_ends) {
   const nanoseconds typical = median_length(times_of(steps, steps.size() / 2));
   if (never_ends) return steps.front().time.length() > 2 * typical ? 1 : 0;
   std::size_t count = 0;
   for (std::size_t i = 0; i < steps.size() / 2; ++i) {
     const double slowness = share_of(steps[i].time.length(), typical);
-    if ((steps[i].has_jit && slowness > 1.5) || (count == i && slowness > 2)) count = i + 1;
+    if ((steps[i].has_jit && slowness > 1.05) || (count == i && slowness > 2)) count = i + 1;
   }
   return count;
 }
@@ -285,33 +127,139 @@ inline std::vector<time_span> steps_after_start_up(const candidate_steps& all,
   return spans;
 }
 
-/// A tuner's trials repeat too, but are no part of the pattern.
-inline std::vector<nanoseconds> edges_apart_from_tuning(const timeline& line, const span_set& tuning) {
-  if (tuning.spans().empty()) return edges_by_repetition(line.work, line.calls);
-  work_list own;
-  for (const timed_work& each : line.work) {
-    if (!tuning.holds(each.time.start)) own.push_back(each);
+/// The instants at which one step gives way to the next.
+struct step_edges {
+  std::vector<nanoseconds> edges;
+  step_kind kind = step_kind::uncertain;
+  /// How they were found, or why they are uncertain.
+  std::string note = {};
+  std::string mark = {};
+  bool is_incomplete = false;
+};
+
+inline std::vector<nanoseconds> starts_at(const work_list& work, const std::vector<std::size_t>& cuts) {
+  std::vector<nanoseconds> edges;
+  edges.reserve(cuts.size());
+  for (const std::size_t cut : cuts) edges.push_back(work[cut]->time.start);
+  return edges;
+}
+
+inline step_edges edges_of_updates(const work_list& work, const weight_updates& updates) {
+  step_edges found{starts_at(work, updates.cuts), step_kind::update,
+                   "a step runs from one update of the weights to the next"};
+  if (updates.in_a_round > 0)
+    found.note = cat("a step is a round in which the optimizer runs ", updates.in_a_round,
+                     " times, with the work before that");
+  if (updates.may_have_rounds) {
+    found.kind = step_kind::uncertain;
+    found.note =
+        "the step is taken to be one update, but much other work came between two, which may come back as "
+        "rollouts do";
+    found.is_incomplete = true;
   }
-  return edges_by_repetition(own, line.calls);
+  return found;
+}
+
+/// Why a loop without updates may not be the main one; empty if nothing says so.
+inline std::string doubt_without_updates(const timeline& line, const work_list& work,
+                                         const weight_updates& updates, const division& loop) {
+  const stretch_of_work whole{line, work, loop.first, loop.last};
+  const span_set ranges = line.range_spans([](name_traits name) { return name.is_validation; });
+  const bool is_training = has_backward_pass(line, work, loop);
+  const bool has_rare_update =
+      !updates.cuts.empty() && updates.cuts.back() > loop.first && updates.cuts.front() < loop.last;
+  if (has_rare_update || (is_training && line.run.program.has_optimizer))
+    return "too few updates of the weights were recorded, so the step may be one of several accumulated "
+           "batches";
+  if (line.run.program.has_optimizer)
+    return "the program has an optimizer but made no update, so the step may be validation or a rollout";
+  return !is_training && 2 * whole.validation(ranges) > loop.last - loop.first
+             ? "the step is named as validation, so training may be yet to come"
+             : "";
+}
+
+inline step_edges edges_without_marks(const timeline& line, const work_list& work,
+                                      const weight_updates& updates) {
+  const std::vector<std::size_t>& cuts = updates.cuts;
+  // A kernel that is named like an optimizer's may run in start-up too.
+  const bool has_updates = updates.is_by_stacks
+                               ? cuts.size() >= 2
+                               : cuts.size() >= 2 && (cuts.size() > fewest_repeats ||
+                                                      3 * (cuts.back() - cuts.front()) >= work.size());
+  if (has_updates && (updates.is_by_stacks || updates.in_a_round > 0)) return edges_of_updates(work, updates);
+
+  const repetition found = find_repetition(line, work);
+  const division& loop = found.steps;
+  if (has_updates) {
+    // Several updates may make up one step, as a generator's and a discriminator's do.
+    const division regular = divide_at(cuts, count_uploads(work));
+    const bool is_within = !regular.cuts.empty() && regular.period < loop.period &&
+                           cuts[cuts.size() / 2] < loop.last && cuts[cuts.size() / 2] > loop.first &&
+                           10 * regular.regular_work < 6 * loop.regular_work;
+    if (!is_within) return edges_of_updates(work, updates);
+  }
+  if (loop.cuts.empty())
+    return {{}, step_kind::uncertain, "nothing repeats, so the whole span counts as one step"};
+  step_edges steps{starts_at(work, loop.cuts), step_kind::uncertain,
+                   has_updates ? "" : doubt_without_updates(line, work, updates, loop)};
+  steps.is_incomplete = !steps.note.empty();
+  if (steps.note.empty() && found.is_ambiguous)
+    steps.note = "a shorter stretch repeats within the step too, which is taken for a layer";
+  if (steps.note.empty() && 2 * loop.regular_work < work.size() - loop.first)
+    steps.note = "most of the GPU's work lies outside what repeats";
+  if (!steps.note.empty()) return steps;
+  return {std::move(steps.edges), step_kind::repetition,
+          "the steps were found by the repetition in the GPU's work"};
+}
+
+inline step_edges find_edges(const timeline& line, const jit_spans& jit) {
+  // A tuner's trials repeat too, but are no part of the pattern.
+  work_list work;
+  work.reserve(line.work.size());
+  for (const timed_work& each : line.work) {
+    if (!each.is_resident && !jit.tuning.holds(each.time.start)) work.push_back(&each);
+  }
+  const weight_updates updates = find_updates(line, work);
+  marked_steps marked = edges_by_marks(line);
+  if (marked.edges.empty()) return edges_without_marks(line, work, updates);
+
+  const std::vector<nanoseconds> starts = starts_at(work, updates.cuts);
+  const auto updates_within =
+      static_cast<std::size_t>(std::lower_bound(starts.begin(), starts.end(), marked.edges.back()) -
+                               std::lower_bound(starts.begin(), starts.end(), marked.edges.front()));
+  const std::size_t marks = marked.edges.size() - 1;
+  const mark_word word = mark_word_in(marked.name);
+  const bool is_validation = traits_of_name(marked.name).is_validation;
+  const bool is_whole_loop = marks == 1 && updates_within > fewest_repeats && word != mark_word::profiler;
+  const bool is_accumulated = word == mark_word::batch && 3 * updates_within < 2 * marks;
+  if (is_whole_loop || (starts.size() >= 2 && (is_accumulated || is_validation)))
+    return edges_without_marks(line, work, updates);
+  // Training may be yet to come, or a first update.
+  const bool is_incomplete =
+      is_validation || (is_accumulated && (line.run.program.has_optimizer || !starts.empty()));
+  return {std::move(marked.edges), step_kind::marked,
+          cat("the steps are the ranges named '", marked.name, "'"), marked.name, is_incomplete};
 }
 
 inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
-  const marked_steps marked = edges_by_marks(line);
-  const std::vector<nanoseconds> edges =
-      marked.edges.empty() ? edges_apart_from_tuning(line, jit.tuning) : marked.edges;
+  const step_edges edges = find_edges(line, jit);
   candidate_steps steps;
-  for (std::size_t i = 1; i < edges.size(); ++i) {
-    const time_span time{edges[i - 1], edges[i]};
+  for (std::size_t i = 1; i < edges.edges.size(); ++i) {
+    const time_span time{edges.edges[i - 1], edges.edges[i]};
     if (time.length().count() <= 0) continue;
     steps.push_back({time, line.work_before(time.end) - line.work_before(time.start), jit.shows_in(time)});
   }
   found_steps found;
-  if (steps.empty()) {
-    found.notes.emplace_back("nothing repeats, so the whole span counts as one step");
-    return found;
+  found.notes.push_back(edges.note);
+  if (steps.empty()) return found;
+  found.kind = edges.kind;
+  found.mark = edges.mark;
+  found.is_incomplete = edges.is_incomplete;
+  if (steps.size() == 1 && edges.kind == step_kind::update) {
+    found.kind = step_kind::uncertain;
+    found.notes.front() = "only one step lies between two updates of the weights, and it may be the warm-up";
+    found.is_incomplete = true;
   }
-  found.notes.push_back(marked.edges.empty() ? "the steps were found by the repetition in the GPU's work"
-                                             : cat("the steps are the ranges named '", marked.name, "'"));
 
   const candidate_steps all = steps;
   found.keeps_compiling = keeps_compiling(steps);
@@ -330,7 +278,6 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
   }
   found.steady = times_of(steps);
   if (!steps.empty()) found.all = steps_after_start_up(all, steps);
-  if (!marked.edges.empty()) found.mark = marked.name;
   return found;
 }
 

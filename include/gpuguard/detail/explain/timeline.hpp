@@ -3,9 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -13,112 +15,26 @@
 #include <gpuguard/recording.hpp>
 
 #include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/spans.hpp>
+#include <gpuguard/detail/explain/stacks.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// Orders records by the start of their `time`, with an outer one before those inside it.
-struct outer_first {
-  template <class Timed>
-  bool operator()(const Timed& a, const Timed& b) const {
-    return std::pair(a.time.start, b.time.end) < std::pair(b.time.start, a.time.end);
-  }
-};
-
-using std::chrono::nanoseconds;
-
-inline nanoseconds scaled(nanoseconds time, double factor) {
-  return nanoseconds(static_cast<nanoseconds::rep>(static_cast<double>(time.count()) * factor));
-}
-
-inline double share_of(nanoseconds part, nanoseconds whole) {
-  return whole.count() > 0 ? static_cast<double>(part.count()) / static_cast<double>(whole.count()) : 0;
-}
-
-/// The value that `share` of `values` lie below. There must be some.
-template <class Value>
-Value quantile(std::vector<Value> values, double share) {
-  const auto place = static_cast<std::ptrdiff_t>(share * static_cast<double>(values.size() - 1));
-  std::nth_element(values.begin(), values.begin() + place, values.end());
-  return values[static_cast<std::size_t>(place)];
-}
-
-/// A set of instants, in which each counts once.
-class span_set {
- public:
-  span_set() = default;
-  explicit span_set(std::vector<time_span> any) {
-    const auto earlier = [](const time_span& a, const time_span& b) { return a.start < b.start; };
-    if (!std::is_sorted(any.begin(), any.end(), earlier)) std::sort(any.begin(), any.end(), earlier);
-    for (const time_span& span : any) {
-      if (span.end <= span.start) continue;
-      if (spans_.empty() || span.start > spans_.back().end) spans_.push_back(span);
-      spans_.back().end = std::max(spans_.back().end, span.end);
-    }
-    for (const time_span& span : spans_) before_.push_back(before_.back() + span.length());
-  }
-
-  /// The spans are in order, and do not touch.
-  [[nodiscard]] const std::vector<time_span>& spans() const { return spans_; }
-  [[nodiscard]] nanoseconds total() const { return before_.back(); }
-
-  [[nodiscard]] nanoseconds overlap(time_span span) const {
-    return span.end > span.start ? until(span.end) - until(span.start) : nanoseconds(0);
-  }
-
-  [[nodiscard]] nanoseconds overlap(const span_set& other) const {
-    nanoseconds sum{0};
-    for (const time_span& span : other.spans_) sum += overlap(span);
-    return sum;
-  }
-
-  [[nodiscard]] bool holds(nanoseconds instant) const {
-    const std::size_t next = first_ending_after(instant);
-    return next < spans_.size() && spans_[next].start <= instant;
-  }
-
-  [[nodiscard]] span_set with(const span_set& other) const {
-    std::vector<time_span> both = spans_;
-    both.insert(both.end(), other.spans_.begin(), other.spans_.end());
-    return span_set(std::move(both));
-  }
-
-  [[nodiscard]] span_set without(const span_set& other) const {
-    std::vector<time_span> left;
-    for (time_span span : spans_) {
-      for (std::size_t i = other.first_ending_after(span.start);
-           i < other.spans_.size() && other.spans_[i].start < span.end; ++i) {
-        left.push_back({span.start, other.spans_[i].start});
-        span.start = other.spans_[i].end;
-      }
-      left.push_back(span);
-    }
-    return span_set(std::move(left));
-  }
-
- private:
-  [[nodiscard]] std::size_t first_ending_after(nanoseconds instant) const {
-    const auto found = std::partition_point(spans_.begin(), spans_.end(),
-                                            [instant](const time_span& span) { return span.end <= instant; });
-    return static_cast<std::size_t>(found - spans_.begin());
-  }
-
-  [[nodiscard]] nanoseconds until(nanoseconds instant) const {
-    const std::size_t next = first_ending_after(instant);
-    return before_[next] +
-           (next < spans_.size() ? std::max(instant - spans_[next].start, {}) : nanoseconds(0));
-  }
-
-  std::vector<time_span> spans_;
-  /// The length of all spans before each one, and of them all.
-  std::vector<nanoseconds> before_{nanoseconds(0)};
-};
-
 struct timed_call : host_call {
   call_kind kind = call_kind::other;
+  /// Its stack, unless that has none of the user's code. It is then the stack of the thread that it works
+  /// for.
+  stack_id place = stack_id::none;
 };
 
 struct timed_work : gpu_work {
   kernel_kind role = kernel_kind::other;
+  detail::phase phase = phase::other;
+  /// It stays on the GPU and waits, while the program's own streams run dry.
+  bool is_resident = false;
+  /// As in `timed_call`.
+  stack_id stack = stack_id::none;
+  stack_id place = stack_id::none;
   /// Null if the call was not recorded.
   const timed_call* launch = nullptr;
 
@@ -133,12 +49,23 @@ inline std::uint64_t hash_of(text_id name) {
   return (number * 0x9E3779B97F4A7C15U >> 32U) * number;
 }
 
+/// Smaller uploads are settings and scalars, which come at any rate.
+inline bool is_batch(const gpu_work& work) {
+  constexpr std::uint64_t smallest_batch = 256;
+  return work.kind == work_kind::upload && work.bytes >= smallest_batch;
+}
+
 /// One GPU's part of a recording, in order of time, with each piece of work tied to its call.
 class timeline {
  public:
-  timeline(const recording& whole, std::uint32_t ordinal) : run(whole), gpu(ordinal) {
+  timeline(const recording& whole, std::uint32_t ordinal) : run(whole), gpu(ordinal), stacks(whole) {
+    read_samples();
     read_calls();
     read_work();
+    find_phases();
+    find_residents();
+    busy = work_spans(
+        [](const timed_work& each) { return !each.is_resident || each.role == kernel_kind::collective; });
   }
   timeline(const timeline&) = delete;
   timeline& operator=(const timeline&) = delete;
@@ -146,9 +73,12 @@ class timeline {
 
   const recording& run;
   std::uint32_t gpu;
+  stack_tree stacks;
   std::vector<timed_call> calls;
   std::vector<timed_work> work;
-  /// Whenever any of `work` runs.
+  /// Those of the process's own threads, by thread.
+  std::map<std::uint32_t, std::vector<stack_sample>> samples;
+  /// Whenever any of `work` runs, unless that only waits.
   span_set busy;
 
   template <class Wanted>
@@ -168,11 +98,34 @@ class timeline {
     return span_set(std::move(spans));
   }
 
+  /// The ranges whose names `is_wanted` picks by their traits.
+  template <class Wanted>
+  [[nodiscard]] span_set range_spans(Wanted is_wanted) const {
+    text_memo<name_traits> traits(run.texts, traits_of_name);
+    std::vector<time_span> spans;
+    for (const host_range& each : run.ranges) {
+      if (is_wanted(traits(each.name))) spans.push_back(each.time);
+    }
+    return span_set(std::move(spans));
+  }
+
   /// How many pieces of work start before `instant`.
   [[nodiscard]] std::size_t work_before(nanoseconds instant) const {
     const auto found = std::partition_point(
         work.begin(), work.end(), [instant](const timed_work& each) { return each.time.start < instant; });
     return static_cast<std::size_t>(found - work.begin());
+  }
+
+  /// A thread's samples that lie in `span`, from the first to the one after the last.
+  [[nodiscard]] std::pair<const stack_sample*, const stack_sample*> samples_in(std::uint32_t thread,
+                                                                               time_span span) const {
+    const auto own = samples.find(thread);
+    if (own == samples.end()) return {};
+    const stack_sample* const end = own->second.data() + own->second.size();
+    const stack_sample* first = std::partition_point(
+        own->second.data(), end, [span](const stack_sample& each) { return each.time.end < span.start; });
+    return {first, std::partition_point(
+                       first, end, [span](const stack_sample& each) { return each.time.start <= span.end; })};
   }
 
   /// Null if the recording says nothing of this GPU.
@@ -184,22 +137,42 @@ class timeline {
   }
 
  private:
-  /// `classify` of a text, worked out once for each.
-  template <class Kind>
-  auto remembering(Kind (*classify)(std::string_view)) const {
-    return
-        [this, classify, known = std::vector<std::optional<Kind>>(run.texts.size())](text_id name) mutable {
-          std::optional<Kind>& kind = known.at(static_cast<std::size_t>(name));
-          if (!kind) kind = classify(run.text(name));
-          return *kind;
-        };
+  void read_samples() {
+    for (const stack_sample& each : run.samples) {
+      if (!stacks[each.stack].is_in_worker) samples[each.thread].push_back(each);
+    }
+    for (auto& entry : samples) std::sort(entry.second.begin(), entry.second.end(), outer_first());
+  }
+
+  /// JAX's threads, and at times PyTorch's, work for the thread that runs the user's code.
+  [[nodiscard]] stack_id place_of(const timed_call& call) const {
+    if (stacks[call.stack].own != stack_id::none) return call.stack;
+    constexpr std::chrono::milliseconds between_samples{2};
+    for (const auto& entry : samples) {
+      const auto [first, last] =
+          samples_in(entry.first, {call.time.start - between_samples, call.time.start});
+      if (entry.first != call.thread && first != last && stacks[(last - 1)->stack].own != stack_id::none)
+        return (last - 1)->stack;
+    }
+    return call.stack;
   }
 
   void read_calls() {
-    auto kind_of = remembering(kind_of_call);
+    text_memo<call_kind> kind_of(run.texts, kind_of_call);
     calls.reserve(run.calls.size());
     for (const host_call& each : run.calls) calls.push_back({each, kind_of(each.name)});
     std::sort(calls.begin(), calls.end(), outer_first());
+    // A recording without stacks has the sources of only some calls. The others are taken to come from the
+    // latest of those.
+    std::unordered_map<text_id, stack_id> latest;
+    for (timed_call& each : calls) {
+      each.stack = stacks.stack_of(each);
+      if (run.frames.empty() && each.kind == call_kind::wait) {
+        if (each.source == text_id::none) each.stack = latest[each.name];
+        latest[each.name] = each.stack;
+      }
+      each.place = may_block(each.kind) ? place_of(each) : each.stack;
+    }
   }
 
   void read_work() {
@@ -208,17 +181,75 @@ class timeline {
     for (const timed_call& each : calls) {
       if (each.id != 0 && may_queue_work(each.kind)) launches.emplace(each.id, &each);
     }
-    auto role_of = remembering(kind_of_kernel);
+    text_memo<kernel_kind> role_of(run.texts, kind_of_kernel);
+    work.reserve(run.work.size());
     for (const gpu_work& each : run.work) {
       if (each.gpu != gpu) continue;
-      const auto launch = launches.find(each.call);
-      work.push_back({each, each.kind == work_kind::kernel ? role_of(each.name) : kernel_kind::other,
-                      launch != launches.end() ? launch->second : nullptr});
+      timed_work& added = work.emplace_back(
+          timed_work{each, each.kind == work_kind::kernel ? role_of(each.name) : kernel_kind::other});
+      if (const auto launch = launches.find(each.call); launch != launches.end()) {
+        added.launch = launch->second;
+        added.stack = added.launch->stack;
+        added.place = added.launch->place;
+      }
+      if (each.captured_at != stack_id::none) added.stack = each.captured_at;
+      if (stacks[each.captured_at].own != stack_id::none) added.place = each.captured_at;
     }
-    std::sort(work.begin(), work.end(), [](const timed_work& a, const timed_work& b) {
+    const auto is_earlier = [](const timed_work& a, const timed_work& b) {
       return std::pair(a.time.start, a.call) < std::pair(b.time.start, b.call);
-    });
-    busy = work_spans([](const timed_work&) { return true; });
+    };
+    if (!std::is_sorted(work.begin(), work.end(), is_earlier))
+      std::sort(work.begin(), work.end(), is_earlier);
+  }
+
+  /// Where the stack does not tell, the ranges and the kind of work do.
+  void find_phases() {
+    constexpr std::array<phase, 4> named{phase::backward, phase::optimizer, phase::forward, phase::data};
+    std::array<span_set, named.size()> ranges;
+    for (std::size_t i = 0; i < named.size(); ++i)
+      ranges[i] = range_spans([&](name_traits name) { return name.phase == named[i]; });
+    for (timed_work& each : work) {
+      each.phase = stacks.phase_of(each.stack);
+      for (std::size_t i = 0; i < named.size() && each.phase == phase::other; ++i) {
+        if (ranges[i].holds(each.launched_at())) each.phase = named[i];
+      }
+      if (each.phase != phase::other) continue;
+      if (each.role == kernel_kind::optimizer && stacks[each.stack].module == stack_id::none)
+        each.phase = phase::optimizer;
+      if (is_batch(each)) each.phase = phase::data;
+    }
+  }
+
+  /// Such a kernel has few blocks, outlasts several kernels of the main stream, and spends most of its time
+  /// beside a main stream that has been given nothing, while the host waits for nothing.
+  void find_residents() {
+    std::map<std::uint32_t, std::size_t> kernels;
+    for (const timed_work& each : work) kernels[each.stream] += each.kind == work_kind::kernel ? 1 : 0;
+    if (kernels.size() < 2) return;
+    const std::uint32_t main =
+        std::max_element(kernels.begin(), kernels.end(), [](const auto& a, const auto& b) {
+          return a.second < b.second;
+        })->first;
+    std::vector<time_span> dry;
+    for (const timed_work& each : work) {
+      if (each.stream != main) continue;
+      if (!dry.empty()) dry.back().end = std::min(each.launched_at(), each.time.start);
+      dry.push_back({each.time.end, each.time.end});
+    }
+    const span_set starved =
+        span_set(dry).without(call_spans({call_kind::wait, call_kind::copy, call_kind::release}));
+    const auto ended_by = [&dry](nanoseconds instant) {
+      return std::partition_point(dry.begin(), dry.end(),
+                                  [instant](time_span each) { return each.start <= instant; });
+    };
+    constexpr std::uint32_t most_blocks = 64;
+    for (timed_work& each : work) {
+      each.is_resident = each.stream != main && each.kind == work_kind::kernel && each.launch != nullptr &&
+                         each.shape.blocks <= most_blocks &&
+                         each.time.length() > std::chrono::milliseconds(1) &&
+                         2 * starved.overlap(each.time) > each.time.length() &&
+                         ended_by(each.time.end) - ended_by(each.time.start) >= 3;
+    }
   }
 };
 

@@ -78,11 +78,11 @@ class scope_totals_builder {
 
   /// Each is followed by those inside it.
   std::vector<scope_total> totals() {
-    auto gap = facts_.gaps.begin();
-    for (std::size_t i = 0; i < facts_.line.work.size(); ++i) {
-      const timed_work& each = facts_.line.work[i];
-      const nanoseconds idle =
-          gap != facts_.gaps.end() && gap->next == i ? facts_.steady.overlap((gap++)->time) : nanoseconds(0);
+    nanoseconds busy_until = facts_.line.work.front().time.start;
+    for (const timed_work& each : facts_.line.work) {
+      if (each.is_resident) continue;
+      const nanoseconds idle = facts_.steady.overlap({busy_until, each.time.start});
+      busy_until = std::max(busy_until, each.time.end);
       if (each.launch == nullptr || !facts_.steady.holds(each.time.start)) continue;
       const auto count = [&](std::size_t path, bool is_new_call) {
         scope_total& total = totals_[path];

@@ -57,7 +57,10 @@ class activity_decoder {
     work.kind = kind_of(record);
     work.pageable = (work.kind == work_kind::upload && record.source_memory == cupti::pageable_memory) ||
                     (work.kind == work_kind::download && record.target_memory == cupti::pageable_memory);
-    work.captured_in = ranges_.captured_in(record.graph_node);
+    const range_watcher::capture captured = ranges_.capture_of(record.graph_node);
+    work.captured_in = captured.ranges;
+    work.captured_at = captured.stack;
+    work.shape = record.shape;
     if (is_timed(record)) log_.add_work(work, record.name != nullptr ? record.name : "");
   }
 

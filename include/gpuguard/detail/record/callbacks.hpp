@@ -16,43 +16,17 @@
 
 #include <gpuguard/detail/base/environment.hpp>
 #include <gpuguard/detail/base/text.hpp>
+#include <gpuguard/detail/record/call_stacks.hpp>
 #include <gpuguard/detail/record/cupti_api.hpp>
-#include <gpuguard/detail/record/native_source.hpp>
-#include <gpuguard/detail/record/python_source.hpp>
 #include <gpuguard/detail/record/record_log.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// Keeps the search for source lines to a hundredth of the time. It allows bursts, as every hundredth call
-/// could be the same one of each step.
-class time_budget {
- public:
-  [[nodiscard]] bool allows(nanoseconds now) const { return now.count() >= paused_until_; }
-
-  void spend(time_span time) {
-    const nanoseconds::rep now = time.end.count();
-    // When the time spent so far would have been earned.
-    const nanoseconds::rep earned_at = std::max(earned_at_.load(), now) + parts * time.length().count();
-    earned_at_ = earned_at;
-    if (earned_at - now > parts * longest_burst.count())
-      paused_until_ = earned_at - parts * longest_burst.count() / 2;
-  }
-
- private:
-  static constexpr nanoseconds::rep parts = 100;
-  static constexpr nanoseconds longest_burst = std::chrono::milliseconds(4);
-
-  std::atomic<nanoseconds::rep> earned_at_{0};
-  std::atomic<nanoseconds::rep> paused_until_{0};
-};
-
 /// Times the CUDA calls that the rules care about, on the threads that make them.
 class call_watcher {
  public:
-  call_watcher(const cupti_api& api, record_log& log, std::uint64_t origin)
-      : api_(api), log_(log), origin_(origin) {
-    // Its first use loads a library, which must not happen inside a CUDA call.
-    if (!python_.is_python()) native_stack();
+  call_watcher(const cupti_api& api, record_log& log, call_stacks& stacks, std::uint64_t origin)
+      : api_(api), log_(log), stacks_(stacks), origin_(origin) {
     pick_functions();
   }
 
@@ -75,38 +49,57 @@ class call_watcher {
     if (id >= cupti::most_functions) return;
     thread_local std::array<open_call, 2> open;
     thread_local const std::uint32_t thread = thread_id();
-    const function called = functions_[slot_of(domain)][id];
+    const function& called = functions_[slot_of(domain)][id];
     if (called.kind == call_kind::other) return;
     // The runtime's name is the one that the user knows. But only the driver's shows that code is being
     // loaded.
     const bool is_within_runtime =
-        domain == cupti::driver_domain && open[slot_of(cupti::runtime_domain)].origin == origin_;
+        domain == cupti::driver_domain && open[slot_of(cupti::runtime_domain)].recording == stacks_.serial;
     if (is_within_runtime && !is_set_up(called.kind)) return;
 
     open_call& call = open[slot_of(domain)];
+    calling_thread* const own = is_within_runtime ? nullptr : stacks_.own_thread();
+    // A wait hides the time that its stack takes, and a launch should not be held up by it.
+    const bool is_wait = called.kind == call_kind::wait;
     if (data.callbackSite == cupti::on_entry) {
-      // Before a wait, the time that this takes is hidden behind the GPU's work.
-      const text_id source = called.kind == call_kind::wait ? find_source() : text_id::none;
-      call = {origin_, now(), source};
+      if (own != nullptr) own->left_at.store(calling_thread::in_a_call, std::memory_order_relaxed);
+      call = {stacks_.serial, now(), is_wait ? stacks_.own_stack(&called) : stack_id::none};
       return;
     }
-    if (std::exchange(call.origin, 0) != origin_) return;
-    const time_span time{call.start, now()};
-    if (may_have_blocked(called.kind, time)) call.source = find_source();
-    log_.add_call({time, called.name, data.correlationId, thread, call.source}, called.kind);
+    if (std::exchange(call.recording, 0) != stacks_.serial) return;
+    host_call made{{call.start, now()}, called.name, data.correlationId, thread, text_id::none, call.stack};
+    if (!is_wait && !orders_streams(called.kind)) {
+      const bool has_kernel = called.kind == call_kind::launch && data.symbolName != nullptr;
+      made.stack = stacks_.own_stack(has_kernel ? static_cast<const void*>(data.symbolName) : &called);
+    }
+    read_arguments(called, data, made);
+    log_.add_call(made, called.kind);
+    const time_span own_time{made.time.end, now()};
+    if (own != nullptr) own->left_at.store(own_time.end, std::memory_order_relaxed);
+    if (called.kind == call_kind::launch) note_own_time(own_time, thread);
+  }
+
+  /// The mean time that a launch has spent here.
+  [[nodiscard]] nanoseconds own_time() const {
+    return nanoseconds(own_time_ / std::max<nanoseconds::rep>(launches_, 1));
   }
 
  private:
+  static constexpr int absent = -1;
+
   struct function {
     text_id name = text_id::none;
     call_kind kind = call_kind::other;
+    /// These two are places among its arguments.
+    int stream = absent;
+    int event = absent;
   };
 
   struct open_call {
-    /// It is the origin of the recording in which the call began, and 0 once the call has ended.
-    std::uint64_t origin = 0;
+    /// It is the serial of the recording in which the call began, and 0 once the call has ended.
+    std::uint64_t recording = 0;
     nanoseconds start{0};
-    text_id source = text_id::none;
+    stack_id stack = stack_id::none;
   };
 
   static std::size_t slot_of(int domain) { return domain == cupti::driver_domain ? 0 : 1; }
@@ -114,45 +107,60 @@ class call_watcher {
   void pick_functions() {
     api_.for_each_function([this](int domain, std::uint32_t id, std::string_view name) {
       const call_kind kind = kind_of_call(name);
-      // Launches are too many to watch twice, and each one passes through the driver.
-      if (kind != call_kind::other && (kind != call_kind::launch || domain == cupti::driver_domain))
-        functions_[slot_of(domain)][id] = {log_.add_text(name), kind};
+      // These are too many to watch twice, and each one passes through the driver.
+      const bool is_frequent = kind == call_kind::launch || orders_streams(kind);
+      if (kind == call_kind::other || (is_frequent && domain != cupti::driver_domain)) return;
+      function& picked = functions_[slot_of(domain)][id] = {log_.add_text(name), kind};
+      if (kind == call_kind::await_event || ends_with(name, "StreamSynchronize")) picked.stream = 0;
+      if (kind == call_kind::record_event || ends_with(name, "EventSynchronize")) picked.event = 0;
+      if (kind == call_kind::await_event) picked.event = 1;
+      if (kind == call_kind::record_event) picked.stream = 1;
     });
   }
 
-  static bool may_have_blocked(call_kind kind, time_span time) {
-    constexpr std::chrono::microseconds longest_that_only_queues{8};
-    return kind == call_kind::release || ((kind == call_kind::copy || kind == call_kind::allocate) &&
-                                          time.length() > longest_that_only_queues);
+  void read_arguments(const function& called, const cupti::callback_data& data, host_call& made) const {
+    const auto* const arguments = static_cast<void* const*>(data.functionParams);
+    // CUPTI would follow the handle of a stream that does not exist.
+    if (arguments == nullptr || cupti::has_failed(data)) return;
+    if (called.event != absent)
+      made.event = static_cast<std::uint32_t>(mixed(0, arguments[called.event]) >> 33U) + 1;
+    if (called.stream != absent) {
+      const bool is_per_thread = data.functionName != nullptr && contains(data.functionName, "_ptsz");
+      api_.stream_id(data.context, static_cast<CUstream_st*>(arguments[called.stream]), is_per_thread ? 1 : 0,
+                     &made.stream);
+    }
   }
 
-  text_id find_source() {
-    const nanoseconds began = now();
-    if (!budget_.allows(began)) return text_id::none;
-    const std::string source = python_.is_python() ? python_.source() : native_stack();
-    const text_id id =
-        log_.add_text(source.empty() && python_.is_readable() ? "a thread that runs no Python" : source);
-    const time_span time{began, now()};
-    budget_.spend(time);
-    log_.add_call({time, own_work_}, call_kind::recording);
-    return id;
+  /// A new stack takes far longer than a known one, and is recorded by itself.
+  void note_own_time(time_span time, std::uint32_t thread) {
+    constexpr std::chrono::microseconds longest_usual{20};
+    if (time.length() > longest_usual)
+      return log_.add_call({time, own_work_, 0, thread}, call_kind::recording);
+    own_time_.fetch_add(time.length().count(), std::memory_order_relaxed);
+    launches_.fetch_add(1, std::memory_order_relaxed);
   }
 
   const cupti_api& api_;
   record_log& log_;
+  call_stacks& stacks_;
   std::uint64_t origin_;
-  python_frames python_;
-  time_budget budget_;
   text_id own_work_ = log_.add_text(overhead::instrumentation);
+  std::atomic<nanoseconds::rep> own_time_{0};
+  std::atomic<nanoseconds::rep> launches_{0};
   std::array<std::array<function, cupti::most_functions>, 2> functions_{};
 };
 
-/// Records each thread's ranges, and remembers those that were open round each node of a captured graph: when
-/// it is launched, they are long closed.
+/// Records each thread's ranges, and remembers the ranges and the stack around each node of a captured graph:
+/// when it is launched, they are long gone.
 class range_watcher {
  public:
-  range_watcher(const cupti_api& api, record_log& log, std::uint64_t origin)
-      : api_(api), log_(log), origin_(origin) {}
+  struct capture {
+    text_id ranges = text_id::none;
+    stack_id stack = stack_id::none;
+  };
+
+  range_watcher(const cupti_api& api, record_log& log, call_stacks& stacks)
+      : api_(api), log_(log), stacks_(stacks) {}
 
   void watch_through(void* subscriber) const {
     for (const std::uint32_t event : {cupti::graph_created, cupti::node_created, cupti::node_cloned})
@@ -184,23 +192,24 @@ class range_watcher {
       open.outside_capture = open.depth;
     if (event == cupti::node_created) {
       open.round_last_node = open.depth;
-      remember(graph.node, path_in_capture(open));
+      // No operator can be told, as nothing says which kernel this is.
+      remember(graph.node, {path_in_capture(open), stacks_.own_stack(nullptr)});
     }
     // What runs is a copy, made when the graph is instantiated.
-    if (event == cupti::node_cloned) remember(graph.node, captured_in(id_of(graph.originalNode)));
+    if (event == cupti::node_cloned) remember(graph.node, capture_of(id_of(graph.originalNode)));
   }
 
-  [[nodiscard]] text_id captured_in(std::uint64_t node_id) {
-    if (node_id == 0) return text_id::none;
+  [[nodiscard]] capture capture_of(std::uint64_t node_id) {
+    if (node_id == 0) return {};
     const std::lock_guard lock(mutex_);
     const auto known = nodes_.find(node_id);
-    return known != nodes_.end() ? known->second : text_id::none;
+    return known != nodes_.end() ? known->second : capture();
   }
 
  private:
   /// It needs no destructor, so an exit handler can still use it.
   struct open_ranges {
-    std::uint64_t origin = 0;
+    std::uint64_t recording = 0;
     std::uint32_t thread = 0;
     std::size_t depth = 0;
     /// How many were already open when the latest graph was begun.
@@ -212,7 +221,7 @@ class range_watcher {
 
   open_ranges& own_ranges() const {
     thread_local open_ranges open;
-    if (open.origin != origin_) open = {origin_, thread_id(), 0, 0, 0, {}};
+    if (open.recording != stacks_.serial) open = {stacks_.serial, thread_id(), 0, 0, 0, {}};
     return open;
   }
 
@@ -229,20 +238,21 @@ class range_watcher {
     return id;
   }
 
-  void remember(CUgraphNode_st* node, text_id path) {
-    if (path == text_id::none) return;
+  void remember(CUgraphNode_st* node, capture place) {
+    constexpr std::size_t most_nodes = 128'000;
+    if (place.ranges == text_id::none && place.stack == stack_id::none) return;
     const std::uint64_t id = id_of(node);
     const std::lock_guard lock(mutex_);
-    nodes_[id] = path;
+    nodes_[id] = place;
     // Ids grow, so the smallest is the most likely to be out of use.
-    if (nodes_.size() > record_log::most_records) nodes_.erase(nodes_.begin());
+    if (nodes_.size() > most_nodes) nodes_.erase(nodes_.begin());
   }
 
   const cupti_api& api_;
   record_log& log_;
-  std::uint64_t origin_;
+  call_stacks& stacks_;
   std::mutex mutex_;
-  std::map<std::uint64_t, text_id> nodes_;
+  std::map<std::uint64_t, capture> nodes_;
 };
 
 /// Tells whether any stream may be capturing a graph. CUDA can be asked only about a given stream.
@@ -265,9 +275,7 @@ class capture_watcher {
     if (domain != cupti::driver_domain || id >= cupti::most_functions || effects_[id] == effect::none) return;
     const auto& call = *static_cast<const cupti::callback_data*>(data);
     if (call.callbackSite == cupti::on_entry) return;
-    const bool has_failed =
-        call.functionReturnValue != nullptr && *static_cast<const int*>(call.functionReturnValue) != 0;
-    if (effects_[id] == effect::begins && !has_failed) ++open_;
+    if (effects_[id] == effect::begins && !cupti::has_failed(call)) ++open_;
     if (effects_[id] == effect::ends && open_ > 0) --open_;
     if (effects_[id] != effect::begins) has_new_nodes_ = false;
   }

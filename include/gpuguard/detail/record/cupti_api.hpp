@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +12,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <gpuguard/recording.hpp>
+
 #include <gpuguard/detail/base/loader.hpp>
 
 // These are declared here, as CUPTI's headers are no part of every toolkit and rename their records in each
@@ -19,6 +22,7 @@
 
 struct CUctx_st;
 struct CUgraphNode_st;
+struct CUstream_st;
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -60,10 +64,13 @@ inline constexpr int thread_object = 2;
 // The members have CUPTI's names.
 
 struct kernel_record {
-  std::array<std::byte, 16> before_start;
+  std::array<std::byte, 6> before_registers;
+  std::uint16_t registersPerThread;
+  std::array<std::byte, 8> before_start;
   std::uint64_t start, end, completed;
   std::uint32_t deviceId, contextId, streamId;
-  std::array<std::byte, 40> before_correlation;
+  std::uint32_t gridX, gridY, gridZ, blockX, blockY, blockZ, staticSharedMemory, dynamicSharedMemory;
+  std::array<std::byte, 8> before_correlation;
   std::uint32_t correlationId;
   std::int64_t gridId;
   const char* name;
@@ -122,6 +129,7 @@ struct work {
   std::uint64_t bytes = 0;
   /// These three are known for a `copy` alone.
   std::uint8_t direction = 0, source_memory = 0, target_memory = 0;
+  launch_shape shape = {};
 
   /// Work that had not finished by a forced flush has no times.
   [[nodiscard]] bool has_finished() const { return start != 0 && end >= start; }
@@ -134,6 +142,11 @@ work work_in(record_kind kind, const Record& record) {
       record.streamId};
   if constexpr (std::is_same_v<Record, kernel_record>) {
     found.name = record.name;
+    const std::uint64_t blocks = std::uint64_t{record.gridX} * record.gridY * record.gridZ;
+    found.shape = {static_cast<std::uint32_t>(std::min<std::uint64_t>(blocks, ~0U)),
+                   record.staticSharedMemory + record.dynamicSharedMemory,
+                   static_cast<std::uint16_t>(record.blockX * record.blockY * record.blockZ),
+                   record.registersPerThread};
   } else {
     found.bytes = record.bytes;
   }
@@ -173,6 +186,11 @@ struct callback_data {
   std::uint32_t correlationId;
 };
 
+/// It is for the end of a call.
+inline bool has_failed(const callback_data& call) {
+  return call.functionReturnValue != nullptr && *static_cast<const int*>(call.functionReturnValue) != 0;
+}
+
 struct graph_data {
   std::array<void*, 2> graphs;
   CUgraphNode_st *node, *originalNode;
@@ -206,6 +224,7 @@ struct cupti_api {
   function<int, std::uint32_t, const char**> callback_name{library, "cuptiGetCallbackName"};
   function<std::uint32_t, void*, int, std::uint32_t> enable_callback{library, "cuptiEnableCallback"};
   function<CUgraphNode_st*, std::uint64_t*> graph_node_id{library, "cuptiGetGraphNodeId"};
+  function<CUctx_st*, CUstream_st*, std::uint8_t, std::uint32_t*> stream_id{library, "cuptiGetStreamIdEx"};
 
   function<cupti::buffer_wanted, cupti::buffer_filled> set_buffer_callbacks{library,
                                                                             "cuptiActivityRegisterCallbacks"};

@@ -64,15 +64,10 @@ class host_sampler {
   }
 
   void add_new_gpus() {
-    std::vector<std::uint32_t> ordinals;
-    log_.edit([&](const recording& run) {
-      for (seen_work_ = std::min(seen_work_, run.work.size()); seen_work_ < run.work.size(); ++seen_work_) {
-        if (!holds(known_, run.work[seen_work_].gpu))
-          ordinals.push_back(known_.emplace_back(run.work[seen_work_].gpu));
-      }
-    });
-    for (const std::uint32_t ordinal : ordinals) {
-      const device_snapshot& device = gpus_.emplace_back(nvml_, static_cast<int>(ordinal)).device;
+    const std::vector<std::uint32_t> ordinals = log_.gpus();
+    while (gpus_.size() < ordinals.size()) {
+      const device_snapshot& device =
+          gpus_.emplace_back(nvml_, static_cast<int>(ordinals[gpus_.size()])).device;
       log_.edit([&](recording& run) { run.gpus.push_back(device); });
     }
   }
@@ -99,8 +94,6 @@ class host_sampler {
   record_log& log_;
   nvml_session nvml_;
   std::list<watched_gpu> gpus_;
-  std::vector<std::uint32_t> known_;
-  std::size_t seen_work_ = 0;
   unsigned cores_ = std::thread::hardware_concurrency();
   std::map<std::uint32_t, nanoseconds> waited_by_;
   nanoseconds waited_{0};

@@ -10,6 +10,7 @@
 #include <gpuguard/detail/base/context.hpp>
 #include <gpuguard/detail/base/files.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
+#include <gpuguard/detail/record/completion.hpp>
 #include <gpuguard/detail/record/recording_format.hpp>
 #include <gpuguard/detail/record/session.hpp>
 
@@ -34,7 +35,7 @@ GPUGUARD_DETAIL_INLINE recorder::recorder() {
   };
   const std::shared_ptr<session> started(new session(started_by::program), destroy);
   if (!started->is_recording()) {
-    const std::string problem = started->so_far().problem;
+    const std::string problem = started->problem();
     warn_once("recorder " + problem, "not recording: " + problem);
   }
   impl_ = std::reinterpret_pointer_cast<impl>(started);
@@ -48,11 +49,10 @@ GPUGUARD_DETAIL_INLINE recording recorder::stop() {
       current != nullptr) {
     driver().context_synchronize();
   }
-  recording run = own.finish();
+  recording run = completed(own.finish(), ask_addr2line);
   run.rank = job_rank();
   // Only under `gpuguard run` and in Python is each library noticed as it loads.
   other_profilers::own().notice_loaded_libraries();
-  name_native_sources(run);
   return run;
 }
 

@@ -6,53 +6,32 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include <gpuguard/recording.hpp>
 
+#include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/explain/kinds.hpp>
-#include <gpuguard/detail/explain/timeline.hpp>
+#include <gpuguard/detail/explain/spans.hpp>
+#include <gpuguard/detail/record/tables.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-/// Adds texts to a recording's list, each once.
-class text_table {
- public:
-  explicit text_table(std::vector<std::string>& texts) : texts_(texts) {}
-
-  /// `none` for a new text, once the list has reached its bound.
-  text_id add(std::string_view text) {
-    constexpr std::size_t longest = 4096;
-    constexpr std::size_t most_bytes = 8 << 20;
-    text = text.substr(0, longest);
-    if (text.empty()) return text_id::none;
-    const std::size_t hash = std::hash<std::string_view>()(text);
-    for (auto [known, end] = ids_.equal_range(hash); known != end; ++known) {
-      if (texts_[static_cast<std::size_t>(known->second)] == text) return known->second;
-    }
-    if (bytes_ > most_bytes) return text_id::none;
-    bytes_ += text.size() + 2 * sizeof(std::string);
-    texts_.emplace_back(text);
-    return ids_.emplace(hash, static_cast<text_id>(texts_.size() - 1))->second;
-  }
-
- private:
-  std::vector<std::string>& texts_;
-  std::unordered_multimap<std::size_t, text_id> ids_;
-  std::size_t bytes_ = 0;
+/// A range that has not ended, and the serial of the recording in which it began.
+struct started_range {
+  host_range range;
+  std::uint64_t recording = 0;
 };
 
 /// A recording that any thread adds to. When it is full, the oldest eighth goes.
 class record_log {
  public:
-  /// The limit is for each kind. It has to hold several steps, and with a copy to judge, stay under 64 MiB.
-  static constexpr std::size_t most_records = 128'000;
+  /// The limit is for each kind. It has to hold a few of the longest steps, in under 96 MiB.
+  static constexpr std::size_t most_records = 512'000;
 
   record_log() {
     // Growing would stall the program; pages that are never used cost nothing.
@@ -62,7 +41,13 @@ class record_log {
 
   text_id add_text(std::string_view text) {
     const std::lock_guard lock(mutex_);
-    return texts_.add(text);
+    return tables_.add(text);
+  }
+
+  stack_id add_frame(stack_id caller, const named_frame& frame,
+                     std::size_t most = recording_tables::most_frames) {
+    const std::lock_guard lock(mutex_);
+    return tables_.add(caller, frame, most);
   }
 
   [[nodiscard]] std::string text(text_id id) {
@@ -72,31 +57,14 @@ class record_log {
 
   void add_work(gpu_work work, std::string_view name) {
     const std::lock_guard lock(mutex_);
-    work.name = texts_.add(name);
+    work.name = tables_.add(name);
     add(data_.work, work);
-    ++work_seen_;
-  }
-
-  [[nodiscard]] std::uint64_t work_seen() {
-    const std::lock_guard lock(mutex_);
-    return work_seen_;
-  }
-
-  [[nodiscard]] bool has_launches() {
-    const std::lock_guard lock(mutex_);
-    return has_launches_;
+    if (!holds(gpus_, work.gpu)) gpus_.push_back(work.gpu);
   }
 
   void add_call(const host_call& call, call_kind kind) {
     const std::lock_guard lock(mutex_);
-    // These outlast the rest, for the report on start-up.
-    if (is_set_up(kind) && set_up_.size() < most_records / 10) return set_up_.push_back(call);
-    has_launches_ = has_launches_ || kind == call_kind::launch || kind == call_kind::copy;
-    constexpr std::size_t most_launchers = 16;
-    if (kind == call_kind::launch && launchers_.size() < most_launchers && !holds(launchers_, call.thread)) {
-      launchers_.push_back(call.thread);
-    }
-    add(data_.calls, call);
+    add(call, kind);
   }
 
   void add_range(const host_range& range) {
@@ -104,11 +72,21 @@ class record_log {
     add(data_.ranges, range);
   }
 
-  /// It changes whatever is neither work, a call nor a range.
+  void add_sample(const stack_sample& sample) {
+    const std::lock_guard lock(mutex_);
+    add(data_.samples, sample);
+  }
+
+  /// It changes whatever is in none of the tables.
   template <class Change>
   void edit(Change change) {
     const std::lock_guard lock(mutex_);
     change(data_);
+  }
+
+  [[nodiscard]] bool has_launches() {
+    const std::lock_guard lock(mutex_);
+    return has_launches_;
   }
 
   [[nodiscard]] std::vector<std::uint32_t> launching_threads() {
@@ -116,28 +94,88 @@ class record_log {
     return launchers_;
   }
 
+  /// Those that have had work, in the order of their first.
+  [[nodiscard]] std::vector<std::uint32_t> gpus() {
+    const std::lock_guard lock(mutex_);
+    return gpus_;
+  }
+
+  [[nodiscard]] bool has_new_work() {
+    const std::lock_guard lock(mutex_);
+    return !data_.work.empty();
+  }
+
+  /// Takes out what has been added since the last part, for `append` in another process. Its texts and frames
+  /// are the new ones alone.
+  [[nodiscard]] recording take_part() {
+    const std::lock_guard lock(mutex_);
+    recording part;
+    copy_keys(data_, part);
+    part.dropped_records = std::exchange(data_.dropped_records, 0);
+    const auto hand_over = [](const auto& all, std::size_t& sent, auto& to) {
+      to.assign(all.begin() + static_cast<std::ptrdiff_t>(std::exchange(sent, all.size())), all.end());
+    };
+    hand_over(data_.texts, texts_sent_, part.texts);
+    hand_over(data_.frames, frames_sent_, part.frames);
+    const auto move_rows = [](auto& from, auto& to) {
+      to.insert(to.end(), from.begin(), from.end());
+      from.clear();
+    };
+    move_rows(data_.work, part.work);
+    move_rows(data_.calls, part.calls);
+    move_rows(set_up_, part.calls);
+    move_rows(data_.ranges, part.ranges);
+    move_rows(data_.samples, part.samples);
+    return part;
+  }
+
+  /// A log that is given parts is given nothing else.
+  void append(const recording& part) {
+    const std::lock_guard lock(mutex_);
+    copy_keys(part, data_);
+    data_.dropped_records += part.dropped_records;
+    data_.texts.insert(data_.texts.end(), part.texts.begin(), part.texts.end());
+    data_.frames.insert(data_.frames.end(), part.frames.begin(), part.frames.end());
+    for (const gpu_work& each : part.work) add(data_.work, each);
+    text_memo<call_kind> kinds(data_.texts, kind_of_call);
+    for (const host_call& each : part.calls) add(each, kinds(each.name));
+    for (const host_range& each : part.ranges) add(data_.ranges, each);
+    for (const stack_sample& each : part.samples) add(data_.samples, each);
+  }
+
   [[nodiscard]] recording copy() {
-    std::unique_lock lock(mutex_);
-    recording all = data_;
-    const std::vector<host_call> set_up = set_up_;
-    const nanoseconds whole_from = whole_from_;
-    lock.unlock();
-    return completed(std::move(all), set_up, whole_from);
+    const std::lock_guard lock(mutex_);
+    return completed(data_);
   }
 
   /// Nothing may be added afterwards.
   [[nodiscard]] recording take() {
     const std::lock_guard lock(mutex_);
-    return completed(std::move(data_), set_up_, whole_from_);
+    return completed(std::move(data_));
   }
 
  private:
-  template <class Record>
-  static void drop_before(nanoseconds instant, std::vector<Record>& records, std::uint64_t& dropped) {
-    const auto kept = std::remove_if(records.begin(), records.end(),
-                                     [instant](const Record& each) { return each.time.end <= instant; });
-    dropped += static_cast<std::uint64_t>(records.end() - kept);
-    records.erase(kept, records.end());
+  static void copy_keys(const recording& from, recording& to) {
+    to.host = from.host;
+    to.rank = from.rank;
+    to.framework = from.framework;
+    to.gpus = from.gpus;
+    to.cpu = from.cpu;
+    to.cost_per_launch = from.cost_per_launch;
+    to.lost_records = from.lost_records;
+    to.problem = from.problem;
+    to.software = from.software;
+    to.program = from.program;
+  }
+
+  void add(const host_call& call, call_kind kind) {
+    // These outlast the rest, for the report on start-up.
+    if (is_set_up(kind) && set_up_.size() < most_records / 40) return set_up_.push_back(call);
+    has_launches_ = has_launches_ || kind == call_kind::launch || kind == call_kind::copy;
+    constexpr std::size_t most_launchers = 16;
+    if (kind == call_kind::launch && launchers_.size() < most_launchers && !holds(launchers_, call.thread))
+      launchers_.push_back(call.thread);
+    add(data_.calls, call);
   }
 
   template <class Record>
@@ -153,21 +191,30 @@ class record_log {
   }
 
   /// Work whose calls or ranges are gone would be misjudged.
-  static recording completed(recording all, const std::vector<host_call>& set_up, nanoseconds whole_from) {
-    drop_before(whole_from, all.work, all.dropped_records);
-    drop_before(whole_from, all.ranges, all.dropped_records);
-    all.calls.insert(all.calls.end(), set_up.begin(), set_up.end());
+  [[nodiscard]] recording completed(recording all) const {
+    const auto drop_early = [&](auto& records) {
+      all.dropped_records += records.size();
+      stdx::erase_if(records, [this](const auto& each) { return each.time.end <= whole_from_; });
+      all.dropped_records -= records.size();
+    };
+    drop_early(all.work);
+    drop_early(all.ranges);
+    drop_early(all.samples);
+    all.calls.insert(all.calls.end(), set_up_.begin(), set_up_.end());
     return all;
   }
 
   std::mutex mutex_;
   recording data_;
-  text_table texts_{data_.texts};
+  recording_tables tables_{data_};
   std::vector<host_call> set_up_;
   std::vector<std::uint32_t> launchers_;
-  std::uint64_t work_seen_ = 0;
+  std::vector<std::uint32_t> gpus_;
   bool has_launches_ = false;
   nanoseconds whole_from_ = nanoseconds::min();
+  /// Every recording begins with the empty text.
+  std::size_t texts_sent_ = 1;
+  std::size_t frames_sent_ = 0;
 };
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -42,6 +43,7 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("dropped_records", record.dropped_records);
     visit("problem", record.problem);
     visit("software", record.software);
+    visit("program", record.program);
     visit("gpus", record.gpus);
     visit("cpu", record.cpu);
     visit("texts", record.texts);
@@ -50,6 +52,15 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("driver_cuda_version", record.driver_cuda_version);
     visit("cudnn_version", record.cudnn_version);
     visit("benchmark_mode", record.benchmark_mode);
+  } else if constexpr (is_one_of<Record, recorded_program>) {
+    visit("debug_modes", record.debug_modes);
+    visit("has_optimizer", record.has_optimizer);
+    visit("recompiled", record.recompiled);
+    visit("has_first_lines", record.has_first_lines);
+  } else if constexpr (is_one_of<Record, recompiled_function>) {
+    visit("name", record.name);
+    visit("times", record.times);
+    visit("reason", record.reason);
   } else {
     visit("ordinal", record.ordinal);
     visit("name", record.name);
@@ -69,15 +80,12 @@ void visit_recording_tables(Recording& run, Visit visit) {
   visit("work", run.work);
   visit("calls", run.calls);
   visit("ranges", run.ranges);
+  visit("frames", run.frames);
+  visit("samples", run.samples);
 }
 
-/// A last column that is left out where it is zero.
-template <class Value>
-struct optional_column {
-  Value& value;
-};
-template <class Value>
-optional_column(Value&) -> optional_column<Value>;
+/// The columns after this mark came later. Those at the end of a row are left out where they are zero.
+struct optional_columns {};
 
 /// These are saved as arrays. `visit` gets all the columns at once. A `time_span` takes two: its start and
 /// its length.
@@ -85,9 +93,15 @@ template <class Row, class Visit>
 void visit_recording_columns(Row& row, Visit visit) {
   if constexpr (is_one_of<Row, gpu_work>) {
     visit(row.time, row.name, row.call, row.gpu, row.stream, row.kind, row.bytes, row.pageable,
-          optional_column{row.captured_in});
+          optional_columns(), row.captured_in, row.captured_at, row.shape.blocks, row.shape.threads,
+          row.shape.registers, row.shape.shared_bytes);
   } else if constexpr (is_one_of<Row, host_call>) {
-    visit(row.time, row.name, row.id, row.thread, row.source);
+    visit(row.time, row.name, row.id, row.thread, row.source, optional_columns(), row.stack, row.stream,
+          row.event);
+  } else if constexpr (is_one_of<Row, stack_frame>) {
+    visit(row.caller, row.kind, row.name, row.file, row.line);
+  } else if constexpr (is_one_of<Row, stack_sample>) {
+    visit(row.time, row.stack, row.thread);
   } else if constexpr (is_one_of<Row, host_range>) {
     visit(row.time, row.name, row.thread);
   } else if constexpr (is_one_of<Row, cpu_sample>) {
@@ -104,8 +118,9 @@ class recording_writer {
     json_.key(recording_format_key).value(recording_format);
     write_keys(run);
     visit_recording_tables(run, [this](const char* key, const auto& rows) {
-      json_.key(key);
-      this->write(rows);
+      json_.key(key).begin_array();
+      for (const auto& row : rows) this->write_row(row);
+      json_.end_array();
     });
     json_.end_object();
     return json_.finish();
@@ -122,18 +137,17 @@ class recording_writer {
 
   template <class Value>
   void write(const Value& value) {
-    if constexpr (is_one_of<Value, recorded_software, device_snapshot>) {
+    if constexpr (is_one_of<Value, recorded_software, recorded_program, recompiled_function,
+                            device_snapshot>) {
       json_.begin_object();
       write_keys(value);
       json_.end_object();
-    } else if constexpr (is_one_of<Value, gpu_work, host_call, host_range, cpu_sample, device_sample>) {
+    } else if constexpr (is_one_of<Value, cpu_sample, device_sample>) {
       json_.begin_array();
       visit_recording_columns(value, [this](const auto&... columns) { (this->write(columns), ...); });
       json_.end_array();
     } else if constexpr (is_one_of<Value, std::chrono::nanoseconds, std::chrono::milliseconds>) {
       json_.value(value.count());
-    } else if constexpr (std::is_enum_v<Value> || std::is_integral_v<Value>) {
-      json_.value(static_cast<std::int64_t>(value));
     } else {
       json_.value(value);
     }
@@ -146,15 +160,23 @@ class recording_writer {
     json_.end_array();
   }
 
-  template <class Value>
-  void write(optional_column<Value> column) {
-    if (column.value != Value()) write(column.value);
+  template <class Row>
+  void write_row(const Row& row) {
+    numbers_.clear();
+    required_ = std::numeric_limits<std::size_t>::max();
+    visit_recording_columns(row, [this](const auto&... columns) { (this->add_column(columns), ...); });
+    while (numbers_.size() > required_ && numbers_.back() == 0) numbers_.pop_back();
+    json_.numbers(numbers_);
   }
 
-  void write(time_span time) {
-    write(time.start);
-    write(time.length());
+  template <class Value>
+  void add_column(Value value) {
+    numbers_.push_back(static_cast<std::int64_t>(value));
   }
+  void add_column(time_span time) {
+    numbers_.insert(numbers_.end(), {time.start.count(), time.length().count()});
+  }
+  void add_column(optional_columns) { required_ = numbers_.size(); }
 
   void write(framework which) { json_.value(framework_name(which)); }
 
@@ -163,6 +185,8 @@ class recording_writer {
   }
 
   json_writer json_{2};
+  std::vector<std::int64_t> numbers_;
+  std::size_t required_ = 0;
 };
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -28,10 +28,8 @@
 #include <gpuguard/detail/record/callbacks.hpp>
 #include <gpuguard/detail/record/cupti_link.hpp>
 #include <gpuguard/detail/record/host_sampler.hpp>
-#include <gpuguard/detail/record/native_source.hpp>
+#include <gpuguard/detail/record/stack_sampler.hpp>
 #include <gpuguard/detail/timing/range_listener.hpp>
-
-// What is left to do to a recording once nothing is added to it.
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -52,22 +50,13 @@ inline recorded_software probe_software(const std::vector<loaded_module>& loaded
           cudnn.loaded_by_app == false ? 0 : cudnn.loaded_version, probe_benchmark_mode().enabled};
 }
 
-/// Turns what means something only in this process into what another can read.
-inline void make_portable(recording& run, const std::vector<loaded_module>& loaded) {
-  run.host = host_name();
-  run.framework = framework_of(loaded);
-  for (std::string& text : run.texts) {
-    if (starts_with(text, "_Z")) text = demangled(text);
-    if (starts_with(text, addresses_mark)) text = as_offsets(text);
+/// The variables that make every step slower for the sake of debugging.
+inline std::vector<std::string> debugging_variables() {
+  std::vector<std::string> names;
+  for (const char* name : {"CUDA_LAUNCH_BLOCKING", "JAX_DEBUG_NANS", "JAX_DEBUG_INFS", "JAX_DISABLE_JIT"}) {
+    if (is_any_of(lower_case(setting(name)), {"1", "true"})) names.emplace_back(name);
   }
-}
-
-inline recording finished(recording run) {
-  const std::vector<loaded_module> loaded = list_loaded_modules();
-  make_portable(run, loaded);
-  // The application's own source of its benchmark mode may throw.
-  if (!run.work.empty()) run_or_tell([&] { run.software = probe_software(loaded); }, [](const char*) {});
-  return run;
+  return names;
 }
 
 /// Whether a recording makes way for one that the program starts itself.
@@ -77,7 +66,6 @@ enum class started_by { program, command };
 class session final : public cupti_listener {
  public:
   explicit session(started_by owner) : owner_(owner) {
-    log_.edit([](recording& run) { run.cost_per_launch = cost_per_launch; });
     const std::string problem = may_call_cuda() ? begin() : "this process was forked after CUDA had started";
     log_.edit([&](recording& run) { run.problem = problem; });
   }
@@ -97,21 +85,23 @@ class session final : public cupti_listener {
   }
   [[nodiscard]] started_by owner() const { return owner_; }
 
-  /// It only grows, so it tells whether `so_far` would have anything new.
-  [[nodiscard]] std::uint64_t work_seen() { return log_.work_seen(); }
+  [[nodiscard]] bool has_new_work() { return log_.has_new_work(); }
 
   /// Waiting for the device would break a capture on any thread, and is needless if nothing was launched.
   [[nodiscard]] bool may_wait_for_device() {
     return is_recording() && log_.has_launches() && captures_->is_surely_over();
   }
 
-  [[nodiscard]] recording so_far() {
-    if (!is_recording()) return log_.copy();
-    // The program's launches wait meanwhile.
-    const nanoseconds began = calls_->now();
-    recording run = log_.copy();
-    log_.add_call({{began, calls_->now()}, log_.add_text(overhead::instrumentation)}, call_kind::recording);
-    return run;
+  [[nodiscard]] std::string problem() {
+    std::string text;
+    log_.edit([&](const recording& run) { text = run.problem; });
+    return text;
+  }
+
+  /// What has been recorded since the last part. It walks the loader's list of libraries.
+  [[nodiscard]] recording take_part() {
+    describe_process();
+    return log_.take_part();
   }
 
   /// CUPTI is then free for another profiler. With a `reason`, the recording says that it ended early.
@@ -121,36 +111,54 @@ class session final : public cupti_listener {
     if (!is_recording()) return;
     if (owner_ == started_by::program) shared<range_listener>().listening = nullptr;
     ending_.raise();
-    if (sampler_) pthread_join(*sampler_, nullptr);
+    for (const pthread_t thread : samplers_) pthread_join(thread, nullptr);
     link.leave(listener_role::recorder);
+    if (pytorch_ranges_ != 0) pytorch_api::found()->stop_watching_ranges(pytorch_ranges_);
+    python_facts::own().ask(true);
     if (sensors_ && may_call_cuda()) sensors_->add_new_gpus();
     log_.edit([&](recording& run) { run.problem = reason; });
   }
 
-  /// Its C++ sources are still offsets, for `name_native_sources`.
+  /// It is yet to be `completed`.
   [[nodiscard]] recording finish() {
     // In a forked child, the log's lock may be held by a thread that is not there.
     if (generation_ != process().generation || std::exchange(taken_, true)) return {};
     end();
-    recording run = finished(log_.take());
-    if (!run.work.empty() || !run.problem.empty()) return run;
-    const auto launches = std::count_if(run.calls.begin(), run.calls.end(), [&run](const host_call& call) {
-      return kind_of_call(run.text(call.name)) == call_kind::launch;
-    });
-    if (launches > 100) {
-      run.problem =
-          cat(api_->library.path(),
-              " saw launches but no kernels, so it may be older than the GPU; install a newer CUPTI");
-    }
-    return run;
+    describe_process();
+    return log_.take();
   }
 
   void push_range(std::string_view name) { ranges_->push(name, calls_->now()); }
   void pop_range() { ranges_->pop(calls_->now()); }
 
+  /// Such a range need not nest, and may end on another thread.
+  [[nodiscard]] started_range start_range(std::string_view name) {
+    return {{{calls_->now(), {}}, log_.add_text(name), thread_id()}, stacks_->serial};
+  }
+  void end_range(started_range started) {
+    started.range.time.end = calls_->now();
+    if (started.recording == stacks_->serial) log_.add_range(started.range);
+  }
+
  private:
-  /// What bench/ measures on an H200's host.
-  static constexpr nanoseconds cost_per_launch{3000};
+  void describe_process() {
+    const bool has_work = !log_.gpus().empty();
+    const std::vector<loaded_module> loaded = list_loaded_modules();
+    std::optional<recorded_software> software;
+    // The application's own source of its benchmark mode may throw.
+    if (has_work && !is_recording())
+      run_or_tell([&] { software = probe_software(loaded); }, [](const char*) {});
+    log_.edit([&](recording& run) {
+      run.host = host_name();
+      run.framework = framework_of(loaded);
+      if (software) run.software = *software;
+      if (!calls_) return;
+      run.cost_per_launch = calls_->own_time();
+      run.program.debug_modes = debugging_variables_;
+      if (stacks_->has_seen_anomaly_mode) run.program.debug_modes.emplace_back(anomaly_detection);
+      python_facts::own().add_to(run.program);
+    });
+  }
 
   /// Returns why it cannot record, if so.
   std::string begin() {
@@ -165,8 +173,9 @@ class session final : public cupti_listener {
 
     api_ = &link.api();
     api_->timestamp(&origin_);
-    calls_.emplace(*api_, log_, origin_);
-    ranges_.emplace(*api_, log_, origin_);
+    stacks_.emplace(log_);
+    calls_.emplace(*api_, log_, *stacks_, origin_);
+    ranges_.emplace(*api_, log_, *stacks_);
     captures_.emplace(*api_);
     if (std::string problem = link.join(listener_role::recorder, *this); !problem.empty()) return problem;
     calls_->watch_through(link.subscriber());
@@ -177,12 +186,9 @@ class session final : public cupti_listener {
         [](std::string_view name) noexcept { visit([name](session& own) { own.push_range(name); }); },
         []() noexcept { visit([](session& own) { own.pop_range(); }); }};
     if (owner_ == started_by::program) shared<range_listener>().listen(listener);
-    const auto sample = [](void* own) -> void* {
-      pthread_setname_np(pthread_self(), "gpuguard-sample");
-      run_or_tell([own] { static_cast<session*>(own)->sample_until_ended(); }, [](const char*) {});
-      return nullptr;
-    };
-    if (pthread_t thread{}; start_quiet_thread(thread, sample, this) == 0) sampler_ = thread;
+    look_into_frameworks();
+    start_sampler<&session::sample_host_until_ended>();
+    start_sampler<&session::sample_stacks_until_ended>();
     return {};
   }
 
@@ -201,14 +207,59 @@ class session final : public cupti_listener {
 
   void on_displaced() override { end(wanted_by_another); }
 
-  void sample_until_ended() {
+  /// The program may import PyTorch at any time.
+  void look_into_frameworks() {
+    python_facts::own().ask();
+    const pytorch_api* torch = pytorch_api::find();
+    if (torch == nullptr || pytorch_ranges_ != 0) return;
+    const auto start = [](const void* function) noexcept {
+      std::unique_ptr<pytorch_range> started;
+      visit([&](session& own) {
+        const std::string_view name = pytorch_api::found()->name_of_range(function);
+        if (is_pytorchs_own_range(name)) return;
+        started = std::make_unique<pytorch_range>();
+        started->started = own.start_range(name);
+      });
+      return started;
+    };
+    pytorch_ranges_ = torch->watch_ranges(start, [](const void*, pytorch_range* range) noexcept {
+      if (range != nullptr) visit([range](session& own) { own.end_range(range->started); });
+    });
+  }
+
+  /// Reading the sensors takes milliseconds, which would leave holes among the stacks.
+  void sample_stacks_until_ended() {
+    constexpr std::chrono::milliseconds flush_interval{100};
+    stack_sampler stacks(log_, *stacks_);
+    auto flushed = std::chrono::steady_clock::now();
+    for (nanoseconds pause = stack_sampler::shortest_pause; !ending_.wait_for(pause);) {
+      pause = stacks.sample(calls_->now());
+      if (std::chrono::steady_clock::now() - flushed < flush_interval) continue;
+      stacks.flush();
+      flushed = std::chrono::steady_clock::now();
+    }
+    stacks.flush();
+  }
+
+  void sample_host_until_ended() {
     // A process that is killed loses what CUPTI has not handed over.
     constexpr std::chrono::milliseconds flush_interval{100};
     sensors_.emplace(log_);
     for (unsigned flushes = 1; !ending_.wait_for(flush_interval) && may_call_cuda(); ++flushes) {
       api_->flush(0);
       if (flushes % 2 == 0) sensors_->sample(calls_->now());
+      if (flushes % 5 == 0) look_into_frameworks();
     }
+  }
+
+  template <void (session::*Work)()>
+  void start_sampler() {
+    const auto body = [](void* own) -> void* {
+      pthread_setname_np(pthread_self(), "gpuguard-sample");
+      run_or_tell([own] { (static_cast<session*>(own)->*Work)(); }, [](const char*) {});
+      return nullptr;
+    };
+    if (pthread_t thread{}; start_quiet_thread(thread, body, this) == 0) samplers_.push_back(thread);
   }
 
   started_by owner_;
@@ -216,11 +267,14 @@ class session final : public cupti_listener {
   record_log log_;
   const cupti_api* api_ = nullptr;
   std::uint64_t origin_ = 0;
+  std::optional<call_stacks> stacks_;
   std::optional<call_watcher> calls_;
   std::optional<range_watcher> ranges_;
   std::optional<capture_watcher> captures_;
   std::optional<host_sampler> sensors_;
-  std::optional<pthread_t> sampler_;
+  std::vector<pthread_t> samplers_;
+  std::uint64_t pytorch_ranges_ = 0;
+  const std::vector<std::string> debugging_variables_ = debugging_variables();
   waitable_flag ending_;
   bool taken_ = false;
 };

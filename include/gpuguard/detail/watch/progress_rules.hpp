@@ -28,6 +28,9 @@ struct gpu_item {
   bool is_open = false;
 };
 
+/// A thread that waits for one goes on to name it in its source.
+inline constexpr const char* stuck_worker = "the data loader's worker";
+
 struct thread_place {
   std::uint32_t id = 0;
   /// The CUDA call that it is in.
@@ -209,6 +212,13 @@ inline finding judge_idle_gpu(const progress_state& state, const std::string& ti
     return verdict(status::fail, cat("no GPU scope has begun or ended for ", time), evidence,
                    "look at what the host does next, such as loading data; `gpuguard run --hang-after` names "
                    "the line. If the pause is meant, allow it more time");
+  }
+  if (contains(evidence, stuck_worker)) {
+    return verdict(status::fail,
+                   cat("the GPU has been idle for ", time, ", as a data loader's worker delivers nothing"),
+                   evidence,
+                   "look at that worker's line for a loop or a wait that never ends; if it has inherited a "
+                   "lock, use multiprocessing_context='spawn'. DataLoader(timeout=...) makes this an error");
   }
   return verdict(
       status::fail, cat("the GPU has been idle for ", time, ", and the host launches nothing"), evidence,

@@ -1,0 +1,261 @@
+// Facts that can be read only under the interpreter's lock. The main thread is asked to read them between two
+// of its instructions. It runs no Python for that, so `torch.compile` and tracers see nothing.
+
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/base/process_state.hpp>
+#include <gpuguard/detail/record/python_frames.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// Every call of a PyTorch module passes through this function, whose first argument is the module.
+inline bool is_module_call(const named_frame& frame) {
+  return frame.name == "_wrapped_call_impl" && ends_with(frame.file, "torch/nn/modules/module.py");
+}
+
+class python_facts {
+ public:
+  static constexpr const char* shared_name = "facts of Python";
+
+  /// A request may be served after the recording that made it has ended.
+  static python_facts& own() { return shared_until_fork<python_facts>(); }
+
+  const python_runtime runtime;
+  std::atomic<bool> is_collecting_garbage{false};
+  /// It changes whenever modules get their paths.
+  std::atomic<std::uint32_t> naming{0};
+
+  /// From the first request until one that is `is_last`, garbage collections are noticed.
+  void ask(bool is_last = false) {
+    is_wanted_ = !is_last;
+    if (!runtime.is_readable() || is_asked_.exchange(true)) return;
+    if (add_pending_call_(answer, nullptr) != 0) is_asked_ = false;
+  }
+
+  /// Such as "GPT.blocks.3.mlp". One that is not known yet is asked for, and has its class's name meanwhile.
+  named_frame frame_of_module(python_reader& reader, const std::byte* module) {
+    named_frame frame{frame_kind::module, {}, reader.class_name_of(module)};
+    std::unique_lock lock(mutex_);
+    const auto known = paths_.find(module);
+    const bool is_known = known != paths_.end() && known->second.first == reader.class_of(module);
+    frame.name = is_known ? known->second.second : frame.file;
+    lock.unlock();
+    if (!is_known && is_wanted_) ask();
+    return frame;
+  }
+
+  void add_to(recorded_program& program) {
+    const std::lock_guard lock(mutex_);
+    program.has_optimizer = has_optimizer_;
+    program.recompiled = recompiled_;
+  }
+
+ private:
+  using object = const std::byte*;
+
+  /// It owns a reference, which may be null.
+  struct reference {
+    reference(const python_facts& facts, object taken) : owner(facts), get(taken) {
+      if (taken == nullptr) owner.clear_error_();
+    }
+    reference(const reference&) = delete;
+    reference& operator=(const reference&) = delete;
+    ~reference() { owner.release_(get); }
+
+    const python_facts& owner;
+    object get;
+  };
+
+  /// Python's `PyMethodDef`.
+  struct method {
+    const char* name;
+    object (*function)(object, object);
+    int flags;
+    const char* description;
+  };
+
+  static int answer(void*) noexcept {
+    python_facts& facts = own();
+    facts.is_asked_ = false;
+    run_or_tell([&facts] { facts.read_all(); }, [](const char*) {});
+    facts.clear_error_();
+    return 0;
+  }
+
+  void read_all() {
+    watch_collections(is_wanted_);
+    if (!is_wanted_) return;
+    name_running_modules();
+    std::vector<recompiled_function> recompiled = read_recompiled();
+    const bool has_optimizer = is_in_use(item(globals_of("torch.optim.optimizer"), "Optimizer"));
+    const std::lock_guard lock(mutex_);
+    recompiled_ = std::move(recompiled);
+    has_optimizer_ = has_optimizer;
+  }
+
+  [[nodiscard]] object item(object dictionary, const char* key) const {
+    return dictionary != nullptr ? item_(dictionary, key) : nullptr;
+  }
+
+  [[nodiscard]] reference attribute(object of, const char* name) const {
+    return {*this, of != nullptr ? attribute_(of, name) : nullptr};
+  }
+
+  /// The object keeps it alive.
+  [[nodiscard]] object dictionary_of(object any) const {
+    return reference(*this, any != nullptr ? dictionary_(any, nullptr) : nullptr).get;
+  }
+
+  /// Null unless the program has imported that module.
+  [[nodiscard]] object globals_of(const char* module) const {
+    return dictionary_of(item(modules_(), module));
+  }
+
+  [[nodiscard]] std::string text_of(object string) const {
+    const char* letters = string != nullptr ? utf8_(string) : nullptr;
+    clear_error_();
+    return letters != nullptr ? letters : "";
+  }
+
+  template <class Visit>
+  void for_each_item(object dictionary, Visit visit) const {
+    object key = nullptr;
+    object value = nullptr;
+    for (std::ptrdiff_t place = 0;
+         dictionary != nullptr && next_item_(dictionary, &place, &key, &value) != 0;)
+      visit(key, value);
+  }
+
+  static object on_collection(object, object arguments) noexcept {
+    python_facts& facts = own();
+    facts.is_collecting_garbage = facts.text_of(facts.tuple_item_(arguments, 0)) == "start";
+    return facts.build_("");
+  }
+
+  void watch_collections(bool is_wanted) {
+    if (is_wanted == (on_collection_ != nullptr)) return;
+    constexpr int takes_a_tuple = 1;
+    static constexpr method callback{"gpuguard", on_collection, takes_a_tuple, nullptr};
+    const reference callbacks = attribute(reference(*this, import_("gc")).get, "callbacks");
+    if (callbacks.get == nullptr) return;
+    if (is_wanted) on_collection_ = new_function_(&callback, nullptr, nullptr);
+    const reference result(*this,
+                           call_method_(callbacks.get, is_wanted ? "append" : "remove", "O", on_collection_));
+    if (!is_wanted) release_(std::exchange(on_collection_, nullptr));
+    is_collecting_garbage = false;
+  }
+
+  /// Only a module that is running is sure to be alive.
+  void name_running_modules() {
+    std::vector<python_frame> frames;
+    reader_.read_frames(runtime.own_thread(), frames);
+    for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+      const std::optional<named_frame> named = reader_.name_of(*frame);
+      object module = named && is_module_call(*named) ? frame->first_argument : nullptr;
+      if (module == nullptr) continue;
+      // Layers that are called by no module would otherwise all have one name.
+      const std::string name = reader_.class_name_of(module);
+      const int earlier = models_[name];
+      if (name_tree(module, earlier == 0 ? name : cat(name, "#", earlier + 1), 0) <= 1) continue;
+      ++models_[name];
+      ++naming;
+    }
+  }
+
+  /// Returns how many modules have got a path.
+  std::size_t name_tree(object module, const std::string& path, int depth) {
+    constexpr int deepest = 32;
+    constexpr std::size_t most_modules = 50'000;
+    {
+      const std::lock_guard lock(mutex_);
+      if (depth > deepest || paths_.size() >= most_modules) return 0;
+      auto& [type, known_path] = paths_[module];
+      if (std::exchange(type, reader_.class_of(module)) == reader_.class_of(module)) return 0;
+      known_path = path;
+    }
+    std::size_t count = 1;
+    for_each_item(item(dictionary_of(module), "_modules"), [&](object name, object child) {
+      count += name_tree(child, cat(path, ".", text_of(name)), depth + 1);
+    });
+    return count;
+  }
+
+  /// Dynamo keeps the reason for each recompile, as in "0/7: self.length == 7  # a line of the source".
+  [[nodiscard]] std::vector<recompiled_function> read_recompiled() const {
+    constexpr std::size_t most_functions = 100;
+    std::vector<recompiled_function> all;
+    for_each_item(item(globals_of("torch._dynamo.utils"), "guard_failures"),
+                  [&](object code, object reasons) {
+                    const std::ptrdiff_t count = list_size_(reasons);
+                    clear_error_();
+                    if (count <= 0 || all.size() >= most_functions) return;
+                    std::string reason = text_of(list_item_(reasons, count - 1));
+                    reason.erase(0, reason.find(' ') + 1);
+                    // Neither the program's values nor its source may be stored.
+                    for (const char* end : {"\n", "#", " ==", " !=", " <", " >", ". expected", ", "})
+                      reason = reason.substr(0, reason.find(end));
+                    all.push_back({text_of(attribute(code, "co_name").get), static_cast<std::uint64_t>(count),
+                                   shortened(std::string(trim(reason)), 100)});
+                  });
+    return all;
+  }
+
+  /// An optimizer marks the `step` of its class when it is made.
+  [[nodiscard]] bool is_in_use(object optimizer_class) const {
+    if (optimizer_class == nullptr) return false;
+    if (attribute(attribute(optimizer_class, "step").get, "hooked").get != nullptr) return true;
+    const reference subclasses(*this, call_method_(optimizer_class, "__subclasses__", nullptr));
+    for (std::ptrdiff_t i = 0; subclasses.get != nullptr && i < list_size_(subclasses.get); ++i) {
+      if (is_in_use(list_item_(subclasses.get, i))) return true;
+    }
+    return false;
+  }
+
+  template <class Function>
+  struct function {
+    explicit function(const char* name) : address(python_symbol<Function>(name)) {}
+    operator Function*() const { return address; }
+    Function* address;
+  };
+
+  function<int(int (*)(void*), void*)> add_pending_call_{"Py_AddPendingCall"};
+  function<void()> clear_error_{"PyErr_Clear"};
+  function<void(object)> release_{"Py_DecRef"};
+  function<object()> modules_{"PyImport_GetModuleDict"};
+  function<object(const char*)> import_{"PyImport_ImportModule"};
+  function<object(object, const char*)> attribute_{"PyObject_GetAttrString"};
+  function<object(object, void*)> dictionary_{"PyObject_GenericGetDict"};
+  function<object(object, const char*)> item_{"PyDict_GetItemString"};
+  function<int(object, std::ptrdiff_t*, object*, object*)> next_item_{"PyDict_Next"};
+  function<std::ptrdiff_t(object)> list_size_{"PyList_Size"};
+  function<object(object, std::ptrdiff_t)> list_item_{"PyList_GetItem"};
+  function<object(object, std::ptrdiff_t)> tuple_item_{"PyTuple_GetItem"};
+  function<const char*(object)> utf8_{"PyUnicode_AsUTF8"};
+  function<object(const char*, ...)> build_{"Py_BuildValue"};
+  function<object(object, const char*, const char*, ...)> call_method_{"PyObject_CallMethod"};
+  function<object(const method*, object, object)> new_function_{"PyCFunction_NewEx"};
+
+  std::atomic<bool> is_wanted_{false};
+  std::atomic<bool> is_asked_{false};
+  /// These three belong to the main thread.
+  python_reader reader_{runtime};
+  object on_collection_ = nullptr;
+  std::unordered_map<std::string, int> models_;
+
+  std::mutex mutex_;
+  /// Each has its class too, as another object may come to have its address.
+  std::unordered_map<object, std::pair<object, std::string>> paths_;
+  std::vector<recompiled_function> recompiled_;
+  bool has_optimizer_ = false;
+};
+
+GPUGUARD_DETAIL_END_INTERNAL

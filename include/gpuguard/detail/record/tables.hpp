@@ -1,0 +1,79 @@
+// A recording's texts and frames, each of which it holds once.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <gpuguard/recording.hpp>
+
+#include <gpuguard/detail/explain/kinds.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// A frame, before its texts have ids.
+struct named_frame {
+  frame_kind kind = frame_kind::own;
+  std::string name = {};
+  std::string file = {};
+  std::uint32_t line = 0;
+};
+
+/// Adds to the lists of a recording, up to their bounds.
+class recording_tables {
+ public:
+  static constexpr std::size_t most_frames = 200'000;
+
+  explicit recording_tables(recording& run) : texts_(run.texts), frames_(run.frames) {
+    for (std::size_t i = 1; i < texts_.size(); ++i)
+      text_ids_.emplace(hash_of_text(texts_[i]), static_cast<text_id>(i));
+  }
+
+  /// `none` for a new text, once the list has reached its bound.
+  text_id add(std::string_view text) {
+    constexpr std::size_t longest = 4096;
+    constexpr std::size_t most_bytes = 8 << 20;
+    text = text.substr(0, longest);
+    if (text.empty()) return text_id::none;
+    const std::size_t hash = hash_of_text(text);
+    for (auto [known, end] = text_ids_.equal_range(hash); known != end; ++known) {
+      if (texts_[static_cast<std::size_t>(known->second)] == text) return known->second;
+    }
+    if (bytes_ > most_bytes) return text_id::none;
+    bytes_ += text.size() + 2 * sizeof(std::string);
+    texts_.emplace_back(text);
+    return text_ids_.emplace(hash, static_cast<text_id>(texts_.size() - 1))->second;
+  }
+
+  /// Once there are `most` frames, a new one is left out, and its stack ends at its caller.
+  stack_id add(const stack_frame& frame, std::size_t most = most_frames) {
+    std::uint64_t hash = mixed(static_cast<std::uint64_t>(frame.kind), std::uint64_t{frame.line} << 8U);
+    hash =
+        mixed(hash, static_cast<std::uint64_t>(frame.name) << 32U | static_cast<std::uint64_t>(frame.file));
+    hash = mixed(hash, static_cast<std::uint64_t>(frame.caller));
+    if (const auto known = frame_ids_.find(hash); known != frame_ids_.end()) return known->second;
+    if (frames_.size() >= most) return frame.caller;
+    frames_.push_back(frame);
+    return frame_ids_[hash] = static_cast<stack_id>(frames_.size());
+  }
+
+  stack_id add(stack_id caller, const named_frame& frame, std::size_t most = most_frames) {
+    return add({caller, frame.kind, add(frame.name), add(frame.file), frame.line}, most);
+  }
+
+ private:
+  static std::size_t hash_of_text(std::string_view text) { return std::hash<std::string_view>()(text); }
+
+  std::vector<std::string>& texts_;
+  std::vector<stack_frame>& frames_;
+  std::unordered_multimap<std::size_t, text_id> text_ids_;
+  std::unordered_map<std::uint64_t, stack_id> frame_ids_;
+  std::size_t bytes_ = 0;
+};
+
+GPUGUARD_DETAIL_END_INTERNAL
