@@ -45,7 +45,7 @@ ALL = (
     Program("ordinary/hf_llama_lora.py"),
     Program("ordinary/hf_generate.py"),
     Program("ordinary/lightning_cifar.py", names=("torchmetrics",)),
-    Program("ordinary/gnn.py", "workers8", "input_stall"),
+    Program("ordinary/gnn.py", "workers8+pin", "input_stall"),
     Program("ordinary/nanogpt.py"),
     Program("ordinary/flax_lm.py", "nosync", "host_sync", ("WARN    host_sync", "float(loss)"), is_eager=False),
     Program("ordinary/eval_ckpt.py"),

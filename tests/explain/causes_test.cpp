@@ -2,6 +2,9 @@
 
 #include <random>
 
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/step_facts.hpp>
+
 #include "explain/simulated_loop.hpp"
 #include "support/host.hpp"
 
@@ -162,7 +165,7 @@ TEST_CASE("only a collective that nothing hides costs time, and the late rank is
     ranks.push_back(simulated_loop()
                         .repeat(20,
                                 [rank](simulated_loop& loop, int) {
-                                  loop.think(rank == 1 ? 7ms : 0ms), loop.model(),
+                                  loop.load(rank == 1 ? 7ms : 0ms), loop.model(),
                                       loop.launch("ncclDevKernel_AllReduce", rank == 1 ? 500us : 7500us),
                                       loop.wait();
                                 })
@@ -213,6 +216,87 @@ TEST_CASE("a lack of cores takes the blame from its symptoms") {
   CHECK(warnings_of(gpuguard::explain(keeping_up.run)) == "");
 }
 
+TEST_CASE(
+    "pauses are no launches, however many or short they are, and whatever another thread copies meanwhile") {
+  check_fault("host_work", [](simulated_loop& loop, bool faulty, int) {
+    loop.repeat(4, [faulty](simulated_loop& part, int) { part.think(faulty ? 30ms : 0ms), part.model(); });
+  });
+  check_fault("input_stall", [](simulated_loop& loop, bool faulty, int) {
+    loop.load(faulty ? 900us : 0us), loop.model(20us);
+  });
+  check_fault("input_stall", [](simulated_loop& loop, bool faulty, int) {
+    loop.repeat(20,
+                [faulty](simulated_loop& part, int) { part.think(faulty ? 1ms : 0ms), part.upload_aside(); });
+    loop.model();
+  });
+}
+
+TEST_CASE("a thread that launches nothing may wait as it likes") {
+  const auto why = explained(30, [](simulated_loop& loop, int) {
+    loop.call_aside("cudaEventSynchronize", 9ms);
+    loop.model();
+    loop.repeat(200, [](simulated_loop& small, int) { small.think(60us), small.launch("norm", 2us); });
+    loop.update();
+  });
+  CHECK(why.find("host_sync") == nullptr);
+  CHECK(warnings_of(why) == "launch_bound");
+}
+
+TEST_CASE("a kernel that only waits on a side stream hides no stall") {
+  for (const std::string name : {"poll", "ncclDevKernel_AllReduce"}) {
+    const auto why = explained(30, [&](simulated_loop& loop, int) {
+      loop.launch_beside(name, 29ms), loop.load(30ms), loop.model(), loop.update();
+    });
+    INFO(to_text(why));
+    REQUIRE(warnings_of(why) == "input_stall");
+    CHECK(milliseconds_of(why.findings.front().saving) == doctest::Approx(21).epsilon(0.05));
+    if (name == "poll") CHECK(why.gpu_busy() == doctest::Approx(0.3).epsilon(0.05));
+  }
+}
+
+TEST_CASE("a slow step that loads a kernel for the first time is not compiling") {
+  const auto why = explained(8, [](simulated_loop& loop, int step) {
+    loop.wait(), loop.load(step < 3 ? 300ms : 200ms);
+    if (step < 3) loop.call("cuModuleLoadData", 1ms);
+    loop.model(10ms), loop.update();
+  });
+  CHECK(warnings_of(why) == "input_stall");
+}
+
+TEST_CASE("a saving ends where the host would limit the step, and the fixes together gain more") {
+  const auto why = explained(30, [](simulated_loop& loop, int) {
+    loop.launch_time = 300us;
+    loop.model(1ms, "sgemm"), loop.update();
+  });
+  // The products would shrink from 30 to 8 ms, but their launches take 16.
+  REQUIRE(warnings_of(why) == "precision");
+  CHECK(milliseconds_of(why.after_fixes) == doctest::Approx(16.2).epsilon(0.1));
+  const auto both = explained(30, [](simulated_loop& loop, int) {
+    loop.load(20ms), loop.model(1ms, "sgemm"), loop.update(), loop.wait();
+  });
+  CHECK(warnings_of(both) == "precision input_stall");
+  CHECK(milliseconds_of(both.after_fixes) == doctest::Approx(7.8).epsilon(0.05));
+  CHECK(both.find("host_sync")->summary == mentions("mending input_stall gains that too"));
+}
+
+TEST_CASE("the replay says how much it cannot explain") {
+  simulated_loop loop = simulated_loop().repeat(
+      20, [](simulated_loop& own, int) { own.model(), own.launch("unseen", 3ms), own.update(); });
+  CHECK(gpuguard::explain(loop.run).replay_error < 0.001);
+  auto& work = loop.run.work;
+  work.erase(
+      std::remove_if(work.begin(), work.end(), [](const auto& each) { return each.time.length() == 3ms; }),
+      work.end());
+  CHECK(gpuguard::explain(loop.run).replay_error == doctest::Approx(0.25).epsilon(0.05));
+  CHECK(to_text(gpuguard::explain(loop.run)) == mentions("the savings are rough"));
+}
+
+TEST_CASE("a collective is known by what it does, whoever wrote it") {
+  check_fault("communication", [](simulated_loop& loop, bool faulty, int) {
+    loop.model(), loop.launch("two_shot_all_reduce_kernel", 4ms, faulty ? 1 : 0);
+  });
+}
+
 TEST_CASE("what the recorder costs is not the program's fault") {
   simulated_loop loop;
   loop.run.cost_per_launch = 3us;
@@ -224,7 +308,9 @@ TEST_CASE("what the recorder costs is not the program's fault") {
   CHECK(why.findings.empty());
 }
 
-TEST_CASE("whatever a loop does, no instant is blamed twice, and the order of records does not matter") {
+TEST_CASE(
+    "whatever a loop does, the replay is true to it, no fix gains more than the step, and the order of "
+    "records does not matter") {
   for (unsigned seed = 0; seed < 40; ++seed) {
     simulated_loop loop;
     loop.repeat(8, [seed](simulated_loop& own, int) {
@@ -245,9 +331,15 @@ TEST_CASE("whatever a loop does, no instant is blamed twice, and the order of re
     });
     const auto why = gpuguard::explain(loop.run);
     INFO("seed ", seed, "\n", to_text(why));
-    nanoseconds savings{0};
-    for (const gpuguard::step_finding& each : why.findings) savings += each.saving;
-    CHECK(savings <= why.budget.total());
+    const gpuguard::detail::step_facts facts(loop.run, 0);
+    CHECK(milliseconds_of(facts.step_if(gpuguard::detail::what_if(facts.line))) ==
+          doctest::Approx(milliseconds_of(why.budget.total())).epsilon(0.001));
+    CHECK(why.after_fixes <= why.budget.total());
+    for (const gpuguard::step_finding& each : why.findings) {
+      CHECK(each.saving <= why.budget.total());
+      if (each.status == gpuguard::status::warn)
+        CHECK(why.after_fixes <= why.budget.total() - each.saving + 1us);
+    }
     std::reverse(loop.run.work.begin(), loop.run.work.end());
     std::reverse(loop.run.calls.begin(), loop.run.calls.end());
     CHECK(to_json(gpuguard::explain(loop.run)) == to_json(why));

@@ -100,13 +100,13 @@ TEST_CASE("a stall in every fourth step fails though the median stays, and is in
   CHECK(result.median.ratio < 1.01);
   CHECK(result.verdict.status == gpuguard::status::fail);
   CHECK(result.verdict.summary == mentions("the mean step"));
-  CHECK(result.changes.at(0).subject == "idle: input_stall");
-  CHECK(to_text(result) == mentions("WARN    input_stall"));
+  CHECK(result.changes.at(0).subject == "idle: host_work");
+  CHECK(to_text(result) == mentions("WARN    host_work"));
 
   const reporting::timeline_lane blamed =
       lanes_of(runs.after, runs.after.steps[typical_step(runs.after)]).at(0);
   REQUIRE(blamed.bars.size() == 1);
-  CHECK(blamed.bars[0].name == "input_stall");
+  CHECK(blamed.bars[0].name == "host_work");
   CHECK(milliseconds_of(blamed.bars[0].time.length()) == doctest::Approx(40).epsilon(0.01));
 }
 

@@ -76,7 +76,7 @@ TEST_CASE("a pause in the earlier run does not cover for stalls in the later one
 }
 
 TEST_CASE("an inner loop that was taken for the step is judged by the time for the same work") {
-  const gpuguard::recording slow = loop_of(3, [](simulated_loop& loop, int) {
+  gpuguard::recording slow = loop_of(3, [](simulated_loop& loop, int) {
     loop.model();
     loop.repeat(30, [](simulated_loop& inner, int) {
       inner.launch("gather", 3ms);
@@ -85,11 +85,17 @@ TEST_CASE("an inner loop that was taken for the step is judged by the time for t
     });
     loop.update();
   });
+  CHECK(gate(loop_of(24), slow).out == mentions("the step takes 20.9 times as long"));
+  // Without an optimizer's name, only the inner loop repeats often enough.
+  gpuguard::recording fast = loop_of(24);
+  for (gpuguard::recording* run : {&fast, &slow})
+    std::replace(run->texts.begin(), run->texts.end(), std::string("multi_tensor_apply_kernel"),
+                 std::string("apply"));
   REQUIRE(gpuguard::explain(slow).step < 7ms);
-  const outcome result = gate(loop_of(24), slow);
+  const outcome result = gate(fast, slow);
   CHECK(result.status == 1);
   CHECK(result.out == mentions("the same work takes 20.9 times as long"));
-  CHECK(gate(slow, loop_of(24)).status != 1);
+  CHECK(gate(slow, fast).status != 1);
 }
 
 TEST_CASE("steps that the explanation leaves out are counted, and mentioned") {

@@ -1,9 +1,34 @@
 #include <gpuguard/explain.hpp>
-#include <gpuguard/detail/record/native_source.hpp>
+#include <gpuguard/detail/explain/stacks.hpp>
+#include <gpuguard/detail/record/symbols.hpp>
 
 #include "support/host.hpp"
 
-using gpuguard::detail::first_own_source;
+namespace {
+
+using namespace gpuguard::detail;
+
+/// The functions and their places come innermost first, each at an address of its own.
+std::string first_own_source(const std::vector<std::pair<std::string, std::string>>& stack) {
+  static std::vector<std::pair<std::string, std::string>> known;
+  known = stack;
+  gpuguard::recording run;
+  recording_tables tables(run);
+  gpuguard::stack_id& id = run.samples.emplace_back().stack;
+  for (auto offset = static_cast<std::uint32_t>(stack.size()); offset > 0; --offset)
+    id = tables.add(id, {gpuguard::frame_kind::address, "", "/bin/train", offset - 1});
+  name_addresses(run, [](const std::string&, lines_by_offset& lines) {
+    for (auto& [offset, found] : lines) {
+      const std::string& place = known.at(offset).second;
+      const std::size_t colon = place.rfind(':');
+      found = {{known[offset].first, place.substr(0, colon),
+                parse_integer<std::uint32_t>(place.substr(colon + 1)).value_or(0)}};
+    }
+  });
+  return stack_tree(run).place_text(id);
+}
+
+}  // namespace
 
 TEST_SUITE_BEGIN("native_source");
 
@@ -46,6 +71,11 @@ TEST_CASE("a sanitizer's wrapper is not the user's code, even when it is linked 
                           {"sleep", "/llvm/compiler-rt/lib/tsan/rtl/tsan_interceptors_posix.cpp:370"},
                           {"backtrace_best_path()", "/src/decode.cu:9"}}) ==
         "decode.cu:9 in backtrace_best_path");
+}
+
+TEST_CASE("a program without symbols is named by its file") {
+  CHECK(first_own_source({{"??", ""}, {"??", ""}}) == "train, which has no symbols");
+  CHECK(first_own_source({{"step()", "/src/train.cu:4"}, {"_start", ""}}) == "train.cu:4 in step");
 }
 
 TEST_SUITE_END();

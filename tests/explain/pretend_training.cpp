@@ -40,6 +40,18 @@ void train(int steps) {
   }
 }
 
+/// Its ranges need not nest. It returns how many of its sleeps a signal has cut short.
+int sleep_between_steps() {
+  int interrupted = 0;
+  for (int step = 0; step < 20; ++step) {
+    const nvtxRangeId_t range = nvtxRangeStartA("step");
+    stand_in_launch("gemm", 100'000);
+    interrupted += ::usleep(20'000) != 0 ? 1 : 0;
+    nvtxRangeEnd(range);
+  }
+  return interrupted;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -48,7 +60,9 @@ int main(int argc, char** argv) {
     // As a worker of Python's does, the child leaves through `_exit`.
     if (::fork() != 0) return ::wait(nullptr) > 0 ? 7 : 1;
   }
+  if (mode == "sleep") stand_in_use_real_time();
   load_injection();
+  if (mode == "sleep") return sleep_between_steps();
   train(20);
   if (mode == "profile") {
     CUpti_SubscriberHandle subscriber = nullptr;

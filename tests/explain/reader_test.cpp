@@ -77,8 +77,10 @@ TEST_CASE_FIXTURE(explain_command, "a trace is read with or without the host's e
   CHECK(why["step_ns"] == 10'000'000);
   CHECK(why["gpu"] == 1);
   CHECK(why["kernels"][0] == nlohmann::json{{"name", "é<float>"}, {"calls", 4}, {"ns", 16'000'000}});
-  const gpuguard::recording run = io::load_recording(*this / "input.json");
-  CHECK(run.text(run.calls.back().source) == "train.py(7): log, through aten::item");
+  CHECK(why["lines"][0]["file"] == "train.py");
+  CHECK(why["lines"][0]["line"] == 7);
+  CHECK(why["operators"][0]["name"] == "aten::item");
+  CHECK(why["notes"].dump() == mentions("the line at which a function begins"));
   CHECK(parse_json(of(trace_text(0, false)).out)["step_ns"] == 10'000'000);
 }
 
@@ -102,17 +104,56 @@ TEST_CASE_FIXTURE(explain_command, "a file gives the same result however it was 
 }
 
 TEST_CASE("a recording of format 1 opens whole") {
-  const std::string path = FIXTURES "/recordings/format-1-every-key.json";
-  auto stored = parse_json(read_file(path));
-  // The key came later.
-  stored["software"] = {{"driver", ""},
-                        {"driver_cuda_version", nullptr},
-                        {"cudnn_version", nullptr},
-                        {"benchmark_mode", nullptr}};
-  CHECK(parse_json(to_json(io::load_recording(path))) == stored);
+  // The keys that came later are written empty.
+  const auto empty = parse_json(to_json(gpuguard::recording()));
+  for (const std::string name : {"every-key", "with-software", "with-stacks"}) {
+    const std::string path = FIXTURES "/recordings/format-1-" + name + ".json";
+    auto stored = parse_json(read_file(path));
+    for (const char* key : {"software", "program", "frames", "samples"}) stored.emplace(key, empty[key]);
+    CHECK(parse_json(to_json(io::load_recording(path))) == stored);
+  }
+}
 
-  const std::string later = FIXTURES "/recordings/format-1-with-software.json";
-  CHECK(parse_json(to_json(io::load_recording(later))) == parse_json(read_file(later)));
+TEST_CASE_FIXTURE(explain_command,
+                  "a trace's stacks tie backward to forward, and tell a library from the user's code") {
+  nlohmann::json events;
+  int calls = 0;
+  const auto add = [&](const char* category, const std::string& name, int thread, int start, int length,
+                       const nlohmann::json& arguments = {}) {
+    events.push_back({{"ph", "X"},
+                      {"cat", category},
+                      {"name", name},
+                      {"tid", thread},
+                      {"ts", start},
+                      {"dur", length},
+                      {"args", arguments}});
+  };
+  const auto launch = [&](int thread, int at, int length) {
+    add("cuda_runtime", "cudaLaunchKernel", thread, at, 5, {{"correlation", ++calls}});
+    add("kernel", "gemm", 7, at + 6, length, {{"correlation", calls}});
+  };
+  for (int at = 0; at < 40'000; at += 10'000) {
+    add("user_annotation", "ProfilerStep#1", 1, at, 10'000);
+    add("python_function", "src/net.py(20): forward", 1, at + 1, 100);
+    add("python_function", "nn.Module: Attention_3", 1, at + 2, 90);
+    add("python_function", "transformers/modeling_utils.py(250): forward", 1, at + 3, 80);
+    add("cpu_op", "aten::linear", 1, at + 4, 70, {{"Sequence number", at}});
+    add("cpu_op", "aten::addmm", 1, at + 5, 60, {{"Sequence number", at + 1}});
+    launch(1, at + 10, 1000);
+    add("cpu_op", "autograd::engine::evaluate_function: AddmmBackward0", 2, at + 1100, 50,
+        {{"Sequence number", at + 1}});
+    launch(2, at + 1110, 2000);
+    add("python_function", "train.py(3): main", 1, at + 1200, 8700);
+    add("cpu_op", "_compile.compile_inner (dynamo_timed)", 1, at + 3200, 6000);
+  }
+  const auto why = parse_json(of(events.dump()).out);
+  const auto line = std::find_if(why["lines"].begin(), why["lines"].end(),
+                                 [](const auto& each) { return each["file"] == "net.py"; });
+  REQUIRE(line != why["lines"].end());
+  CHECK(line->at("through") == "transformers/modeling_utils.py:250 in forward");
+  CHECK(std::tuple(line->at("gpu_ns"), line->at("backward_ns")) == std::tuple(3'000'000, 2'000'000));
+  CHECK(why["modules"][0]["name"] == "Attention");
+  CHECK(why["findings"][0]["check"] == "jit");
 }
 
 TEST_CASE_FIXTURE(explain_command, "a directory gives its ranks in order, and --strict fails on a warning") {
@@ -132,6 +173,7 @@ TEST_CASE_FIXTURE(explain_command, "a directory gives its ranks in order, and --
 TEST_CASE_FIXTURE(explain_command, "a file that cannot be judged is refused, with the reason") {
   const std::string trace = trace_text();
   const std::string stored = read_file(FIXTURES "/recordings/format-1-every-key.json");
+  const std::string with_stacks = read_file(FIXTURES "/recordings/format-1-with-stacks.json");
   const auto changed = [&stored](const char* from, const char* to) {
     return replace_matches(stored, from, to);
   };
@@ -150,6 +192,8 @@ TEST_CASE_FIXTURE(explain_command, "a file that cannot be judged is refused, wit
       {changed("\"texts\"", "\"words\""), "'texts' is missing"},
       {changed("\\[1000, 4000, 1,", "[1000, -4000, 1,"), "row of 'work'"},
       {changed("\\[1000, 4000, 1,", "[1000, 4000, 99,"), "names a text"},
+      {replace_matches(with_stacks, "\\[1, 2, ", "[2, 2, "), "does not come before it"},
+      {replace_matches(with_stacks, "\\[900, 50, 2,", "[900, 50, 3,"), "names a stack"},
       {R"([{"cat": "kernel", "ts": 1e11, "dur": 1}, {"cat": "kernel", "ts": 1e15, "dur": 1}])",
        "more than a year"}};
   for (const auto& each : cases) CHECK(refusal_of(each.first) == mentions(each.second));

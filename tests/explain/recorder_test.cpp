@@ -94,6 +94,35 @@ TEST_CASE("scopes inside a capture get the graph's kernels, below the scope that
   CHECK(found == "0 step 10 70;1 forward 10 30;2 attention 10 20;");
 }
 
+TEST_CASE("each launch has its own line and its shape, and a wait has its stream") {
+  gpuguard::recorder recorder;
+  constexpr std::uint32_t first_line = __LINE__ + 2;
+  for (int step = 0; step < 9; ++step) {
+    stand_in_launch("gemm", 3'000'000);
+    stand_in_launch("gemm", 1'000'000);
+    stand_in_wait();
+  }
+  const gpuguard::recording run = recorder.stop();
+  CHECK(std::tuple(run.work[0].shape.blocks, run.work[0].shape.threads) == std::tuple(144U, 256));
+  CHECK(run.calls.back().stream == 7);
+  const gpuguard::explanation why = gpuguard::explain(run);
+  REQUIRE(why.lines.size() >= 2);
+  CHECK(std::tuple(why.lines[0].file, why.lines[0].line, why.lines[0].gpu_time) ==
+        std::tuple("recorder_test.cpp", first_line, 3ms));
+  CHECK(std::tuple(why.lines[1].line, why.lines[1].gpu_time) == std::tuple(first_line + 1, 1ms));
+}
+
+TEST_CASE("graphs that leave no trace are not taken for a GPU without work") {
+  stand_in_begin_capture();
+  stand_in_launch("conditional", 1000);
+  stand_in_end_capture();
+  stand_in_go_blind(true);
+  gpuguard::recorder recorder;
+  for (int step = 0; step < 9; ++step) stand_in_launch_graph();
+  CHECK(recorder.stop().problem == mentions("made before the recording began"));
+  stand_in_go_blind(false);
+}
+
 TEST_CASE("a copy has its size, its kind of memory and its call") {
   gpuguard::recorder recorder;
   stand_in_upload(1 << 20);
@@ -109,10 +138,10 @@ TEST_CASE("a copy has its size, its kind of memory and its call") {
 
 TEST_CASE("a long recording keeps its latest work, each piece with its call") {
   gpuguard::recorder recorder;
-  for (int i = 0; i < 130'000; ++i) stand_in_launch(i < 129'999 ? "early" : "last", 1000);
+  for (int i = 0; i < 520'000; ++i) stand_in_launch(i < 519'999 ? "early" : "last", 1000);
   const gpuguard::recording run = recorder.stop();
-  CHECK(run.work.size() <= 128'000);
-  CHECK(run.work.size() >= 110'000);
+  CHECK(run.work.size() <= 512'000);
+  CHECK(run.work.size() >= 440'000);
   CHECK(run.dropped_records > 0);
   CHECK(run.text(run.work.back().name) == "last");
   CHECK(run.work.front().call >= run.calls.front().id);

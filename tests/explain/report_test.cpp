@@ -12,7 +12,7 @@ gpuguard::recording stalling_loop(const std::string& name = "gemm") {
   return simulated_loop()
       .repeat(10,
               [&](simulated_loop& loop, int) {
-                loop.range(name, [&] { loop.think(9ms), loop.model(300us, name), loop.wait(); });
+                loop.range(name, [&] { loop.load(9ms), loop.model(300us, name), loop.wait(); });
               })
       .run;
 }
@@ -30,10 +30,12 @@ TEST_CASE("the JSON has its keys") {
   };
   const auto json = parse_json(to_json(gpuguard::explain(stalling_loop())));
   CHECK(keys_of(json) ==
-        "budget findings format gpu gpu_busy gpu_name host kernels lost_records not_measured notes ok others "
-        "own_cost_ns rank scopes start_up step_ns steps ");
+        "after_fixes_ns budget findings format gpu gpu_busy gpu_name host kernels lines lost_records modules "
+        "not_measured notes ok operators others "
+        "own_cost_ns phases rank replay_error scopes start_up step_kind step_ns steps ");
+  CHECK(keys_of(json["phases"]) == "backward_ns data_ns forward_ns optimizer_ns other_ns ");
   CHECK(keys_of(json["budget"]) == "communication_ns compute_ns copy_ns idle_ns ");
-  CHECK(keys_of(json["findings"][0]) == "check evidence fix saving_ns status subject summary ");
+  CHECK(keys_of(json["findings"][0]) == "check evidence fix place saving_ns source status subject summary ");
   CHECK(keys_of(json["kernels"][0]) == "calls name ns ");
   CHECK(keys_of(json["scopes"][0]) == "calls depth gpu_ns idle_ns kernel_ns name ");
   CHECK(json["ok"] == true);
@@ -60,6 +62,28 @@ TEST_CASE("a kernel of CUTLASS is shown without its wrapper") {
                   "  Gemm<4, (Op)1>\n"),
         std::pair("void cutlass_wrapper<float>(float*)", "  cutlass_wrapper<float>(float*)\n")})
     CHECK(to_text(gpuguard::explain(stalling_loop(name))) == mentions(shown));
+}
+
+TEST_CASE("a long kernel name keeps the part that tells it apart, and none stays mangled") {
+  const std::string name =
+      "void at::native::elementwise_kernel<128, 2, at::native::gpu_kernel_impl_nocast<at::native::(anonymous "
+      "namespace)::"
+      "masked_fill_kernel(at::TensorIterator&, c10::Scalar const&)::{lambda()#1}::operator()() "
+      "const::{lambda(float, bool)#1}> >(int)";
+  CHECK(to_text(gpuguard::explain(stalling_loop(name))) ==
+        mentions("  elementwise_kernel<masked_fill_kernel, Scalar, float>\n"));
+  CHECK(to_text(
+            gpuguard::explain(stalling_loop("_ZN7cutlass13device_kernelIN5flash8FlashFwdILi128ELi64ES2_"))) ==
+        mentions("  cutlass device_kernel flash FlashFwd\n"));
+}
+
+TEST_CASE("where the recorder costs much, a finding says which step its share is of") {
+  simulated_loop loop;
+  loop.run.cost_per_launch = 10us;
+  loop.launch_time = 10us;
+  loop.repeat(20, [](simulated_loop& own, int) { own.launch("gemm", 2us, 98), own.launch("adam", 2us, 2); });
+  CHECK(to_text(gpuguard::explain(loop.run)) == mentions("step 2.00 ms"));
+  CHECK(to_text(gpuguard::explain(loop.run)) == mentions("800 us (80% of 1.00 ms)"));
 }
 
 TEST_CASE("names stay text") {

@@ -73,6 +73,18 @@ TEST_CASE("a program is explained when it ends, and its recording gives the same
   CHECK(std::distance(std::filesystem::directory_iterator(scratch.path()), {}) == 2);
 }
 
+TEST_CASE("a pause in C++ gets its line without a signal, and its text only on request") {
+  const scratch_directory scratch;
+  const outcome result = gpuguard_run({"--save", scratch / "run.json", PRETEND_TRAINING, "0", "sleep"});
+  CHECK(result.status == 0);
+  CHECK(result.err == mentions("WARN    host_work"));
+  CHECK(result.err == mentions("ranges named 'step'"));
+  CHECK(result.err + read_file(scratch / "run.json") != mentions("usleep("));
+  const auto why = parse_json(run({GPUGUARD, "explain", "--json", "--source", scratch / "run.json"}).out);
+  CHECK(why["lines"][0]["text"].get<std::string>() == mentions("::usleep(20'000)"));
+  CHECK(why["lines"][0]["function"] == "sleep_between_steps");
+}
+
 TEST_CASE("a page is written for the job or for each rank, and a recording knows its software") {
   const scratch_directory scratch;
   gpuguard_run({"--html", scratch / "job.html", "--save", scratch / "run.json", PRETEND_TRAINING, "5"});

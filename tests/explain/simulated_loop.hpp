@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <string>
+#include <tuple>
 
 #include <gpuguard/explain.hpp>
 
@@ -19,6 +20,8 @@ class simulated_loop {
   nanoseconds launch_time = 5us;
   /// Of the calls from now on.
   std::string source;
+  gpuguard::stack_id stack = gpuguard::stack_id::none;
+  std::uint32_t thread = 1;
 
   simulated_loop() {
     gpuguard::device_snapshot& gpu = run.gpus.emplace_back();
@@ -26,10 +29,39 @@ class simulated_loop {
     gpu.capability = {9, 0};
   }
 
-  void think(nanoseconds time) { host_ += time; }
+  /// Its stack is sampled meanwhile, if it has one.
+  void think(nanoseconds time) {
+    if (stack != gpuguard::stack_id::none)
+      run.samples.push_back({{host_ + time / 8, host_ + time * 7 / 8}, stack, thread});
+    host_ += time;
+  }
+
+  /// A frame such as "train.py:12 main". A file with a directory is a library's.
+  void in(const std::string& frame, const std::function<void()>& inside) {
+    const std::size_t colon = frame.find(':');
+    const std::size_t space = frame.find(' ');
+    const auto kind = frame.find('/') < colon ? gpuguard::frame_kind::library : gpuguard::frame_kind::own;
+    in({stack, kind, text(frame.substr(space + 1)), text(frame.substr(0, colon)),
+        static_cast<std::uint32_t>(std::stoi(frame.substr(colon + 1)))},
+       inside);
+  }
+
+  void in(gpuguard::frame_kind kind, const std::string& name, const std::function<void()>& inside) {
+    in({stack, kind, text(name), text("Class")}, inside);
+  }
+
+  /// A call on another thread, from now until `length` has passed, which holds this one up in no way.
+  void call_aside(const std::string& name, nanoseconds length) {
+    run.calls.push_back({{host_, host_ + length}, text(name), ++calls_, 99});
+  }
+
+  void upload_aside() {
+    call_aside("cudaMemcpyAsync", 5us);
+    run.work.push_back({{host_ + 5us, host_ + 25us}, 1 << 20, {}, calls_, 0, 2, gpuguard::work_kind::upload});
+  }
 
   void call(const std::string& name, nanoseconds length) {
-    run.calls.push_back({{host_, host_ + length}, text(name), ++calls_, 1, text(source)});
+    run.calls.push_back({{host_, host_ + length}, text(name), ++calls_, thread, text(source), stack});
     host_ += length;
   }
 
@@ -55,6 +87,12 @@ class simulated_loop {
   void copy(gpuguard::work_kind kind, std::uint64_t bytes, bool pageable) {
     queue({{}, bytes, {}, calls_ + 1, 0, 0, kind, pageable}, 1us + nanoseconds(bytes / (pageable ? 10 : 50)));
     pageable ? wait("cudaMemcpyAsync") : call("cudaMemcpyAsync", launch_time);
+  }
+
+  /// The host makes a batch, and uploads it.
+  void load(nanoseconds time) {
+    think(time);
+    copy(gpuguard::work_kind::upload, 4096, false);
   }
 
   void read_value() {
@@ -92,6 +130,18 @@ class simulated_loop {
   [[nodiscard]] nanoseconds elapsed() const { return std::max(host_, gpu_); }
 
  private:
+  void in(const gpuguard::stack_frame& frame, const std::function<void()>& inside) {
+    const auto fields = [](const gpuguard::stack_frame& each) {
+      return std::tie(each.caller, each.kind, each.name, each.file, each.line);
+    };
+    std::size_t place = 0;
+    while (place < run.frames.size() && fields(run.frames[place]) != fields(frame)) ++place;
+    if (place == run.frames.size()) run.frames.push_back(frame);
+    stack = static_cast<gpuguard::stack_id>(place + 1);
+    inside();
+    stack = frame.caller;
+  }
+
   gpuguard::text_id text(const std::string& wanted) {
     const auto place =
         static_cast<std::size_t>(std::find(run.texts.begin(), run.texts.end(), wanted) - run.texts.begin());

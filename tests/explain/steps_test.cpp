@@ -1,9 +1,11 @@
 #include <random>
 
 #include "explain/simulated_loop.hpp"
+#include "report/steadiness.hpp"
 #include "support/host.hpp"
 
 using namespace support;
+using gpuguard::step_kind;
 
 namespace {
 
@@ -62,6 +64,147 @@ TEST_CASE("validation in between is left out, and not blamed") {
   CHECK(to_text(why) == mentions("4 steps with other work"));
 }
 
+TEST_CASE("training is the step, even after a longer validation, and validation alone is in doubt") {
+  simulated_loop loop;
+  loop.run.program.has_optimizer = true;
+  loop.repeat(1500, [](simulated_loop& batch, int) {
+    batch.load(0ms), batch.launch("embed", 1us), batch.launch("nvjet_gemm", 300us, 10);
+  });
+  CHECK(gpuguard::explain(loop.run).step_kind == step_kind::uncertain);
+  CHECK(to_text(gpuguard::explain(loop.run)) == mentions("may be validation"));
+  CHECK_FALSE(reporting::has_main_loop(loop.run));
+  const auto train = [](simulated_loop& own, int) { own.load(0ms), own.model(), own.update(); };
+  const auto why = gpuguard::explain(loop.repeat(20, train).run);
+  CHECK(why.step_kind == step_kind::update);
+  CHECK(milliseconds_of(why.step) == about_models(1));
+  CHECK_FALSE(reporting::has_main_loop(loop.run));
+  CHECK(reporting::has_main_loop(loop.repeat(700, train).run));
+}
+
+TEST_CASE("accumulated batches are in doubt until their update has come twice") {
+  const auto accumulate = [](int batches, bool is_marked) {
+    simulated_loop loop;
+    for (int left = batches; left > 0; left -= 600) {
+      const auto step = [&] {
+        loop.repeat(std::min(left, 600), [](simulated_loop& own, int) { own.load(0ms), own.model(); });
+        if (left >= 600) loop.update();
+      };
+      is_marked&& left >= 600 ? loop.range("step", step) : step();
+    }
+    return loop.run;
+  };
+  CHECK_FALSE(reporting::has_main_loop(accumulate(500, false)));
+  CHECK(gpuguard::explain(accumulate(1100, false)).step_kind == step_kind::uncertain);
+  for (const bool is_marked : {false, true}) {
+    CHECK_FALSE(reporting::has_main_loop(accumulate(1100, is_marked)));
+    const gpuguard::recording run = accumulate(2400, is_marked);
+    CHECK(reporting::has_main_loop(run));
+    CHECK(gpuguard::explain(run).step_kind == (is_marked ? step_kind::marked : step_kind::update));
+    CHECK(milliseconds_of(gpuguard::explain(run).step) == about_models(600));
+  }
+}
+
+TEST_CASE("rollouts and the updates after them are one step") {
+  const auto rounds = [](int count) {
+    return explained(count, [](simulated_loop& loop, int) {
+      loop.repeat(128, [](simulated_loop& act, int) {
+        act.load(100us), act.launch("nvjet_gemm", 100us, 10), act.read_value();
+      });
+      loop.repeat(16, [](simulated_loop& learn, int) { learn.model(), learn.update(); });
+    });
+  };
+  CHECK(milliseconds_of(rounds(6).step) == doctest::Approx(128 * 1.12 + 16 * 9.06).epsilon(0.03));
+  CHECK(rounds(6).notes.front() == mentions("the optimizer runs 16 times"));
+}
+
+TEST_CASE("an optimizer that runs within the backward pass, or multiplies matrices, ends no step") {
+  const auto in_backward = explained(20, [](simulated_loop& loop, int) {
+    loop.launch("embed", 1us);
+    loop.repeat(
+        10, [](simulated_loop& layer, int) { layer.launch("nvjet_gemm", 300us), layer.launch("gelu", 1us); });
+    loop.launch("loss", 1us);
+    loop.repeat(10, [](simulated_loop& layer, int) {
+      layer.launch("nvjet_gemm", 300us, 2), layer.launch("gelu_backward", 1us), layer.launch("adam", 1us);
+    });
+  });
+  CHECK(milliseconds_of(in_backward.step) == about_models(1));
+  const auto with_products = explained(20, [](simulated_loop& loop, int) {
+    loop.model();
+    loop.repeat(20, [](simulated_loop& matrix, int) {
+      matrix.launch("nvjet_gemm", 30us, 15), matrix.launch("multi_tensor_apply_kernel", 5us);
+    });
+  });
+  CHECK(milliseconds_of(with_products.step) == about_models(2));
+}
+
+TEST_CASE("a compiled optimizer ends a step too") {
+  const auto why = explained(40, [](simulated_loop& loop, int batch) {
+    loop.load(0ms), loop.model();
+    if (batch % 4 == 3) loop.launch("triton_for_fused_0", 10us);
+  });
+  CHECK(milliseconds_of(why.step) == about_models(4));
+}
+
+TEST_CASE("one marked step is the step, but a layer's name or one range around the loop marks none") {
+  const auto layers = [](simulated_loop& loop, const char* name) {
+    loop.repeat(30, [name](simulated_loop& own, int) {
+      own.range(name, [&] { own.launch("nvjet_gemm", 290us), own.launch("norm", 10us); });
+    });
+  };
+  const auto one = explained(
+      1, [&](simulated_loop& loop, int) { loop.range("iteration 7", [&] { layers(loop, "layer"); }); });
+  CHECK(std::tuple(one.steps, one.step_kind) == std::tuple(1U, step_kind::marked));
+  for (const char* name : {"batchnorm_block", "BatchNorm2d", "batch_norm", "iterator"})
+    CHECK(milliseconds_of(explained(9, [&](simulated_loop& loop, int) {
+                            layers(loop, name), loop.update();
+                          }).step) == about_models(1));
+  const auto whole = explained(1, [](simulated_loop& loop, int) {
+    loop.range("step", [&] { loop.repeat(9, [](simulated_loop& own, int) { own.model(), own.update(); }); });
+  });
+  CHECK(whole.steps == 8);
+}
+
+TEST_CASE("a value that is read now and then makes no step, but a model's last kernels do") {
+  const auto inner = [](simulated_loop& loop, int times) {
+    loop.repeat(times, [](simulated_loop& own, int) {
+      for (const char* name : {"move", "square", "sum", "test", "turn", "scale", "clip", "store"})
+        own.launch(name, 100us);
+    });
+  };
+  const auto logged = explained(20, [&](simulated_loop& loop, int) {
+    inner(loop, 10), loop.launch("mean", 9us, 3), loop.read_value();
+  });
+  CHECK(std::tuple(logged.step, logged.step_kind) == std::tuple(800us, step_kind::repetition));
+  const auto layered =
+      explained(20, [&](simulated_loop& loop, int) { inner(loop, 10), loop.launch("head", 100us); });
+  CHECK(std::tuple(layered.step, layered.step_kind) == std::tuple(8100us, step_kind::uncertain));
+}
+
+TEST_CASE("with stacks, a step is a call of the model, or ends at the line that updates least often") {
+  const auto decoding = explained(20, [](simulated_loop& loop, int) {
+    loop.in(gpuguard::frame_kind::module, "Model", [&] {
+      for (int layer = 0; layer < 30; ++layer)
+        loop.in(gpuguard::frame_kind::module, "Model." + std::to_string(layer),
+                [&] { loop.launch("nvjet_gemm", 290us), loop.launch("norm", 10us); });
+    });
+  });
+  CHECK(std::tuple(decoding.step, decoding.step_kind) == std::tuple(9ms, step_kind::repetition));
+  const auto gan = explained(20, [](simulated_loop& loop, int) {
+    for (const char* line : {"gan.py:5 main", "gan.py:5 main", "gan.py:9 main"}) {
+      loop.model();
+      loop.in(line, [&] { loop.in("torch/optim/optimizer.py:1 wrapper", [&] { loop.update(); }); });
+    }
+  });
+  CHECK(milliseconds_of(gan.step) == about_models(3));
+}
+
+TEST_CASE("steps that keep growing have no length of their own") {
+  const auto why =
+      explained(60, [](simulated_loop& loop, int step) { loop.model(300us + step * 5us), loop.update(); });
+  CHECK(why.step_kind == step_kind::uncertain);
+  CHECK(to_text(why) == mentions("the steps keep growing"));
+}
+
 TEST_CASE("shapes and lengths may vary") {
   std::mt19937 random(1);
   const auto shapes = explained(
@@ -94,7 +237,7 @@ TEST_CASE("warm-up is start-up, and so is a loop that comes before the steps") {
 TEST_CASE("one pause is a checkpoint, but one that comes back is the loader's") {
   const auto pausing_every = [](int steps) {
     return explained(48, [steps](simulated_loop& loop, int step) {
-      if (step % steps == 7) loop.think(400ms);
+      loop.load(step % steps == 7 ? 400ms : 0ms);
       loop.model();
     });
   };

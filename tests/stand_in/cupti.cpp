@@ -34,10 +34,11 @@ using kernel_record = CUpti_ActivityKernel9;
 using copy_record = CUpti_ActivityMemcpy5;
 constexpr std::size_t record_room = 256;
 
-constexpr std::array<const char*, 8> driver_names{
+constexpr std::array<const char*, 9> driver_names{
     nullptr,          "cuLaunchKernel",   "cuStreamSynchronize",     "cuMemcpyHtoD_v2",
-    "cuCtxGetDevice", "cuModuleLoadData", "cuStreamBeginCapture_v2", "cuStreamEndCapture"};
-constexpr std::array<const char*, 8> runtime_names{nullptr,
+    "cuCtxGetDevice", "cuModuleLoadData", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
+    "cuGraphLaunch"};
+constexpr std::array<const char*, 9> runtime_names{nullptr,
                                                    "cudaLaunchKernel_v7000",
                                                    "cudaStreamSynchronize_v3020",
                                                    "cudaMemcpy_v3020",
@@ -49,7 +50,8 @@ enum function : CUpti_CallbackId {
   copy_memory,
   load_module = 5,
   begin_capture,
-  end_capture
+  end_capture,
+  launch_graph
 };
 
 struct activity_buffer {
@@ -234,7 +236,7 @@ void stand_in_end_capture() {
 
 void stand_in_launch_graph() {
   own().symbol = nullptr;
-  own().call(launch_kernel, [] {
+  own().call(launch_graph, [] {
     stand_in_pass(5000);
     for (const CUgraphNode_st& node : own().graph) own().run_kernel(node);
   });

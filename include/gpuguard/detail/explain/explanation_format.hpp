@@ -105,8 +105,7 @@ inline std::vector<std::string> doubts_of(const explanation& why) {
   if (!why.gpu) return doubts;
   if (why.steps == 0) doubts.emplace_back("no steps were found, so only some causes were judged");
   if (why.steps > 0 && why.step_kind == step_kind::uncertain && !why.notes.empty())
-    doubts.push_back(cat("the step is uncertain: ", why.notes.front(),
-                         "; a range named `step` around each one settles it"));
+    doubts.push_back(cat("the step is uncertain: ", why.notes.front()));
   if (why.replay_error > largest_usual_error)
     doubts.push_back(
         cat("for ", percent_text(why.replay_error),

@@ -122,7 +122,6 @@ class host_track {
       }
       if (last == nullptr || each.time.end > last->time.end) last = &each;
     }
-    has_calls_ = false;
   }
 
   void take_calls(const std::unordered_map<const timed_call*, const timed_work*>& launched) {
@@ -135,12 +134,17 @@ class host_track {
     std::unordered_map<std::uint32_t, nanoseconds> busy_until;
     const timed_call* latest = nullptr;
     const timed_work* download = nullptr;
+    const bool lacks_waits = line_.samples.empty() && line_.run.framework == framework::pytorch &&
+                             line_.call_spans({call_kind::wait}).spans().empty();
+    nanoseconds drained = nanoseconds::min();
     steps.reserve(line_.calls.size());
     for (const timed_call& call : line_.calls) {
       const auto found = launched.find(&call);
       const timed_work* work = found != launched.end() ? found->second : nullptr;
       const bool is_aside = 100 * kernels[call.thread] < most;
-      if (work == nullptr && !orders_streams(call.kind) && (is_aside || !may_block(call.kind))) continue;
+      if (work == nullptr && !orders_streams(call.kind) &&
+          (is_aside || !(may_block(call.kind) || call.kind == call_kind::read_timer)))
+        continue;
       // The driver's call lies within the runtime's.
       nanoseconds& until = busy_until.try_emplace(call.thread, nanoseconds::min()).first->second;
       if (call.time.start < until && work == nullptr) continue;
@@ -151,9 +155,12 @@ class host_track {
       if (is_aside && is_copy && work->kind == work_kind::download) download = work;
       if (!is_aside) {
         if (latest != nullptr) add_hidden_wait(*latest, call, download);
+        if (latest != nullptr && lacks_waits)
+          add_unrecorded_wait({latest->time.end, call.time.start}, call.thread, drained);
         download = nullptr;
         if (latest == nullptr || call.time.end > latest->time.end) latest = &call;
       }
+      if (work != nullptr) drained = std::max(drained, work->time.end);
       steps.push_back({&call, is_copy ? work : nullptr, work});
       steps.back().is_aside = is_aside;
     }
@@ -186,6 +193,14 @@ class host_track {
     }
     if (wait.length().count() > 0)
       steps.push_back({&made_up(wait, call_kind::wait, next.thread, place), download});
+  }
+
+  /// Older releases of PyTorch's profiler leave waits out. A long silence that ends just after the GPU has
+  /// caught up was one.
+  void add_unrecorded_wait(time_span silence, std::uint32_t thread, nanoseconds drained) {
+    if (silence.length() > std::chrono::milliseconds(1) && drained <= silence.end &&
+        drained > silence.end - silence.length() / 4)
+      steps.push_back({&made_up({silence.start, drained}, call_kind::wait, thread)});
   }
 
   /// Each call follows the one that ended last before it.
@@ -227,12 +242,22 @@ class host_track {
     const bool blocks_launches = is_on("CUDA_LAUNCH_BLOCKING");
     const bool checks_values = is_on("JAX_DEBUG_NANS") || is_on("JAX_DEBUG_INFS");
     const host_use usual = is_on("JAX_DISABLE_JIT") ? host_use::debugging : host_use::launching;
+    // An operator such as `nonzero` launches kernels only for the value that it waits for, so they go with
+    // the wait.
+    std::set<stack_id> waiting_operators;
+    for (const host_step& step : steps) {
+      const stack_node& node = line_.stacks[step.call->stack];
+      if (step.call->kind == call_kind::wait && node.kind == frame_kind::operation &&
+          !is_any_of(node.name, {"aten::to", "aten::copy_"}))
+        waiting_operators.insert(step.call->stack);
+    }
     for (host_step& step : steps) {
       const timed_call& call = *step.call;
       const stack_node& node = line_.stacks[call.stack];
       step.pace = usual;
       if (node.recompiled != nullptr && !node.is_in_compiled_code) step.pace = host_use::not_compiled;
       if (step.work != nullptr && unfolding.holds(step.work->time.start)) step.pace = host_use::unfolding;
+      if (waiting_operators.count(call.stack) == 1) step.pace = host_use::waiting;
       step.use = step.pace;
       if (!step.is_aside) find_blocking(step);
       if (blocks_launches && step.work != nullptr && !step.blocks) {
@@ -258,8 +283,14 @@ class host_track {
         step.copy = before->copy;
       step.use = step.copy != nullptr && is_large_pageable_copy(*step.copy) ? host_use::pageable_copy
                                                                             : host_use::waiting;
-      if (!has_calls_ && step.copy == nullptr) step.use = host_use::fixed;
+      if (call.name == text_id::none && call.stack == stack_id::none && step.copy == nullptr)
+        step.use = host_use::fixed;
       step.blocks = true;
+    } else if (call.kind == call_kind::read_timer) {
+      step.use = host_use::waiting;
+    } else if (call.kind == call_kind::launch && call.time.length() > std::chrono::milliseconds(50)) {
+      // Such a launch has set a library up, or has waited for room in the queue.
+      step.use = host_use::fixed;
     } else if (step.copy != nullptr) {
       const bool is_large = is_large_pageable_copy(*step.copy);
       step.blocks = is_large || !contains(line_.run.text(call.name), "Async") ||
@@ -274,13 +305,15 @@ class host_track {
   /// The upload of a batch that comes at `place` or just after it; null if there is none.
   [[nodiscard]] const timed_work* batch_after(std::size_t place) const {
     constexpr int most_launches = 3;
+    const nanoseconds from = steps[place].silence.start;
     // Another thread may have made the upload during the pause.
-    while (place > 0 && steps[place - 1].is_aside && line_.run.framework == framework::jax) --place;
+    while (place > 0 && steps[place - 1].is_aside && steps[place - 1].call->time.start > from) --place;
     int launches = 0;
     for (std::size_t i = place; i < steps.size() && i < place + 16 && launches < most_launches; ++i) {
+      if (steps[i].is_aside && launches > 0) continue;
       if (steps[i].copy != nullptr && is_batch(*steps[i].copy) && steps[i].call->kind == call_kind::copy)
         return steps[i].copy;
-      launches += steps[i].work != nullptr ? 1 : 0;
+      launches += steps[i].work != nullptr && !steps[i].is_aside ? 1 : 0;
     }
     return nullptr;
   }
@@ -314,26 +347,35 @@ class host_track {
       // An operator that takes longer than this runs on the CPU.
       if (step.silence.length() < 20ms || line_.run.framework == framework::jax) return step.pace;
     }
-    // A model's own code is what a graph would replace.
-    if (node.module != stack_id::none && node.activity == activity::unknown && step.silence.length() < 1ms)
-      return step.pace;
     const timed_work* batch =
         node.activity == activity::housekeeping || has_loader_ ? nullptr : batch_after(place);
-    return batch != nullptr && leads_to(stack, batch->place) ? host_use::loading : host_use::other_code;
+    const bool is_short = node.activity == activity::unknown && step.silence.length() < 1ms;
+    // A model's own code is what a graph would replace.
+    if (is_short && node.module != stack_id::none) return step.pace;
+    if (batch != nullptr && leads_to(stack, batch->place)) return host_use::loading;
+    return is_short && follows_wait(step) ? step.pace : host_use::other_code;
+  }
+
+  /// The few lines that use a value would not hold the GPU up, had the host not waited for it.
+  [[nodiscard]] bool follows_wait(const host_step& step) const {
+    return step.after != no_place && steps[step.after].use == host_use::waiting;
   }
 
   [[nodiscard]] host_use use_by_length(std::size_t place, nanoseconds usual, bool loads_code) const {
     using namespace std::chrono_literals;
     const host_step& step = steps[place];
+    const timed_work* batch = batch_after(place);
+    const bool is_before_batch = batch != nullptr;
     const nanoseconds length = step.silence.length();
-    const bool is_before_batch = batch_after(place) != nullptr;
     // A compiler launches a few kernels of its own between its long silences.
     if (loads_code || (length > 50ms && !is_before_batch && compiling_steps_.holds(step.silence.start)))
       return host_use::jit;
     const framework used = line_.run.framework;
-    // Calling a function that JAX has compiled takes milliseconds.
-    const nanoseconds least =
-        used == framework::jax ? 10ms : (used == framework::cuda || is_before_batch ? 0ms : 1ms);
+    // Calling a function that JAX has compiled takes milliseconds, after its arguments have been uploaded.
+    if (used == framework::jax &&
+        (is_before_batch ? batch->launched_at() - step.silence.start < 5ms : length < 10ms))
+      return step.pace;
+    const nanoseconds least = (used == framework::cuda && !follows_wait(step)) || is_before_batch ? 0ms : 1ms;
     if (length < least || (!is_before_batch && length < 20 * usual && length < 5ms)) return step.pace;
     if (line_.stacks[step.call->stack].backward != stack_id::none && length < 20ms) return step.pace;
     return is_before_batch || loading_.holds(step.silence.start + length / 2) ? host_use::loading
@@ -401,7 +443,6 @@ class host_track {
   const span_set& compiling_steps_;
   const span_set loading_ = line_.range_spans([](name_traits name) { return name.phase == phase::data; });
   std::deque<timed_call> made_up_;
-  bool has_calls_ = true;
   /// Where a library loads the data, no other code does.
   bool has_loader_ = false;
 };

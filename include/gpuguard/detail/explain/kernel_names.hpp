@@ -53,8 +53,10 @@ inline std::string plain_kernel_name(std::string_view name) {
 /// Templates such as PyTorch's elementwise kernel are told apart by a name deep in their arguments. So a long
 /// name keeps each identifier once, less those that only pass a function on.
 inline std::string short_kernel_name(std::string_view name) {
-  constexpr std::size_t longest = 80;
-  const std::string plain = plain_kernel_name(name);
+  constexpr std::size_t longest = 100;
+  std::string plain = plain_kernel_name(name);
+  // cuBLAS and cuDNN end their names alike.
+  if (plain.size() > longest) plain = plain.substr(0, plain.find("_execute_"));
   const std::size_t open = plain.find('<');
   if (plain.size() <= longest || open == std::string::npos) return shortened(plain, longest);
   std::vector<std::string> kept;

@@ -126,7 +126,9 @@ class line_grouping {
   [[nodiscard]] key group_of(stack_id stack) const {
     const stack_node& node = stacks_[stack];
     const line_key own = key_of(node.own);
-    return {own, node.own == stack_id::none || split_.count(own) == 1 ? key_of(node.through) : line_key()};
+    return {own, node.own == stack_id::none || (node.is_through_package && split_.count(own) == 1)
+                     ? key_of(node.through)
+                     : line_key()};
   }
 
  private:

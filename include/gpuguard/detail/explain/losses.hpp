@@ -113,6 +113,7 @@ class host_time {
       }
       if (!holds(uses, step.use) || !facts.steady.holds(step.call->time.start)) continue;
       weights[place] += facts.replayer.cost_of(i);
+      if (step.use == host_use::waiting && !step.blocks) continue;
       // A copy and the wait after it count once.
       const host_step* next = i + 1 < track.steps.size() ? &track.steps[i + 1] : nullptr;
       const bool is_continued = step.copy != nullptr && step.call->kind == call_kind::copy &&
@@ -151,7 +152,7 @@ class host_time {
         if (all.example == nullptr || own->second.longest > all.longest)
           all = {all.calls, own->second.example, own->second.longest};
       }
-      if (all.example == nullptr || 50 * places[i].weight < total) continue;
+      if (all.example == nullptr) continue;
       const std::string place = places[i].text(facts_.line.stacks);
       append_item(text,
                   cat(call_text(*all.example), ", ", how_often(facts_.per_step(all.calls)),
@@ -183,13 +184,11 @@ class host_time {
 
   [[nodiscard]] std::string call_text(const host_step& step) const {
     const stack_node& node = facts_.line.stacks[step.call->stack];
-    std::string text(node.kind == frame_kind::operation
-                         ? node.name
-                         : std::string_view(facts_.line.run.text(step.call->name)));
+    const bool is_operator = node.kind == frame_kind::operation && step.use != host_use::allocating;
+    std::string text(is_operator ? node.name : std::string_view(facts_.line.run.text(step.call->name)));
     if (text.empty()) text = "a wait";
     if (step.copy == nullptr) return text;
-    return cat(text,
-               step.call->kind == call_kind::wait && node.kind != frame_kind::operation ? " after " : " for ",
+    return cat(text, step.call->kind == call_kind::wait && !is_operator ? " after " : " for ",
                copy_text(*step.copy));
   }
 

@@ -33,6 +33,8 @@ struct what_if {
   std::vector<nanoseconds> lengths;
   /// The share that is left of the gaps that no dependency explains.
   double unexplained = 1;
+  /// Each kernel starts the usual time after its launch or the kernel before, and not the recorded time.
+  bool has_usual_times = false;
 
   double& operator[](host_use use) { return kept[static_cast<std::size_t>(use)]; }
   double operator[](host_use use) const { return kept[static_cast<std::size_t>(use)]; }
@@ -408,11 +410,14 @@ class replay {
     for (std::uint32_t i = call.first; i < call.last; ++i) {
       const std::uint32_t place = launched_[i];
       const work_node& node = work_[place];
-      nanoseconds start =
-          call_start + (is_mended ? std::min(node.latency, usual_launch_ + usual_latency_) : node.latency) -
-          sooner;
+      const bool is_usual = change.has_usual_times && call.last - call.first == 1 &&
+                            line_.work[place].kind == work_kind::kernel;
+      nanoseconds start = call_start - sooner + node.latency;
+      if (is_mended) start = call_start - sooner + std::min(node.latency, usual_launch_ + usual_latency_);
+      if (is_usual) start = call_start + call.own + call.recording + usual_latency_;
       for (const std::uint32_t other : node.after) {
-        if (other != no_place) start = std::max(start, work[other].end + node.turnaround);
+        if (other != no_place)
+          start = std::max(start, work[other].end + (is_usual ? usual_turnaround_ : node.turnaround));
       }
       if (node.unexplained.count() != 0) start += scaled(node.unexplained, change.unexplained);
       work[place] = {start, start + change.lengths[place]};

@@ -44,7 +44,8 @@ struct name_traits {
 };
 
 inline name_traits traits_of_name(std::string_view name) {
-  const std::vector<std::string> words = words_of(name);
+  // What follows a comma is an argument, as in the ranges of PyTorch's operators.
+  const std::vector<std::string> words = words_of(name.substr(0, name.find(',')));
   name_traits traits;
   traits.is_validation = has_any_word(
       words, {"val", "valid", "validate", "validation", "eval", "evaluate", "evaluation", "sanity", "test"});
@@ -282,18 +283,31 @@ class stack_tree {
     if (node.phase == phase::optimizer) node.phase = phase::other;
   }
 
-  static void enter_library(stack_node& node, stack_id id, file_traits file, bool is_settled) {
-    // Of plumbing, the function that was called says most. Of a package, the innermost does, unless it is
-    // within a callback.
-    const bool is_callback = starts_with(node.name, "on_") && contains(node.file, "callback");
-    const bool is_decorator = is_any_of(
-        node.name, {"wrapper", "_use_grad", "decorate_context", "_no_grad_wrapper", "inner", "_fn"});
-    if (file.is_plumbing ? node.through == stack_id::none && node.module == stack_id::none && !is_decorator
-                         : is_callback || !node.is_through_callback) {
+  static bool is_callback(const stack_node& node) {
+    return starts_with(node.name, "on_") && contains(node.file, "callback");
+  }
+
+  /// Of plumbing, the function that the user called says most. Of a package the innermost does, unless that
+  /// is within a callback.
+  [[nodiscard]] bool says_more(const stack_node& node, file_traits file) const {
+    if (starts_with(node.file, "tqdm/") && node.name == "__iter__") return false;
+    if (!file.is_plumbing) return is_callback(node) || !node.is_through_callback;
+    if (node.own == stack_id::none && !node.is_through_package)
+      return !starts_with(node.file, "python/") || node.through == stack_id::none ||
+             starts_with((*this)[node.through].file, "python/");
+    return node.through == stack_id::none && node.module == stack_id::none &&
+           !is_any_of(node.name, {"wrapper", "_use_grad", "decorate_context", "_no_grad_wrapper", "inner",
+                                  "_fn", "reraise_with_filtered_traceback"});
+  }
+
+  void enter_library(stack_node& node, stack_id id, file_traits file, bool is_settled) const {
+    if (says_more(node, file)) {
       node.through = id;
       node.is_through_package = !file.is_plumbing;
-      node.is_through_callback = is_callback;
+      node.is_through_callback = is_callback(node);
     }
+    // A progress bar is what calls a loader.
+    if (file.activity == activity::loading && node.activity == activity::housekeeping) is_settled = false;
     if (!is_settled && !(starts_with(node.file, "python/") && file.activity == activity::unknown))
       node.activity = file.activity;
     const bool is_jax = starts_with(node.file, "jax/");

@@ -75,6 +75,7 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
   what_if as_explained(facts.line);
   why.own_cost = facts.step_if(as_explained);
   as_explained.unexplained = 0;
+  as_explained.has_usual_times = true;
   why.replay_error = std::abs(share_of(facts.step_if(as_explained) - recorded, recorded));
   const what_if unrecorded = facts.unrecorded();
   const nanoseconds whole = why.after_fixes = facts.step_if(unrecorded);

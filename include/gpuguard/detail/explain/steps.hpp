@@ -241,6 +241,23 @@ inline step_edges find_edges(const timeline& line, const jit_spans& jit) {
           cat("the steps are the ranges named '", marked.name, "'"), marked.name, is_incomplete};
 }
 
+/// Steps that become longer in every quarter of the recording have no length of their own. It is empty if
+/// they do not.
+inline std::string drift_text(const std::vector<time_span>& steps) {
+  constexpr std::size_t quarters = 4;
+  constexpr std::size_t fewest_steps = 20;
+  if (steps.size() < fewest_steps) return {};
+  std::vector<nanoseconds> medians;
+  for (std::size_t i = 0; i < quarters; ++i) {
+    medians.push_back(
+        median_length({steps.begin() + static_cast<std::ptrdiff_t>(i * steps.size() / quarters),
+                       steps.begin() + static_cast<std::ptrdiff_t>((i + 1) * steps.size() / quarters)}));
+    if (i > 0 && share_of(medians[i], medians[i - 1]) < 1.05) return {};
+  }
+  return cat("the steps keep growing, from ", duration_text(medians.front()), " to ",
+             duration_text(medians.back()), " within the recording");
+}
+
 inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
   const step_edges edges = find_edges(line, jit);
   candidate_steps steps;
@@ -253,6 +270,8 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
   found.notes.push_back(edges.note);
   if (steps.empty()) return found;
   found.kind = edges.kind;
+  if (edges.kind == step_kind::uncertain)
+    found.notes.front() += "; a range named `step` around each step settles it";
   found.mark = edges.mark;
   found.is_incomplete = edges.is_incomplete;
   if (steps.size() == 1 && edges.kind == step_kind::update) {
@@ -277,6 +296,11 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
     }
   }
   found.steady = times_of(steps);
+  if (const std::string drift = drift_text(found.steady);
+      !drift.empty() && found.kind != step_kind::uncertain) {
+    found.kind = step_kind::uncertain;
+    found.notes.insert(found.notes.begin(), drift);
+  }
   if (!steps.empty()) found.all = steps_after_start_up(all, steps);
   return found;
 }

@@ -101,10 +101,9 @@ class timeline {
   /// The ranges whose names `is_wanted` picks by their traits.
   template <class Wanted>
   [[nodiscard]] span_set range_spans(Wanted is_wanted) const {
-    text_memo<name_traits> traits(run.texts, traits_of_name);
     std::vector<time_span> spans;
     for (const host_range& each : run.ranges) {
-      if (is_wanted(traits(each.name))) spans.push_back(each.time);
+      if (is_wanted(range_traits_(each.name))) spans.push_back(each.time);
     }
     return span_set(std::move(spans));
   }
@@ -137,6 +136,8 @@ class timeline {
   }
 
  private:
+  mutable text_memo<name_traits> range_traits_{run.texts, traits_of_name};
+
   void read_samples() {
     for (const stack_sample& each : run.samples) {
       if (!stacks[each.stack].is_in_worker) samples[each.thread].push_back(each);
@@ -173,6 +174,15 @@ class timeline {
       }
       each.place = may_block(each.kind) ? place_of(each) : each.stack;
     }
+    if (run.frames.empty()) return;
+    // Events are recorded without stacks. They, and other threads' copies, lead up to the next call that has
+    // a line.
+    stack_id next = stack_id::none;
+    for (auto each = calls.rbegin(); each != calls.rend(); ++each) {
+      if (stacks[each->stack].own != stack_id::none) next = each->stack;
+      if (each->place == stack_id::none && (orders_streams(each->kind) || run.framework == framework::jax))
+        each->place = next;
+    }
   }
 
   void read_work() {
@@ -192,6 +202,8 @@ class timeline {
         added.stack = added.launch->stack;
         added.place = added.launch->place;
       }
+      // XLA captures its graphs within the call that launches them.
+      if (run.framework == framework::jax) continue;
       if (each.captured_at != stack_id::none) added.stack = each.captured_at;
       if (stacks[each.captured_at].own != stack_id::none) added.place = each.captured_at;
     }

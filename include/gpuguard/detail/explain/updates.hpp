@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -55,10 +54,11 @@ struct stretch_of_work {
   std::size_t first;
   std::size_t last;
 
-  [[nodiscard]] std::size_t variety() const {
-    std::set<std::uint64_t> seen;
-    for (std::size_t i = first; i < last; ++i) seen.insert(identity_of(*work[i]));
-    return seen.size();
+  /// How often each piece of work comes.
+  [[nodiscard]] std::map<std::uint64_t, std::size_t> counts() const {
+    std::map<std::uint64_t, std::size_t> seen;
+    for (std::size_t i = first; i < last; ++i) ++seen[identity_of(*work[i])];
+    return seen;
   }
 
   [[nodiscard]] std::size_t validation(const span_set& ranges) const {
@@ -94,10 +94,15 @@ inline void find_rounds(const timeline& line, const work_list& work, weight_upda
   const stretch_of_work update{line, work, cuts[short_one], cuts[short_one + 1]};
   const span_set ranges = line.range_spans([](name_traits name) { return name.is_validation; });
   if (2 * other.validation(ranges) > lengths[example] && 2 * update.validation(ranges) < usual) return;
+  std::map<std::uint64_t, std::size_t> in_other = other.counts();
+  const std::map<std::uint64_t, std::size_t> in_update = update.counts();
+  const bool has_more_variety = 4 * in_other.size() >= 7 * in_update.size();
+  std::size_t multiplied = 0;
+  for (const auto& [identity, count] : in_update) multiplied += in_other[identity] > 2 * count ? 1 : 0;
+  // More of all that an update does is a longer step.
+  if (!has_more_variety && 4 * multiplied >= 3 * in_update.size()) return;
   const bool is_much = 4 * (in_long_ones - long_ones.size() * usual) >= cuts.back() - cuts.front();
-  if (!is_much &&
-      (4 * other.variety() < 7 * update.variety() || 20 * in_long_ones < cuts.back() - cuts.front()))
-    return;
+  if (!is_much && (!has_more_variety || 20 * in_long_ones < cuts.back() - cuts.front())) return;
 
   std::vector<std::size_t> rounds;
   // The first round's other work comes before the first update.

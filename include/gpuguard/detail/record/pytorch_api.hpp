@@ -18,6 +18,7 @@
 
 #include <gpuguard/detail/base/files.hpp>
 #include <gpuguard/detail/base/loader.hpp>
+#include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/checks/elf_file.hpp>
 #include <gpuguard/detail/explain/kernel_names.hpp>
 #include <gpuguard/detail/record/record_log.hpp>
