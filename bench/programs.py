@@ -16,6 +16,8 @@ import sys
 import time
 from typing import Any, NamedTuple
 
+import fixtures
+
 HERE = pathlib.Path(__file__).resolve().parent
 PROGRAMS = HERE.parent / "tests" / "programs"
 
@@ -30,6 +32,8 @@ class Program(NamedTuple):
     # It is eager PyTorch or C++, so nearly all of its time must have a line.
     is_eager: bool = True
     options: str = ""
+    # How many of its steps go into a fixture.
+    fixture_steps: int = 0
 
     @property
     def name(self) -> str:
@@ -47,11 +51,18 @@ ALL = (
     Program("ordinary/lightning_cifar.py", names=("torchmetrics",)),
     Program("ordinary/gnn.py", "workers8+pin", "input_stall"),
     Program("ordinary/nanogpt.py"),
-    Program("ordinary/flax_lm.py", "nosync", "host_sync", ("WARN    host_sync", "float(loss)"), is_eager=False),
+    Program(
+        "ordinary/flax_lm.py",
+        "nosync",
+        "host_sync",
+        ("WARN    host_sync", "float(loss)"),
+        is_eager=False,
+        fixture_steps=6,
+    ),
     Program("ordinary/eval_ckpt.py"),
     Program("ordinary/leak.py"),
     Program("reported/gc_each_step.py", "fixed", "host_work allocation", ("garbage", "gc.collect()  # cause")),
-    Program("reported/moe_masks.py", "fixed", "host_sync", ("# cause",)),
+    Program("reported/moe_masks.py", "fixed", "host_sync", ("# cause",), fixture_steps=3),
     Program("reported/anomaly_mode.py", "fixed", "debug_mode", ("anomaly detection is on",)),
     Program("reported/hooks_pile_up.py"),
     Program("reported/compile_counter.py", names=("recompiled", "fallen back to eager"), is_eager=False),
@@ -60,15 +71,16 @@ ALL = (
     Program("reported/no_kv_cache.py"),
     Program("reported/val_graph_oom.py"),
     Program("reported/hang_retry.py", names=("worker",), options="--hang-after 3s --kill"),
-    Program("others/ppo_reacher.py"),
+    Program("others/ppo_reacher.py", fixture_steps=3),
     Program("others/dcgan.py"),
-    Program("others/gpt_finetune.py"),
+    Program("others/gpt_finetune.py", fixture_steps=3),
     Program("others/photo_classifier.py", names=("WARN    input_stall",)),
     Program("others/ctr_model.py", "fixed", "host_work", ("WARN    host_work",)),
     Program("others/char_lstm.py", "fixed", "host_sync"),
-    Program("others/embedding_adapter.py", names=("no known cause",)),
+    Program("others/embedding_adapter.py", names=("no known cause",), fixture_steps=8),
+    Program("others/two_ranks.py", fixture_steps=6),
     Program("others/jax_autoencoder.py", "fixed", "launch_bound", is_eager=False),
-    Program("others/stream_logreg.cu", "fixed", "pageable_copy", ("WARN    pageable_copy",)),
+    Program("others/stream_logreg.cu", "fixed", "pageable_copy", ("WARN    pageable_copy",), fixture_steps=9),
 )
 
 
@@ -195,6 +207,7 @@ def main() -> bool:
     parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
     parser.add_argument("--judge", action="store_true", help="only judge the recordings that are there; needs no GPU")
     parser.add_argument("--no-twins", action="store_true", help="only record, and time no mended twin")
+    parser.add_argument("--fixtures", type=pathlib.Path, help="also cut some recordings down into this directory")
     given = parser.parse_intermixed_args()
     programs = [each for each in ALL if not given.names or each.name in given.names]
     given.directory.mkdir(parents=True, exist_ok=True)
@@ -206,6 +219,10 @@ def main() -> bool:
     )
     print("|---" * 9 + "|")
     results = [judge(each, given.build, given.directory) for each in programs]
+    for program, (why, _) in zip(programs, results, strict=True):
+        if given.fixtures and program.fixture_steps:
+            span = int((program.fixture_steps + 0.5) * sum(why["budget"].values()))
+            fixtures.write(given.directory / f"{program.name}.json", span, given.fixtures)
     uncertain = sum(why["step_kind"] == "uncertain" for why, _ in results)
     error = statistics.median(why["replay_error"] for why, _ in results)
     print(f"\n{uncertain} steps are uncertain, and the median replay is {error:.1%} off.")

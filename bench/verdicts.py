@@ -6,13 +6,14 @@ Exits 1 if a goal is missed.
 """
 
 import argparse
-import gzip
 import importlib.util
 import json
 import pathlib
 import subprocess
 import sys
 from typing import Any
+
+import fixtures
 
 LOOPS = {
     "cuda": "input_stall launch_bound host_sync pageable_copy allocation",
@@ -21,7 +22,7 @@ LOOPS = {
     "jax": "launch_bound host_sync jit precision",
     "cupy": "host_sync pageable_copy allocation",
 }
-HELD_TO_15_POINTS = ("input_stall", "launch_bound", "host_sync", "pageable_copy", "allocation")
+HELD_TO_10_POINTS = ("input_stall", "launch_bound", "host_sync", "pageable_copy", "allocation")
 # The host is sampled five times a second.
 LEAST_SPAN_NS = {"cpu_starved": 800_000_000}
 STATES = ("faulty", "mended")
@@ -53,8 +54,10 @@ def record(framework: str, loops: list[str], build: pathlib.Path, directory: pat
             assert process.stdout is not None
             process.stdout.readline()
         (directory / f"{framework}.seconds").write_text(started[0].communicate("\n")[0])
+        recorded: dict[str, float] = {}
         for process in started[1:]:
-            process.communicate("\n")
+            recorded |= json.loads(process.communicate("\n")[0])
+        (directory / f"{framework}.recorded").write_text(json.dumps(recorded))
 
 
 def explained(recording: pathlib.Path, build: pathlib.Path) -> Any:
@@ -83,7 +86,7 @@ def judge(framework: str, loop: str, build: pathlib.Path, directory: pathlib.Pat
     check = check_of(loop)
     saving = sum(each["saving_ns"] for each in faulty["findings"] if each["check"] == check)
     said = saving / (sum(faulty["budget"].values()) - faulty["own_cost_ns"])
-    is_close = check not in HELD_TO_15_POINTS or abs(said - gained) <= 0.15
+    is_close = check not in HELD_TO_10_POINTS or abs(said - gained) <= 0.1
     met = warnings(faulty)[:1] == [check] and check not in warnings(mended) and is_close
     print(
         f"| {framework} | {loop} | {before * 1e3:.3g} | {after * 1e3:.3g} | {gained:.0%} | {said:.0%} "
@@ -94,34 +97,20 @@ def judge(framework: str, loop: str, build: pathlib.Path, directory: pathlib.Pat
     return met
 
 
-def write_fixtures(build: pathlib.Path, directory: pathlib.Path, fixtures: pathlib.Path) -> None:
-    """The last steps of each recording, and the line for it that tests/explain/recorded_loops_test.cpp reads."""
+def write_fixtures(build: pathlib.Path, directory: pathlib.Path, target: pathlib.Path) -> None:
+    """The last steps of each recording, and a line with the loop's own step and what mending it gained."""
     lines = []
     for framework, loops in LOOPS.items():
         for loop in loops.split():
             for state in STATES:
                 path = directory / f"{framework}-{loop}-{state}.json"
                 span = 9 * sum(explained(path, build)["budget"].values())
-                text = json.dumps(
-                    last_part(json.loads(path.read_text()), max(span, LEAST_SPAN_NS.get(loop, 0))),
-                    separators=(",", ":"),
-                )
-                (fixtures / f"{path.name}.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
-            tolerance = 0.15 if loop in HELD_TO_15_POINTS else 0.35
+                fixtures.write(path, max(span, LEAST_SPAN_NS.get(loop, 0)), target)
+            step = json.loads((directory / f"{framework}.recorded").read_text())[f"{loop}:faulty"]
             lines.append(
-                f"{framework}-{loop} {check_of(loop)} {timed(framework, loop, directory)[2]:.2f} {tolerance}\n"
+                f"{framework}-{loop} {check_of(loop)} {step * 1e3:.4g} {timed(framework, loop, directory)[2]:.2f}\n"
             )
-    (fixtures / "gains.txt").write_text("".join(lines))
-
-
-def last_part(recording: Any, span_ns: int) -> Any:
-    since = max(row[0] for row in recording["work"]) - span_ns
-    recording["work"] = [row for row in recording["work"] if row[0] >= since]
-    launches = {row[3] for row in recording["work"]}
-    recording["calls"] = [row for row in recording["calls"] if row[0] >= since or row[3] in launches]
-    used = {row[2] for row in recording["work"] + recording["calls"]} | {row[5] for row in recording["calls"]}
-    recording["texts"] = [text[:200] if i in used else "" for i, text in enumerate(recording["texts"])]
-    return recording | {"host": ""}
+    (target / "gains.txt").write_text("".join(lines))
 
 
 def main() -> bool:

@@ -83,6 +83,7 @@ int main(int argc, char** argv) {
     ::wait(nullptr);
   }
   train(std::stoi(argv[1]));
+  if (mode == "exec") ::execl(argv[0], argv[0], "300", nullptr);
   if (mode == "in_child" || mode == "_exit") ::_exit(7);
   if (mode == "signal") std::raise(std::stoi(argv[3]));
   std::printf("CUPTI is %s\n", stand_in_is_in_use() ? "in use" : "free");

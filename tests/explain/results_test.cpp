@@ -61,6 +61,13 @@ TEST_CASE("the files are there while the window is still open, as the reporter m
   CHECK(steps_saved_in(scratch / "run.json.early") > 20);
 }
 
+TEST_CASE("a process that becomes another program gets a whole recording of that") {
+  const scratch_directory scratch;
+  const outcome result = gpuguard_run({"--save", scratch / "run.json", PRETEND_TRAINING, "1200", "exec"});
+  CHECK(occurrences(result.err, "WARN    pageable_copy") == 2);
+  CHECK(steps_saved_in(scratch / "run.json") == 320);
+}
+
 TEST_CASE("the trainer gets the files, and not a short process before or after it") {
   for (const char* script : {"$0 5; $0 200", "$0 200; $0 5", "$0 5; RANK=0 $0 200; RANK=0 $0 5"}) {
     const scratch_directory scratch;

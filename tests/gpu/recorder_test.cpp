@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <iterator>
+
 #include <gpuguard/explain.hpp>
 #include <gpuguard/timing.hpp>
 
@@ -39,6 +42,30 @@ TEST_CASE("each scope gets its kernels' time, a graph's too, and the graph still
     replay.launch();
     work.finish();
   }
+}
+
+TEST_CASE("an event ties two streams together, and a kernel has its shape") {
+  const stream first;
+  const stream second;
+  cudaEvent_t done = nullptr;
+  GPUGUARD_CHECK(cudaEventCreate(&done));
+  gpuguard::recorder recorder;
+  keep_busy(first, 1ms);
+  GPUGUARD_CHECK(cudaEventRecord(done, first));
+  GPUGUARD_CHECK(cudaStreamWaitEvent(second, done));
+  keep_busy(second, 1ms);
+  gpuguard::recording run = recorder.stop();
+  GPUGUARD_CHECK(cudaEventDestroy(done));
+  REQUIRE(run.work.size() == 2);
+  std::sort(run.work.begin(), run.work.end(),
+            [](const auto& a, const auto& b) { return a.time.start < b.time.start; });
+  std::vector<gpuguard::host_call> ties;
+  std::copy_if(run.calls.begin(), run.calls.end(), std::back_inserter(ties),
+               [](const auto& call) { return call.event != 0; });
+  REQUIRE(ties.size() == 2);
+  CHECK(ties[0].event == ties[1].event);
+  CHECK(std::tuple(ties[0].stream, ties[1].stream) == std::tuple(run.work[0].stream, run.work[1].stream));
+  CHECK(run.work[0].shape.blocks * run.work[0].shape.threads * run.work[0].shape.registers > 0);
 }
 
 TEST_CASE("copies have their direction and their kind of memory") {

@@ -221,7 +221,6 @@ TEST_CASE("a Python program's line is named" * doctest::test_suite("python")) {
   std::istringstream interpreters(std::string("python3:") + (further != nullptr ? further : ""));
   for (std::string python; std::getline(interpreters, python, ':');) {
     const watched_run waiting(python + " " SOURCE_DIR "/pretend_hangs.py");
-    CHECK(waiting.said() ==
-          mentions("is asleep, at pretend_hangs.py:15 in next_batch, through threading.py:"));
+    CHECK(waiting.said() == mentions("is asleep, at pretend_hangs.py:15 in next_batch, through queue.py:"));
   }
 }

@@ -58,6 +58,47 @@ def test_a_recording_blames_the_line_that_waits():
         gpuguard.assert_efficient(recording.explain())
 
 
+class Layers(torch.nn.Module):
+    LINE = sys._getframe().f_lineno + 8
+
+    def __init__(self):
+        super().__init__()
+        self.wide = torch.nn.Linear(4096, 4096, device="cuda")
+
+    def forward(self, rows):
+        rows = rows.tanh()
+        return self.wide(rows).square().mean()
+
+
+@pytest.mark.parametrize("way", ["eager", "graph", "compiled"])
+def test_backward_time_goes_to_its_forward_line(way):
+    model, rows = Layers(), torch.ones(4096, 4096, device="cuda", requires_grad=True)
+    forward = torch.compile(model, backend="aot_eager") if way == "compiled" else model
+    with gpuguard.record() as recording, torch.cuda.stream(torch.cuda.Stream()):
+
+        def step():
+            loss = forward(rows)
+            loss.backward()
+
+        step()
+        if way == "graph":
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                step()
+        for _ in range(12):
+            with torch.profiler.record_function("step"):
+                graph.replay() if way == "graph" else step()
+    why = recording.explain()
+    line = why.lines[0]
+    assert (why.step_kind, line.file) == ("marked", "test_on_gpu.py"), why
+    assert line.backward_ns == pytest.approx(line.gpu_ns * 2 / 3, rel=0.15), why
+    assert line.gpu_ns > 0.9 * why.step_ns
+    if way != "compiled":
+        assert (line.line, line.module) == (Layers.LINE, "Layers.wide"), why
+    if way == "eager":
+        assert {each.name for each in why.operators[:2]} == {"aten::linear", "aten::mm"}
+
+
 def test_the_preflight_sees_pytorchs_cudnn_and_benchmark_mode():
     for mode in (False, True):
         torch.backends.cudnn.benchmark = mode

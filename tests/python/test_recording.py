@@ -136,3 +136,16 @@ def test_saving_spares_a_file_that_is_no_recording(on_stand_ins, tmp_path):
     """).stderr
     assert model.read_text() == "precious" and "model.gpuguard.pt" in said
     assert gpuguard.explain(tmp_path / "model.gpuguard.pt").kernels[0].name == "gemm"
+
+
+def test_lines_are_those_of_the_cell_that_runs_and_nothing_of_the_recorder_stays(on_stand_ins):
+    on_stand_ins("""
+        import gc
+
+        callbacks = list(gc.callbacks)
+        with gpuguard.record() as recording:
+            for cell in range(3):
+                exec(compile(f"cupti.stand_in_launch(b'{cell}', MS)", f"cell{cell}.py", "exec"))
+        assert {each.file for each in recording.explain().lines} == {"cell0.py", "cell1.py", "cell2.py"}
+        assert gc.callbacks == callbacks
+    """)

@@ -65,10 +65,12 @@ void window_reporter::collect_file(const std::filesystem::path& path) {
   process& own = processes_[*id];
   dealt_with_.push_back(path);
   if (suffix == common::started_suffix) {
-    // A process that becomes another program counts from the start again.
+    // The process may have become another program, or its id may have passed to another process.
+    collect_parts(*id);
     if (own.window) take_partial(*id, true);
     own.window.reset();
-    own.next_part = 0;
+    own.next_part = number;
+    own.was_seen_alive = false;
   } else if (suffix == common::rank_suffix) {
     own.is_rank = true;
     files_.set_aside_earlier_results(number);
@@ -225,10 +227,13 @@ void window_reporter::report_news() noexcept {
     for (auto& [id, own] : processes_) {
       // One in another namespace of process ids always seems gone, but keeps writing.
       constexpr std::chrono::milliseconds longest_pause{1500};
-      if (!own.window || !is_gone(id)) continue;
+      if (!own.window) continue;
+      const bool is_alive = !is_gone(id);
+      own.was_seen_alive = own.was_seen_alive || is_alive;
+      if (is_alive) continue;
       if (clock::now() - own.part_came > longest_pause && !own.has_reported_partial) take_partial(id, true);
       // A sweep may run thousands of processes.
-      if (clock::now() - own.part_came > std::chrono::minutes(1)) own.window.reset();
+      if (own.was_seen_alive && own.has_reported_partial) own.window.reset();
     }
     end_full_windows();
     if (!window_.empty() && !awaits_other_ranks()) {

@@ -55,6 +55,7 @@ class window_reporter {
     /// The open window has been reported as far as it had come.
     bool has_reported_partial = false;
     bool has_enough = false;
+    bool was_seen_alive = false;
     std::optional<gpuguard::snapshot> snapshot;
   };
 

@@ -20,7 +20,7 @@ inline constexpr const char* hang_after_variable = "GPUGUARD_RUN_HANG_AFTER";
 inline constexpr const char* state_variable = "GPUGUARD_RUN_STATE";
 
 /// A file is named PROCESS-NUMBER.SUFFIX. These three are empty, so that a full disk has room for them.
-/// The process has started CUDA.
+/// The process has started CUDA. The number is that of its first part.
 inline constexpr const char* started_suffix = ".started";
 /// The number is its rank.
 inline constexpr const char* rank_suffix = ".rank";

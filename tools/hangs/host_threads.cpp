@@ -20,10 +20,6 @@ namespace {
 
 using namespace gpuguard::detail;
 
-bool is_alive(std::uint32_t thread) {
-  return thread != 0 && ::syscall(SYS_tgkill, ::getpid(), thread, 0) == 0;
-}
-
 bool is_drivers_compiler(const stacks::stack_frame& frame) {
   return is_any_of(library_stem(frame.library),
                    {"libnvidia-ptxjitcompiler", "libnvidia-gpucomp", "libnvidia-nvvm"});

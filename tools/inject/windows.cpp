@@ -42,7 +42,7 @@ class window_recorder final : public service {
   static constexpr std::chrono::seconds longest_report{10};
 
   void begin() override {
-    files_.mark(0, common::started_suffix);
+    files_.mark(parts_, common::started_suffix);
     note_rank();
     // It opens here and now, to see the context being made.
     if (times_.after == 0ms) open_window();
@@ -145,7 +145,9 @@ class window_recorder final : public service {
   std::unique_ptr<session> session_;
   steady_clock::time_point opened_;
   std::optional<int> rank_;
-  int parts_ = 0;
+  /// The clock runs faster than parts come, so no earlier program with this process id has used these
+  /// numbers.
+  int parts_ = static_cast<int>(steady_clock::now().time_since_epoch() / 10ms % 1'000'000'000);
   int first_part_ = 0;
   std::optional<int> last_gpu_;
   bool has_looked_inside_ = false;

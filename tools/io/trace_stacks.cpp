@@ -126,7 +126,10 @@ std::vector<wanted_stack> wanted_stacks(gpuguard::recording& run, bool with_samp
   });
   std::vector<wanted_stack> wanted;
   std::unordered_map<std::uint32_t, nanoseconds> left_at;
+  text_memo<call_kind> kinds(run.texts, kind_of_call);
   for (gpuguard::host_call& call : run.calls) {
+    // A compile is no call, and is sampled as any other pause.
+    if (kinds(call.name) == call_kind::compile) continue;
     nanoseconds& since = left_at.try_emplace(call.thread, call.time.start).first->second;
     const nanoseconds silence = call.time.start - since;
     const nanoseconds::rep count =

@@ -3,9 +3,11 @@
 #ifdef HAS_LIBBACKTRACE
 #include <backtrace.h>
 #endif
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include <gpuguard/detail/base/files.hpp>
@@ -61,12 +63,17 @@ line_list lines_at(backtrace_state* state, std::uintptr_t address) {
 }  // namespace
 
 void look_up_lines(const std::string& file, lines_by_offset& lines) {
-  // A state cannot be freed, and keeps the pointer to its file's name.
-  static auto& states = *new std::map<std::string, backtrace_state*>;
+  // A state cannot be freed, and keeps the pointer to its file's name. A program may be built again in its
+  // place.
+  static auto& states = *new std::map<std::tuple<std::string, ino_t, time_t, long>, backtrace_state*>;
+  struct stat about {};
   // Given a file that is not there, it would read this program instead.
-  if (::access(file.c_str(), R_OK) != 0) return;
-  const auto [known, is_new] = states.try_emplace(file);
-  if (is_new) known->second = backtrace_create_state(known->first.c_str(), 0, ignore_error, nullptr);
+  if (::access(file.c_str(), R_OK) != 0 || ::stat(file.c_str(), &about) != 0 || !S_ISREG(about.st_mode))
+    return;
+  const auto [known, is_new] =
+      states.try_emplace({file, about.st_ino, about.st_mtim.tv_sec, about.st_mtim.tv_nsec});
+  if (is_new)
+    known->second = backtrace_create_state(std::get<0>(known->first).c_str(), 0, ignore_error, nullptr);
   if (known->second == nullptr) return;
   const std::uintptr_t base = base_of(file);
   for (auto& [offset, found] : lines) found = lines_at(known->second, base + offset);

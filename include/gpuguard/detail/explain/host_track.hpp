@@ -427,8 +427,10 @@ class host_track {
       const nanoseconds until =
           each + 1 == last ? step.silence.end
                            : std::clamp((each->time.end + each[1].time.start) / 2, from, step.silence.end);
-      pauses.push_back(
-          {{std::exchange(from, until), until}, use_of_sample(each->stack, place, loads_code), each->stack});
+      const host_use use = jit_.compiling.holds(each->time.start)
+                               ? host_use::jit
+                               : use_of_sample(each->stack, place, loads_code);
+      pauses.push_back({{std::exchange(from, until), until}, use, each->stack});
       sampled[neighbours_of(step)] = each->stack;
     }
     if (first != last) return;

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -62,6 +63,8 @@ class python_stacks {
     for (auto frame = frames_.rbegin(); frame != frames_.rend(); ++frame) {
       hash = mixed(mixed(hash, frame->code), std::uint64_t{frame->instruction});
       if (frame->code == module_code_) hash = mixed(hash, frame->first_argument);
+      if (holds(passing_codes_, frame->code))
+        hash = mixed(hash, std::hash<std::string>()(reader_.file_of(*frame)));
       hashes_.push_back(hash);
     }
     std::size_t known = hashes_.size();
@@ -73,8 +76,11 @@ class python_stacks {
     }
     constexpr std::size_t most_hashes = 100'000;
     if (ids_.size() > most_hashes) ids_.clear();
-    for (; known < hashes_.size(); ++known)
-      ids_[hashes_[known]] = base = add(base, frames_[frames_.size() - 1 - known]);
+    const std::size_t passing_before = passing_count_;
+    for (; known < hashes_.size(); ++known) {
+      base = add(base, frames_[frames_.size() - 1 - known]);
+      if (passing_count_ == passing_before) ids_[hashes_[known]] = base;
+    }
     return base;
   }
 
@@ -98,6 +104,9 @@ class python_stacks {
   stack_id add(stack_id caller, const python_frame& frame) {
     const std::optional<named_frame> named = reader_.name_of(frame);
     if (!named) return caller;
+    if (named->name == "<module>" && named->kind == frame_kind::own && &frame != &frames_.back() &&
+        !holds(passing_codes_, frame.code))
+      passing_codes_[passing_count_++ % passing_codes_.size()] = frame.code;
     if (named->name == "_engine_run_backward") engine_code_ = frame.code;
     if (named->name == "recompute_fn") recomputing_code_ = frame.code;
     if (named->name == "_try_get_data") waiting_code_ = frame.code;
@@ -122,8 +131,15 @@ class python_stacks {
   const std::byte* recomputing_code_ = &no_code;
   const std::byte* waiting_code_ = &no_code;
   const std::byte* worker_code_ = &no_code;
+  /// The code of a notebook's cell is freed once it has run, and the next cell's gets its address.
+  std::array<const std::byte*, 4> passing_codes_{&no_code, &no_code, &no_code, &no_code};
+  std::size_t passing_count_ = 0;
   bool is_recomputing_ = false;
 };
+
+inline bool is_alive(std::uint32_t thread) {
+  return thread != 0 && ::syscall(SYS_tgkill, ::getpid(), thread, 0) == 0;
+}
 
 /// A thread that has called CUDA. The sampler reads the atomic members.
 struct calling_thread {
@@ -216,7 +232,7 @@ class call_stacks {
     const std::lock_guard lock(mutex_);
     calling_thread* taken = nullptr;
     for (calling_thread& each : threads_) {
-      if (taken == nullptr && ::syscall(SYS_tgkill, ::getpid(), each.id.load(), 0) != 0) taken = &each;
+      if (taken == nullptr && !is_alive(each.id)) taken = &each;
     }
     if (taken == nullptr && threads_.size() < most_threads) taken = &threads_.emplace_back(log_);
     if (taken != nullptr) taken->id = thread_id();

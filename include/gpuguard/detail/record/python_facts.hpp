@@ -193,19 +193,27 @@ class python_facts {
   [[nodiscard]] std::vector<recompiled_function> read_recompiled() const {
     constexpr std::size_t most_functions = 100;
     std::vector<recompiled_function> all;
-    for_each_item(item(globals_of("torch._dynamo.utils"), "guard_failures"),
-                  [&](object code, object reasons) {
-                    const std::ptrdiff_t count = list_size_(reasons);
-                    clear_error_();
-                    if (count <= 0 || all.size() >= most_functions) return;
-                    std::string reason = text_of(list_item_(reasons, count - 1));
-                    reason.erase(0, reason.find(' ') + 1);
-                    // Neither the program's values nor its source may be stored.
-                    for (const char* end : {"\n", "#", " ==", " !=", " <", " >", ". expected", ", "})
-                      reason = reason.substr(0, reason.find(end));
-                    all.push_back({text_of(attribute(code, "co_name").get), static_cast<std::uint64_t>(count),
-                                   shortened(std::string(trim(reason)), 100)});
-                  });
+    for_each_item(item(globals_of("torch._dynamo.utils"), "guard_failures"), [&](object code,
+                                                                                 object reasons) {
+      // Each recompile adds one for every version so far, and the newest version has the highest number.
+      std::uint64_t newest = 0;
+      std::string reason;
+      for (std::ptrdiff_t i = 0; i < list_size_(reasons); ++i) {
+        const std::string text = text_of(list_item_(reasons, i));
+        const std::string id = text.substr(0, text.find(':'));
+        const std::uint64_t version = parse_integer<std::uint64_t>(id.substr(id.rfind('/') + 1)).value_or(0);
+        if (version < newest || id.size() == text.size()) continue;
+        newest = version;
+        reason = trim(std::string_view(text).substr(id.size() + 1));
+      }
+      clear_error_();
+      if (reason.empty() || all.size() >= most_functions) return;
+      // Neither the program's values nor its source may be stored.
+      for (const char* end : {"\n", "#", " ==", " !=", " <", " >", ". expected", ", "})
+        reason = reason.substr(0, reason.find(end));
+      all.push_back(
+          {text_of(attribute(code, "co_name").get), newest + 1, shortened(std::string(trim(reason)), 100)});
+    });
     return all;
   }
 

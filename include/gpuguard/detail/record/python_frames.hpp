@@ -128,6 +128,11 @@ struct python_runtime {
   const std::byte* code_type = python_symbol<const std::byte>("PyCode_Type");
   const std::byte* integer_type = python_symbol<const std::byte>("PyLong_Type");
   const void* evaluator = python_symbol<const void>("_PyEval_EvalFrameDefault");
+  /// Where the file that holds the interpreter begins.
+  std::uintptr_t base = [this] {
+    Dl_info own{};
+    return dladdr(code_type, &own) != 0 ? reinterpret_cast<std::uintptr_t>(own.dli_fbase) : 0;
+  }();
 };
 
 /// One thread uses it at a time.
@@ -175,11 +180,15 @@ class python_reader {
     return thread;
   }
 
+  [[nodiscard]] std::string file_of(const python_frame& frame) {
+    return class_of(frame.code) == python_.code_type + shift_ ? text_of(read(frame.code, layout_->file_name))
+                                                              : "";
+  }
+
   /// Nothing for a frame that only marks a call from C, or that has gone.
   [[nodiscard]] std::optional<named_frame> name_of(const python_frame& frame) {
-    if (read(frame.code, type_offset) != python_.code_type + shift_) return std::nullopt;
-    const std::string file = text_of(read(frame.code, layout_->file_name));
-    if (file.empty() || file == "<shim>") return std::nullopt;
+    const std::string file = file_of(frame);
+    if (is_any_of(file, {"", "<shim>", "__init__"})) return std::nullopt;
     const auto offset = static_cast<int>(
         layout_->bytecode == python_layout::absent
             ? frame.instruction * static_cast<unsigned>(layout_->instruction_size)
@@ -231,16 +240,14 @@ class python_reader {
 
   /// A worker that was spawned, and not forked, has the interpreter at another address.
   void find_interpreter() {
-    Dl_info own{};
     is_same_interpreter_ = false;
-    if (dladdr(python_.code_type, &own) == 0) return;
     const auto start_of = [](const std::string& line) {
       return parse_integer<std::uintptr_t>(line.substr(0, line.find('-')), 16).value_or(0);
     };
     const auto file_of = [](const std::string& line) {
       return line.substr(std::min(line.find('/'), line.size()));
     };
-    const auto base = reinterpret_cast<std::uintptr_t>(own.dli_fbase);
+    const auto base = python_.base;
     std::string file;
     for (const std::string& line : mappings_of(::getpid())) {
       if (start_of(line) == base) file = file_of(line);

@@ -100,6 +100,8 @@ class session final : public cupti_listener {
 
   /// What has been recorded since the last part. It walks the loader's list of libraries.
   [[nodiscard]] recording take_part() {
+    // The program may import PyTorch at any time.
+    pytorch_api::find();
     describe_process();
     return log_.take_part();
   }
@@ -207,10 +209,10 @@ class session final : public cupti_listener {
 
   void on_displaced() override { end(wanted_by_another); }
 
-  /// The program may import PyTorch at any time.
+  /// It must not wait for the loader, as a library's start-up code may be waiting for this thread to end.
   void look_into_frameworks() {
     python_facts::own().ask();
-    const pytorch_api* torch = pytorch_api::find();
+    const pytorch_api* torch = pytorch_api::found();
     if (torch == nullptr || pytorch_ranges_ != 0) return;
     const auto start = [](const void* function) noexcept {
       std::unique_ptr<pytorch_range> started;

@@ -66,7 +66,8 @@ class stack_sampler {
       shortest_silence = std::min(shortest_silence, now - std::min(left_at, now));
       has_main_thread = has_main_thread || thread->id == main_id_;
       if (left_at > now - least_silence) continue;
-      const stack_id stack = stack_of(*thread, now);
+      // Another thread may have the state of one that has ended.
+      const stack_id stack = is_alive(thread->id) ? stack_of(*thread, now) : stack_id::none;
       // It may have come to its next call while it was read.
       if (thread->left_at.load() == left_at) note(thread->id, stack, left_at, now);
     }

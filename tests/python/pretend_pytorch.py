@@ -33,6 +33,9 @@ class Slow(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         time.sleep(0.03)  # decode
+        began = time.time()
+        while MODE == "hang" and index == 5 and time.time() < began + 30:  # spin
+            pass
         return index
 
 
@@ -43,15 +46,17 @@ def train():
             block.compile(backend="aot_eager")
     optimizer = torch.optim.Adam(model.parameters())
     batch = torch.ones(64, 64)
-    if MODE in ("fork", "spawn"):
-        loader = iter(torch.utils.data.DataLoader(Slow(), num_workers=1, multiprocessing_context=MODE))
+    loader = None
+    if MODE in ("fork", "spawn", "hang"):
+        start = "spawn" if MODE == "spawn" else "fork"
+        loader = iter(torch.utils.data.DataLoader(Slow(), num_workers=1, multiprocessing_context=start))
     torch.autograd.set_detect_anomaly(MODE == "anomaly")
-    callbacks = list(gc.callbacks)
     own.stand_in_use_real_time()
-    ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).InitializeInjection()
+    if injection := os.environ.get("CUDA_INJECTION64_PATH"):
+        ctypes.CDLL(injection).InitializeInjection()
     own.launch_on_allocations_of(ctypes.c_size_t(4096))
     for step in range(12):
-        if MODE in ("fork", "spawn"):
+        if loader is not None:
             next(loader)  # load
         for _ in range(3):
             with torch.profiler.record_function("my model"):
@@ -67,7 +72,7 @@ def train():
             assert any(each.name == "aten::linear" for each in profile.events())
     if MODE == "recompile":
         time.sleep(0.7)
-    print(f"loss {loss.item():.6g}, and {len(gc.callbacks) - len(callbacks)} more callbacks")
+    print(loss.item().hex(), torch.rand(1).item())
 
 
 if __name__ == "__main__":
