@@ -61,7 +61,13 @@ ALL = (
     ),
     Program("ordinary/eval_ckpt.py"),
     Program("ordinary/leak.py"),
-    Program("reported/gc_each_step.py", "fixed", "host_work allocation", ("garbage", "gc.collect()  # cause")),
+    Program(
+        "reported/gc_each_step.py",
+        "fixed",
+        "host_work allocation",
+        ("garbage", "gc.collect()  # cause"),
+        fixture_steps=3,
+    ),
     Program("reported/moe_masks.py", "fixed", "host_sync", ("# cause",), fixture_steps=3),
     Program("reported/anomaly_mode.py", "fixed", "debug_mode", ("anomaly detection is on",)),
     Program("reported/hooks_pile_up.py"),
@@ -171,6 +177,9 @@ def judge(program: Program, build: pathlib.Path, directory: pathlib.Path) -> tup
             + "".join(source[each["line"] - 1 : each["line"]]) * (each["gpu_ns"] == each["backward_ns"]),
         )
     )
+    # A collective sends the gradients of many lines.
+    collectives = sum(each["ns"] for each in why["kernels"] if "nccl" in each["name"]) / why["steps"]
+    backward, untied = backward - collectives, untied - collectives
     shares = (
         share(gpu, whole - why["budget"]["idle_ns"]),
         share(idle, why["budget"]["idle_ns"]),

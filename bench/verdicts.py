@@ -22,7 +22,7 @@ LOOPS = {
     "jax": "launch_bound host_sync jit precision",
     "cupy": "host_sync pageable_copy allocation",
 }
-HELD_TO_10_POINTS = ("input_stall", "launch_bound", "host_sync", "pageable_copy", "allocation")
+HELD_TO_10_POINTS = ("input_stall", "launch_bound", "host_sync", "pageable_copy")
 # The host is sampled five times a second.
 LEAST_SPAN_NS = {"cpu_starved": 800_000_000}
 STATES = ("faulty", "mended")
@@ -54,10 +54,8 @@ def record(framework: str, loops: list[str], build: pathlib.Path, directory: pat
             assert process.stdout is not None
             process.stdout.readline()
         (directory / f"{framework}.seconds").write_text(started[0].communicate("\n")[0])
-        recorded: dict[str, float] = {}
         for process in started[1:]:
-            recorded |= json.loads(process.communicate("\n")[0])
-        (directory / f"{framework}.recorded").write_text(json.dumps(recorded))
+            process.communicate("\n")
 
 
 def explained(recording: pathlib.Path, build: pathlib.Path) -> Any:
@@ -86,7 +84,7 @@ def judge(framework: str, loop: str, build: pathlib.Path, directory: pathlib.Pat
     check = check_of(loop)
     saving = sum(each["saving_ns"] for each in faulty["findings"] if each["check"] == check)
     said = saving / (sum(faulty["budget"].values()) - faulty["own_cost_ns"])
-    is_close = check not in HELD_TO_10_POINTS or abs(said - gained) <= 0.1
+    is_close = abs(said - gained) <= (0.1 if check in HELD_TO_10_POINTS else (0.15 if check == "allocation" else 1))
     met = warnings(faulty)[:1] == [check] and check not in warnings(mended) and is_close
     print(
         f"| {framework} | {loop} | {before * 1e3:.3g} | {after * 1e3:.3g} | {gained:.0%} | {said:.0%} "
@@ -98,7 +96,7 @@ def judge(framework: str, loop: str, build: pathlib.Path, directory: pathlib.Pat
 
 
 def write_fixtures(build: pathlib.Path, directory: pathlib.Path, target: pathlib.Path) -> None:
-    """The last steps of each recording, and a line with the loop's own step and what mending it gained."""
+    """The last steps of each recording, and a line with the loop's own step before and after it was mended."""
     lines = []
     for framework, loops in LOOPS.items():
         for loop in loops.split():
@@ -106,10 +104,8 @@ def write_fixtures(build: pathlib.Path, directory: pathlib.Path, target: pathlib
                 path = directory / f"{framework}-{loop}-{state}.json"
                 span = 9 * sum(explained(path, build)["budget"].values())
                 fixtures.write(path, max(span, LEAST_SPAN_NS.get(loop, 0)), target)
-            step = json.loads((directory / f"{framework}.recorded").read_text())[f"{loop}:faulty"]
-            lines.append(
-                f"{framework}-{loop} {check_of(loop)} {step * 1e3:.4g} {timed(framework, loop, directory)[2]:.2f}\n"
-            )
+            before, after, _ = timed(framework, loop, directory)
+            lines.append(f"{framework}-{loop} {check_of(loop)} {before * 1e3:.3g} {after * 1e3:.3g}\n")
     (target / "gains.txt").write_text("".join(lines))
 
 

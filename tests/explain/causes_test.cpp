@@ -291,6 +291,16 @@ TEST_CASE("the replay says how much it cannot explain") {
   CHECK(to_text(gpuguard::explain(loop.run)) == mentions("the savings are rough"));
 }
 
+TEST_CASE("a wait that outlasts its graph shows that some of the graph was not recorded") {
+  simulated_loop loop = simulated_loop().repeat(20, [](simulated_loop& own, int) {
+    own.launch("first", 2us), own.launch("last", 2us), own.wait("cudaStreamSynchronize", 1ms);
+  });
+  CHECK(to_text(gpuguard::explain(loop.run)) == mentions("the savings are rough"));
+  std::replace(loop.run.texts.begin(), loop.run.texts.end(), std::string("cudaLaunchKernel"),
+               std::string("cuGraphLaunch"));
+  CHECK(to_text(gpuguard::explain(loop.run)) == mentions("unknown the GPU looks idler than it was"));
+}
+
 TEST_CASE("a collective is known by what it does, whoever wrote it") {
   check_fault("communication", [](simulated_loop& loop, bool faulty, int) {
     loop.model(), loop.launch("two_shot_all_reduce_kernel", 4ms, faulty ? 1 : 0);

@@ -1,7 +1,9 @@
-// The loops of bench/loops as an H200 ran them, cut to their last steps. gains.txt has what mending each one
-// gained.
+// Recordings from real GPUs, cut to their last steps.
 
 #include <fstream>
+
+#include <gpuguard/explain.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 
 #include "explain/simulated_loop.hpp"
 #include "io/recording_reader.hpp"
@@ -9,22 +11,81 @@
 
 using namespace support;
 
-TEST_CASE("the planted cause comes first with about its true cost, and the mended loop has no warning" *
-          doctest::test_suite("recorded_loops")) {
-  const std::string directory = FIXTURES "/recordings/";
-  std::ifstream gains(directory + "gains.txt");
+namespace {
+
+gpuguard::explanation explain_fixture(const std::string& name) {
+  return gpuguard::explain(io::load_recording(FIXTURES "/recordings/" + name + ".json.gz"));
+}
+
+double unrecorded_ms(const gpuguard::explanation& why) {
+  return milliseconds_of(why.budget.total() - why.own_cost);
+}
+
+/// How far the saving may be from the gain. A kernel's new length is a rough guess, and a compile may find
+/// its cache warm.
+double tolerance_for(const std::string& check) {
+  using gpuguard::detail::is_any_of;
+  if (is_any_of(check, {"input_stall", "launch_bound", "host_sync", "pageable_copy"})) return 0.1;
+  return check == "cudnn_fallback" ? 0.25 : 0.15;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("recorded_loops");
+
+// These are the loops of bench/loops on an H200, without stacks. gains.txt has their steps without gpuguard.
+TEST_CASE("the planted cause is the only warning, with about its true cost, and the mended loop has none") {
+  std::ifstream gains(FIXTURES "/recordings/gains.txt");
   int count = 0;
   std::string name;
   std::string check;
-  for (double gain = 0, tolerance = 0; gains >> name >> check >> gain >> tolerance; ++count) {
-    const auto faulty = gpuguard::explain(io::load_recording(directory + name + "-faulty.json.gz"));
-    const auto mended = gpuguard::explain(io::load_recording(directory + name + "-mended.json.gz"));
+  for (double before = 0, after = 0; gains >> name >> check >> before >> after; ++count) {
+    const auto faulty = explain_fixture(name + "-faulty");
+    const auto mended = explain_fixture(name + "-mended");
     INFO(name, "\n", to_text(faulty), to_text(mended));
     CHECK(warnings_of(mended) == "");
-    REQUIRE(warnings_of(faulty).rfind(check, 0) == 0);
-    const double said = milliseconds_of(faulty.findings.front().saving) /
-                        milliseconds_of(faulty.budget.total() - faulty.own_cost);
-    CHECK(std::abs(said - gain) <= tolerance);
+    REQUIRE(warnings_of(faulty) == check);
+    CHECK(std::abs(milliseconds_of(faulty.findings.front().saving) / unrecorded_ms(faulty) -
+                   (1 - after / before)) <= tolerance_for(check));
+    CHECK(unrecorded_ms(mended) == doctest::Approx(after).epsilon(0.1).scale(0));
   }
-  CHECK(count >= 20);
+  CHECK(count == 24);
 }
+
+// These are from tests/programs, on an H100. Each step is the one that the program printed.
+TEST_CASE("a real program has its step, its causes and its lines") {
+  struct program {
+    std::string name;
+    double step_ms;
+    gpuguard::step_kind kind;
+    std::string warnings;
+    std::string source;
+  };
+  using kind = gpuguard::step_kind;
+  const std::vector<program> programs{
+      {"flax_lm", 23.2, kind::repetition, "host_sync", "flax_lm.py:53"},
+      {"gc_each_step", 322, kind::update, "host_work allocation", "gc_each_step.py:34"},
+      {"moe_masks", 88.5, kind::update, "host_sync launch_bound", "moe_masks.py:26"},
+      // It accumulates four batches, and recomputes its layers.
+      {"gpt_finetune", 341, kind::update, "", ""},
+      // Events order its two streams.
+      {"stream_logreg", 7.85, kind::repetition, "pageable_copy", "stream_logreg.cu:91"},
+      // It has a collective, and a range around each of its four batches.
+      {"two_ranks", 23.1, kind::update, "shared_gpu", ""}};
+  for (const program& each : programs) {
+    const auto why = explain_fixture(each.name);
+    INFO(each.name, "\n", to_text(why));
+    CHECK(milliseconds_of(why.step) == doctest::Approx(each.step_ms).epsilon(0.05).scale(0));
+    CHECK(why.step_kind == each.kind);
+    CHECK(warnings_of(why) == each.warnings);
+    if (!each.source.empty()) CHECK(why.findings.at(0).source == each.source);
+    nanoseconds with_lines{0};
+    for (const gpuguard::line_total& line : why.lines) with_lines += line.gpu_time + line.idle;
+    CHECK(with_lines >= why.budget.total() * 99 / 100);
+  }
+  const auto two_ranks = explain_fixture("two_ranks");
+  CHECK(two_ranks.budget.communication > 1ms);
+  CHECK(two_ranks.scopes.at(0).calls == 4 * two_ranks.steps);
+}
+
+TEST_SUITE_END();

@@ -45,13 +45,30 @@ def test_it_shows_the_verdict_and_marks_the_blamed_gap(show, recordings):
     page, why = show("explain", path), gpuguard.explain(path)
     expect(page.locator("h1")).to_have_text(f"A step takes {why.step_ns / 1e6:.3g} ms")
     expect(page.locator(".finding").first).to_contain_text(why.findings[0].fix)
-    expect(page.get_by_role("img")).to_have_count(2)
+    expect(page.get_by_role("img")).to_have_count(3)
     timeline = page.locator(".timeline canvas")
     tips = set()
     for x in range(200, 1100, 50):
         timeline.hover(position={"x": x, "y": 34})
         tips.add(page.locator(".timeline .tip").text_content().partition("\n")[0])
     assert "input_stall" in tips
+
+
+def test_it_shows_lines_phases_and_a_flame_graph_that_zooms(show, recordings):
+    page = show("explain", recordings / "gc_each_step.json.gz")
+    expect(page.locator("tr").nth(1)).to_contain_text("gc_each_step.py:34 in <module>, through garbage collection")
+    expect(page.locator(".legend").first).to_contain_text("backward")
+    flames = page.locator(".flames canvas")
+    flames.hover(position={"x": 20, "y": 30})
+    expect(page.locator(".flames .tip")).to_contain_text("garbage collection")
+    whole = flames.evaluate("canvas => canvas.toDataURL()")
+    flames.click(position={"x": 20, "y": 30})
+    assert flames.evaluate("canvas => canvas.toDataURL()") != whole
+    phases = set()
+    for x in range(200, 1100, 30):
+        page.locator(".timeline canvas").hover(position={"x": x, "y": 34})
+        phases.add(page.locator(".timeline .tip").text_content().partition("\n")[0])
+    assert {"forward", "backward", "other"} <= phases
 
 
 def test_the_timeline_zooms_and_moves(show, recordings):
@@ -76,7 +93,8 @@ def test_a_comparison_shows_what_moved_and_both_timelines(show, recordings):
     runs = [recordings / f"pytorch-host_sync-{state}.json.gz" for state in ("mended", "faulty")]
     page = show("compare", *runs, "--max-regression", "5%")
     expect(page.locator(".finding").first).to_contain_text("FAIL regression")
-    expect(page.locator("tr").nth(1)).to_contain_text(re.compile(r"\+6\.\d+ msidle: host_sync"))
+    moved = page.locator("section", has_text="What moved").locator("tr").nth(1)
+    expect(moved).to_contain_text(re.compile(r"\+6\.\d+ msidle: host_sync"))
     expect(page.locator(".timeline canvas")).to_have_count(2)
 
 
@@ -86,6 +104,10 @@ def test_names_stay_text(show, recordings, tmp_path, scripts):
     run["host"] = MARKUP
     for row in run["work"]:
         run["texts"][row[2]] = run["texts"][row[2]] and f"{row[2]}{MARKUP}"
+    run["texts"] += [MARKUP]
+    run["frames"] = [[0, 0, len(run["texts"]) - 1, len(run["texts"]) - 1, 7]]
+    for row in run["calls"]:
+        row.append(1)
     (tmp_path / "run.json").write_text(json.dumps(run))
     page = show("explain", tmp_path / "run.json", scripts=scripts)
     assert page.locator("body").inner_text().count(MARKUP) >= 2

@@ -138,6 +138,16 @@ def test_saving_spares_a_file_that_is_no_recording(on_stand_ins, tmp_path):
     assert gpuguard.explain(tmp_path / "model.gpuguard.pt").kernels[0].name == "gemm"
 
 
+def test_an_explanation_has_its_lines_modules_and_phases(recordings):
+    why = gpuguard.explain(recordings / "moe_masks.json.gz")
+    line = why.lines[0]
+    assert (why.step_kind, line.file, line.line, line.function) == ("update", "moe_masks.py", 26, "forward")
+    assert why.phases.backward_ns > line.backward_ns > 0.6 * line.gpu_ns
+    assert why.modules[0].name == "Sequential.* [Layer]"
+    assert why.find("host_sync").source == "moe_masks.py:26"
+    assert why.after_fixes_ns < 0.6 * why.step_ns
+
+
 def test_lines_are_those_of_the_cell_that_runs_and_nothing_of_the_recorder_stays(on_stand_ins):
     on_stand_ins("""
         import gc

@@ -1,6 +1,7 @@
 #include "report/flame_graph.hpp"
 
 #include <map>
+#include <string_view>
 #include <utility>
 
 namespace reporting {
@@ -24,19 +25,26 @@ const char* style_of(frame_kind kind) {
   return kind == frame_kind::operation ? "operation" : "library";
 }
 
-void list_within(const std::vector<flame_node>& nodes, std::size_t parent, nanoseconds least,
-                 std::vector<flame>& list) {
+void list_within(const std::vector<flame_node>& nodes, std::size_t parent, int depth, nanoseconds least, std::vector<flame>& list) {
   constexpr std::size_t most_flames = 2500;
   constexpr int deepest = 60;
+  const auto is_library = [&nodes](std::size_t node) { return nodes[node].own.style == std::string_view("library"); };
   std::vector<std::size_t> children;
   for (const auto& entry : nodes[parent].children) children.push_back(entry.second);
-  stdx::stable_sort(children,
-                    [&nodes](std::size_t a, std::size_t b) { return nodes[a].total() > nodes[b].total(); });
-  for (const std::size_t child : children) {
-    if (nodes[child].total() <= least || list.size() >= most_flames || nodes[child].own.depth >= deepest)
-      return;
-    list.push_back(nodes[child].own);
-    list_within(nodes, child, least, list);
+  stdx::stable_sort(children, [&nodes](std::size_t a, std::size_t b) { return nodes[a].total() > nodes[b].total(); });
+  for (std::size_t child : children) {
+    if (nodes[child].total() <= least || list.size() >= most_flames || depth >= deepest) return;
+    // Of a library's frames that only call the next, the last stands for all.
+    for (bool passes_on = is_library(child); std::exchange(passes_on, false);) {
+      for (const auto& [name, inner] : nodes[child].children) {
+        if (!is_library(inner) || 50 * nodes[inner].total() < 49 * nodes[child].total()) continue;
+        child = inner;
+        passes_on = true;
+        break;
+      }
+    }
+    list.emplace_back(nodes[child].own).depth = depth;
+    list_within(nodes, child, depth + 1, least, list);
   }
 }
 
@@ -48,7 +56,7 @@ std::vector<flame> flame_graph(const step_facts& facts) {
   for (std::size_t i = within.size() - 1; i > 0; --i)
     within[static_cast<std::size_t>(stacks[static_cast<gpuguard::stack_id>(i)].caller)].add(within[i]);
 
-  std::vector<flame_node> nodes{{{"", "", -1}}};
+  std::vector<flame_node> nodes{{{"", ""}}};
   std::vector<std::size_t> node_of(within.size());
   for (std::size_t i = 1; i < within.size(); ++i) {
     const auto id = static_cast<gpuguard::stack_id>(i);
@@ -60,12 +68,12 @@ std::vector<flame> flame_graph(const step_facts& facts) {
     if (within[i].total().count() == 0 || is_hidden) continue;
     const auto [known, is_new] = nodes[parent].children.try_emplace(frame_text(frame), nodes.size());
     node_of[i] = known->second;
-    if (is_new) nodes.push_back({{known->first, style_of(frame.kind), nodes[parent].own.depth + 1}});
+    if (is_new) nodes.push_back({{known->first, style_of(frame.kind)}});
     nodes[node_of[i]].own.gpu_time += facts.per_step(within[i].gpu);
     nodes[node_of[i]].own.idle += facts.per_step(within[i].idle);
   }
   std::vector<flame> list;
-  list_within(nodes, 0, facts.budget.total() / 1000, list);
+  list_within(nodes, 0, 0, facts.budget.total() / 1000, list);
   return list;
 }
 

@@ -48,7 +48,7 @@ json finding_data(const gpuguard::finding& each) {
 
 json step_finding_data(const gpuguard::step_finding& each) {
   json data = finding_data(each);
-  data["at"] = brief(each.place, 400);
+  if (!contains(each.evidence, each.place)) data["at"] = brief(each.place, 400);
   if (each.status == gpuguard::status::pass) data["label"] = "note";
   return data;
 }
@@ -153,7 +153,7 @@ json run_data(const analysed_run& analysed) {
        {"step", why.step.count()},
        {"kind", steps_text(why)},
        {"phases", phases},
-       {"lines", first_of(why.lines, 40, line_data)},
+       {"lines", first_of(why.lines, 16, line_data)},
        {"modules", first_of(why.modules, 20, total_data)},
        {"operators", first_of(why.operators, 15, total_data)},
        {"flames", first_of(analysed.flames, analysed.flames.size(), flame_data)},

@@ -27,7 +27,15 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
       "wait"};
   const host_time waits(facts, {host_use::waiting});
   if (waits.calls == 0) return loss{};
-  return loss{without({host_use::waiting}),
+  // A value that stays on the GPU is not downloaded either.
+  const auto without_downloads = [&facts](what_if& change) {
+    for (const host_step& step : facts.track.steps) {
+      if (step.use == host_use::waiting && step.copy != nullptr && step.copy->kind == work_kind::download &&
+          step.copy->bytes <= largest_small_copy)
+        change.lengths[static_cast<std::size_t>(step.copy - facts.line.work.data())] = {};
+    }
+  };
+  return loss{both(without({host_use::waiting}), without_downloads),
               "the host waits for the GPU " + how_often(facts.per_step(waits.calls)),
               facts.line.calls.empty()
                   ? "the GPU stands idle after its downloads; the recording has none of the host's calls"
@@ -91,8 +99,15 @@ inline std::string workers_text(const step_facts& facts) {
       "or make that code faster",
       "prepare batches on other threads or processes, and jax.device_put the next one before this step ends",
       "prepare the next batch on another thread or process while this one is computed"};
-  return loss{without({host_use::loading}), "the GPU starves while the host loads data",
-              pauses_text(facts, loading) + workers_text(facts), fix.in(facts), loading.places};
+  // However many workers a DataLoader has, taking a batch over from them costs the main process about this
+  // long.
+  constexpr std::chrono::microseconds hand_over{1500};
+  const bool is_data_loader = facts.line.run.framework == framework::pytorch && !loading.places.empty() &&
+                              facts.line.stacks[loading.places.front().stacks.front()].is_in_loader;
+  const double left = is_data_loader ? std::min(share_of(hand_over * facts.count(), loading.total), 1.0) : 0;
+  return loss{[left](what_if& change) { change[host_use::loading] *= left; },
+              "the GPU starves while the host loads data", pauses_text(facts, loading) + workers_text(facts),
+              fix.in(facts), loading.places};
 }
 
 /// The GPU starves while the host runs code that neither launches nor loads anything.

@@ -191,6 +191,9 @@ class host_track {
     } else {
       wait.end = download->time.end;
     }
+    // Waking up and converting the value are a part of the wait, and are too short to be sampled.
+    if (next.time.start - wait.end < std::chrono::milliseconds(1))
+      wait.end = std::max(wait.end, next.time.start - shortest_pause);
     if (wait.length().count() > 0)
       steps.push_back({&made_up(wait, call_kind::wait, next.thread, place), download});
   }
@@ -368,7 +371,8 @@ class host_track {
     const bool is_before_batch = batch != nullptr;
     const nanoseconds length = step.silence.length();
     // A compiler launches a few kernels of its own between its long silences.
-    if (loads_code || (length > 50ms && !is_before_batch && compiling_steps_.holds(step.silence.start)))
+    if (loads_code || (length > 50ms && (!is_before_batch || line_.run.framework == framework::jax) &&
+                       compiling_steps_.holds(step.silence.start)))
       return host_use::jit;
     const framework used = line_.run.framework;
     // Calling a function that JAX has compiled takes milliseconds, after its arguments have been uploaded.

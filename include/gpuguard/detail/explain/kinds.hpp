@@ -64,6 +64,10 @@ inline constexpr const char* function_loading = "Lazy Function Loading";
 inline constexpr const char* instrumentation = "Instrumentation";
 }  // namespace overhead
 
+inline constexpr const char* unseen_graph_text =
+    "CUPTI does not show the kernels in the conditional nodes of a graph that was made before the recording "
+    "began; record from the start";
+
 /// One of `recorded_program::debug_modes`. The others are the names of variables.
 inline constexpr const char* anomaly_detection = "anomaly detection";
 

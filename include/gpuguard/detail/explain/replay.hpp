@@ -63,6 +63,18 @@ class replay {
     return host_.steps[step].call->time.length() - calls_[step].recording;
   }
 
+  /// How long waits have outlasted the graphs that they waited for. Such a graph has run work that was not
+  /// recorded.
+  [[nodiscard]] nanoseconds time_past_graphs(const span_set& steps) const {
+    nanoseconds sum{0};
+    for (std::size_t i = 0; i < calls_.size(); ++i) {
+      if (!is_overdue(i) || !steps.holds(host_.steps[i].call->time.start)) continue;
+      if (ends_with(line_.run.text(host_.steps[work_[calls_[i].waits_for].step].call->name), "GraphLaunch"))
+        sum += calls_[i].tail;
+    }
+    return sum;
+  }
+
   [[nodiscard]] replayed run(const what_if& change) const {
     replayed result;
     result.work.reserve(work_.size());
@@ -84,8 +96,12 @@ class replay {
       const call_node& node = calls_[i];
       const double kept = change[step.use];
       times[i] = {start, start + scaled(node.own, kept)};
+      if (change.has_usual_times && is_overdue(i)) times[i].end = start;
       if (node.waits_for != no_place && (kept > 0 || !step.blocks))
-        times[i].end = std::max(times[i].end, result.work[node.waits_for].end + scaled(node.tail, kept));
+        times[i].end =
+            std::max(times[i].end, result.work[node.waits_for].end + (change.has_usual_times && is_overdue(i)
+                                                                          ? nanoseconds(0)
+                                                                          : scaled(node.tail, kept)));
       times[i].end += scaled(node.recording, change[host_use::recording]);
     }
     for (; aside < calls_.size(); ++aside) run_work(aside, times[aside].start, change, result.work);
@@ -138,6 +154,13 @@ class replay {
   [[nodiscard]] time_span recorded(std::uint32_t work) const { return line_.work[work].time; }
   [[nodiscard]] std::uint32_t place_of(const timed_work* work) const {
     return static_cast<std::uint32_t>(work - line_.work.data());
+  }
+
+  /// It is a wait that went on long after all that it is known to have waited for.
+  [[nodiscard]] bool is_overdue(std::size_t step) const {
+    const timed_call& call = *host_.steps[step].call;
+    return call.kind == call_kind::wait && call.name != text_id::none && calls_[step].waits_for != no_place &&
+           calls_[step].tail > clock_error;
   }
 
   /// Work whose call is not known goes with the work before it.
@@ -415,9 +438,13 @@ class replay {
       nanoseconds start = call_start - sooner + node.latency;
       if (is_mended) start = call_start - sooner + std::min(node.latency, usual_launch_ + usual_latency_);
       if (is_usual) start = call_start + call.own + call.recording + usual_latency_;
+      // Work that a fix has taken away takes no turn.
+      const bool is_gone = change.lengths[place].count() == 0 && recorded(place).length().count() > 0;
       for (const std::uint32_t other : node.after) {
         if (other != no_place)
-          start = std::max(start, work[other].end + (is_usual ? usual_turnaround_ : node.turnaround));
+          start =
+              std::max(start, work[other].end + (is_gone ? nanoseconds(0)
+                                                         : (is_usual ? usual_turnaround_ : node.turnaround)));
       }
       if (node.unexplained.count() != 0) start += scaled(node.unexplained, change.unexplained);
       work[place] = {start, start + change.lengths[place]};

@@ -81,8 +81,7 @@ inline file_traits traits_of_file(std::string_view path) {
     traits.activity = activity::loading;
   if (starts_with_any(path,
                       {"torch/_dynamo/convert_frame.py", "torch/_inductor/compile_fx.py", "triton/compiler/",
-                       "jax/_src/compiler.py", "jax/_src/interpreters/partial_eval.py",
-                       "jax/_src/interpreters/mlir.py", "cupy/cuda/compiler.py"}))
+                       "jax/_src/compiler.py", "jax/_src/interpreters/mlir.py", "cupy/cuda/compiler.py"}))
     traits.activity = activity::compiling;
   if (is_any_of(path, {"torch/fx/traceback.py", "python/traceback.py"}))
     traits.activity = activity::tracing_back;
@@ -165,9 +164,10 @@ class stack_tree {
     text_memo<name_traits> names(run.texts, traits_of_name);
     text_memo<file_traits> files(run.texts, traits_of_file);
     for (const stack_frame& frame : run.frames) {
-      const bool is_library = frame.kind == frame_kind::library;
-      add({frame.caller, frame.kind, run.text(frame.name), run.text(frame.file), frame.line},
-          names(frame.name), is_library ? files(frame.file) : file_traits());
+      stack_node node{frame.caller, frame.kind, run.text(frame.name), run.text(frame.file), frame.line};
+      // Python writes the methods of a dataclass itself.
+      if (node.file == "<string>" && starts_with(node.name, "__")) node.kind = frame_kind::library;
+      add(node, names(frame.name), node.kind == frame_kind::library ? files(frame.file) : file_traits());
     }
   }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -178,6 +179,23 @@ inline std::string doubt_without_updates(const timeline& line, const work_list& 
              : "";
 }
 
+/// PyTorch runs the backward pass on a thread of its own. A stretch with only one of the two threads is a
+/// part of a step.
+inline bool lacks_a_pass(const timeline& line, const work_list& work, const division& loop) {
+  const auto threads_in = [&work](std::size_t first, std::size_t last) {
+    std::map<std::uint32_t, std::size_t> launches;
+    for (std::size_t i = first; i < last; ++i) {
+      if (work[i]->launch != nullptr && work[i]->kind == work_kind::kernel)
+        ++launches[work[i]->launch->thread];
+    }
+    return std::count_if(launches.begin(), launches.end(),
+                         [&](const auto& each) { return 10 * each.second > last - first; });
+  };
+  const std::size_t middle = (loop.cuts.size() - 1) / 2;
+  return line.run.framework == framework::pytorch && threads_in(0, work.size()) > 1 &&
+         threads_in(loop.cuts[middle], loop.cuts[middle + 1]) == 1;
+}
+
 inline step_edges edges_without_marks(const timeline& line, const work_list& work,
                                       const weight_updates& updates) {
   const std::vector<std::size_t>& cuts = updates.cuts;
@@ -202,6 +220,8 @@ inline step_edges edges_without_marks(const timeline& line, const work_list& wor
     return {{}, step_kind::uncertain, "nothing repeats, so the whole span counts as one step"};
   step_edges steps{starts_at(work, loop.cuts), step_kind::uncertain,
                    has_updates ? "" : doubt_without_updates(line, work, updates, loop)};
+  if (steps.note.empty() && lacks_a_pass(line, work, loop))
+    steps.note = "what repeats has a forward pass or a backward pass, but not both";
   steps.is_incomplete = !steps.note.empty();
   if (steps.note.empty() && found.is_ambiguous)
     steps.note = "a shorter stretch repeats within the step too, which is taken for a layer";
@@ -217,7 +237,8 @@ inline step_edges find_edges(const timeline& line, const jit_spans& jit) {
   work_list work;
   work.reserve(line.work.size());
   for (const timed_work& each : line.work) {
-    if (!each.is_resident && !jit.tuning.holds(each.time.start)) work.push_back(&each);
+    if (!each.is_resident && (each.phase == phase::optimizer || !jit.tuning.holds(each.time.start)))
+      work.push_back(&each);
   }
   const weight_updates updates = find_updates(line, work);
   marked_steps marked = edges_by_marks(line);

@@ -147,7 +147,10 @@ class timeline {
 
   /// JAX's threads, and at times PyTorch's, work for the thread that runs the user's code.
   [[nodiscard]] stack_id place_of(const timed_call& call) const {
-    if (stacks[call.stack].own != stack_id::none) return call.stack;
+    return stacks[call.stack].own != stack_id::none ? call.stack : sampled_during(call);
+  }
+
+  [[nodiscard]] stack_id sampled_during(const timed_call& call) const {
     constexpr std::chrono::milliseconds between_samples{2};
     for (const auto& entry : samples) {
       const auto [first, last] =
@@ -200,7 +203,11 @@ class timeline {
       if (const auto launch = launches.find(each.call); launch != launches.end()) {
         added.launch = launch->second;
         added.stack = added.launch->stack;
-        added.place = added.launch->place;
+        // The gradients of many lines go into one collective, so it belongs to the line that started the
+        // backward pass.
+        const bool is_of_gradients = added.role == kernel_kind::collective &&
+                                     stacks[stacks[added.stack].backward].name == "AccumulateGrad";
+        added.place = is_of_gradients ? sampled_during(*added.launch) : added.launch->place;
       }
       // XLA captures its graphs within the call that launches them.
       if (run.framework == framework::jax) continue;

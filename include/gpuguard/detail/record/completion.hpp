@@ -34,8 +34,7 @@ inline std::string why_work_is_missing(const recording& run) {
   for (const gpu_work& each : run.work) graphs.erase(each.call);
   // The latest few may still have been running.
   if (graph_launches > 2 && graphs.size() == graph_launches && (run.work.empty() || graph_launches > 1000))
-    return "CUPTI shows no kernel of a graph with conditional nodes that was made before the recording "
-           "began; record from the start";
+    return unseen_graph_text;
   if (run.work.empty() && launches > 100)
     return "CUPTI saw launches but no kernels, so it may be older than the GPU; install a newer CUPTI";
   return {};
