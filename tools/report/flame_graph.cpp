@@ -25,13 +25,17 @@ const char* style_of(frame_kind kind) {
   return kind == frame_kind::operation ? "operation" : "library";
 }
 
-void list_within(const std::vector<flame_node>& nodes, std::size_t parent, int depth, nanoseconds least, std::vector<flame>& list) {
+void list_within(const std::vector<flame_node>& nodes, std::size_t parent, int depth, nanoseconds least,
+                 std::vector<flame>& list) {
   constexpr std::size_t most_flames = 2500;
   constexpr int deepest = 60;
-  const auto is_library = [&nodes](std::size_t node) { return nodes[node].own.style == std::string_view("library"); };
+  const auto is_library = [&nodes](std::size_t node) {
+    return nodes[node].own.style == std::string_view("library");
+  };
   std::vector<std::size_t> children;
   for (const auto& entry : nodes[parent].children) children.push_back(entry.second);
-  stdx::stable_sort(children, [&nodes](std::size_t a, std::size_t b) { return nodes[a].total() > nodes[b].total(); });
+  stdx::stable_sort(children,
+                    [&nodes](std::size_t a, std::size_t b) { return nodes[a].total() > nodes[b].total(); });
   for (std::size_t child : children) {
     if (nodes[child].total() <= least || list.size() >= most_flames || depth >= deepest) return;
     // Of a library's frames that only call the next, the last stands for all.
