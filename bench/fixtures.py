@@ -15,7 +15,7 @@ def last_part(run: Any, span_ns: int) -> Any:
     launches = {row[3] for row in work}
     first_call = min(row[0] for row in run["calls"] if row[3] in launches)
     calls = [row for row in run["calls"] if row[0] >= first_call]
-    ranges = [row for row in run["ranges"] if row[0] >= since]
+    ranges = [row for row in run["ranges"] if row[0] >= first_call]
     samples = [row for row in run["samples"] if row[0] >= first_call]
 
     frames: list[list[int]] = []

@@ -254,6 +254,33 @@ TEST_CASE("a kernel that only waits on a side stream hides no stall") {
   }
 }
 
+TEST_CASE("a kernel on another stream that the host waits for is real work") {
+  const auto why = explained(30, [](simulated_loop& loop, int) {
+    loop.launch_time = 80us;
+    loop.launch_beside("solve", 10ms), loop.launch("nvjet_gemm", 5us, 98), loop.update();
+    loop.call("cudaDeviceSynchronize", 2010us);
+  });
+  CHECK(why.gpu_busy() > 0.95);
+  CHECK(why.find("launch_bound") == nullptr);
+}
+
+TEST_CASE("a pause is not compiling if the steps that load nothing have it too") {
+  const auto why = explained(40, [](simulated_loop& loop, int step) {
+    loop.think(60ms);
+    if (step % 5 == 0) loop.call("cuModuleLoadData", 50us);
+    loop.model(), loop.update();
+  });
+  CHECK(warnings_of(why) == "host_work");
+}
+
+TEST_CASE("an operator that runs for milliseconds on the CPU is no launch") {
+  const auto why = explained(30, [](simulated_loop& loop, int) {
+    loop.in("train.py:3 main", [&] { loop.in("torch/functional.py:9 svd", [&] { loop.think(15ms); }); });
+    loop.in("train.py:4 main", [&] { loop.model(100us), loop.update(); });
+  });
+  CHECK(warnings_of(why) == "host_work");
+}
+
 TEST_CASE("a slow step that loads a kernel for the first time is not compiling") {
   const auto why = explained(8, [](simulated_loop& loop, int step) {
     loop.wait(), loop.load(step < 3 ? 300ms : 200ms);

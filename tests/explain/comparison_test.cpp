@@ -70,6 +70,13 @@ gpuguard::recording stretched(gpuguard::recording run) {
 
 TEST_SUITE_BEGIN("comparison");
 
+TEST_CASE("a run in which the optimizer never ran passes no gate") {
+  gpuguard::recording run = simulated_loop().repeat(30, [](simulated_loop& loop, int) { loop.model(); }).run;
+  CHECK(two_runs(run, run).with_limit(0.05).verdict.status == gpuguard::status::pass);
+  run.program.has_optimizer = true;
+  CHECK(two_runs(run, run).with_limit(0.05).verdict.status == gpuguard::status::unknown);
+}
+
 TEST_CASE("a slower kernel is named, and the changes add up to the step's") {
   const auto with_attention = [](nanoseconds time) {
     return loop_with([time](simulated_loop& loop, int) { loop.launch("attention", time); });

@@ -117,6 +117,51 @@ TEST_CASE("rollouts and the updates after them are one step") {
   CHECK(rounds(6).notes.front() == mentions("the optimizer runs 16 times"));
 }
 
+TEST_CASE("a round may end early, and is certain only if its other work draws actions") {
+  for (const bool draws : {true, false}) {
+    const auto why = explained(9, [draws](simulated_loop& loop, int round) {
+      loop.repeat(128, [draws](simulated_loop& act, int) {
+        act.range("env_step", [&] {
+          act.launch("nvjet_gemm", 100us, 10), act.launch(draws ? "multinomial" : "gelu", 1us);
+        });
+      });
+      loop.repeat(4 + 6 * (round % 3), [](simulated_loop& learn, int) { learn.model(), learn.update(); });
+    });
+    CHECK(milliseconds_of(why.step) > 128 + 4 * 9);
+    CHECK(why.step_kind == (draws ? gpuguard::step_kind::update : gpuguard::step_kind::uncertain));
+  }
+}
+
+TEST_CASE("a library's range around each accumulated batch gives way to the updates, and `step` does not") {
+  for (const std::string name : {"training_step", "step"}) {
+    const auto why = explained(10, [&name](simulated_loop& loop, int) {
+      loop.repeat(8, [&name](simulated_loop& batch, int) { batch.range(name, [&] { batch.model(); }); });
+      loop.update();
+    });
+    CHECK(milliseconds_of(why.step) == about_models(name == "step" ? 1 : 8));
+  }
+}
+
+TEST_CASE("two updates of nearly one length that take turns are one step") {
+  const auto why = explained(40, [](simulated_loop& loop, int i) {
+    loop.model(), loop.launch("noise", 1us, 4 * (i % 2)), loop.update();
+  });
+  CHECK(milliseconds_of(why.step) == about_models(2));
+}
+
+TEST_CASE("a step is uncertain if what is left out takes most of the time") {
+  for (const auto each_time : {2ms, 0ms}) {
+    const auto why = explained(60, [each_time](simulated_loop& loop, int i) {
+      loop.model(), loop.update();
+      loop.repeat(i % 10 == 5 ? 60 : 0, [each_time](simulated_loop& log, int) {
+        log.launch("gelu", 5us), log.read_value(), log.think(each_time);
+      });
+    });
+    CHECK((why.step_kind == gpuguard::step_kind::uncertain) == (each_time == 2ms));
+    CHECK(to_text(why) == mentions(each_time == 2ms ? "in 62% of the time" : "in 11% of the time"));
+  }
+}
+
 TEST_CASE("an optimizer that runs within the backward pass, or multiplies matrices, ends no step") {
   const auto in_backward = explained(20, [](simulated_loop& loop, int) {
     loop.launch("embed", 1us);

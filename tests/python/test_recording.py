@@ -143,7 +143,7 @@ def test_an_explanation_has_its_lines_modules_and_phases(recordings):
     line = why.lines[0]
     assert (why.step_kind, line.file, line.line, line.function) == ("update", "moe_masks.py", 26, "forward")
     assert why.phases.backward_ns > line.backward_ns > 0.6 * line.gpu_ns
-    assert why.modules[0].name == "Sequential.* [Layer]"
+    assert [each.name for each in why.modules[:2]] == ["Sequential", "Sequential.* [Layer]"]
     assert why.find("host_sync").source == "moe_masks.py:26"
     assert why.after_fixes_ns < 0.6 * why.step_ns
 

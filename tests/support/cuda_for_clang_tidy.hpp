@@ -14,6 +14,7 @@
 
 extern __device__ const uint3 threadIdx, blockIdx, blockDim;
 __device__ float atomicAdd(float* address, float value);
+__device__ float __shfl_down_sync(unsigned mask, float value, unsigned offset);
 __device__ float expf(float value);
 __device__ float logf(float value);
 __device__ float tanhf(float value);

@@ -139,7 +139,7 @@ std::vector<wanted_stack> wanted_stacks(gpuguard::recording& run, bool with_samp
     wanted.push_back({call.time.start, call.thread, &call});
     since = std::max(since, call.time.end);
   }
-  std::stable_sort(wanted.begin(), wanted.end(), [](const auto& a, const auto& b) { return a.at < b.at; });
+  stdx::stable_sort(wanted, [](const auto& a, const auto& b) { return a.at < b.at; });
   return wanted;
 }
 
@@ -153,7 +153,7 @@ bool is_traced_frame(std::string_view name, bool is_python) {
 
 void add_stacks(std::vector<traced_function> functions, gpuguard::recording& run, recording_tables& tables) {
   if (functions.empty()) return;
-  std::stable_sort(functions.begin(), functions.end(), [](const auto& a, const auto& b) {
+  stdx::stable_sort(functions, [](const auto& a, const auto& b) {
     return std::tie(a.time.start, b.time.end) < std::tie(b.time.start, a.time.end);
   });
   const bool has_python =

@@ -127,6 +127,8 @@ analysed_run analyse(const gpuguard::recording& run, gpuguard::explanation why) 
   analysed.steps = facts.windows;
   analysed.all_steps = facts.steps.all.empty() ? facts.windows : facts.steps.all;
   analysed.mark = facts.steps.mark;
+  if (facts.steps.is_incomplete && facts.steps.kind == gpuguard::step_kind::uncertain)
+    analysed.doubt = facts.steps.notes.front();
   analysed.uses = uses_of_time(facts, analysed.why);
   blame_idle_time(facts, analysed);
   if (has_phases(analysed.why)) analysed.phases = phase_spans(facts);

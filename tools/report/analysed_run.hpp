@@ -39,6 +39,8 @@ struct analysed_run {
   std::vector<gpuguard::time_span> all_steps = {};
   /// The name of the ranges that mark the steps; empty if none do.
   std::string mark = {};
+  /// Why the main loop may not have been recorded; empty if nothing says so.
+  std::string doubt = {};
   std::vector<blamed_gap> gaps = {};
   std::vector<time_use> uses = {};
   /// Empty if the stacks and ranges show no phases.

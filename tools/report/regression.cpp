@@ -188,6 +188,11 @@ void judge_regression(comparison& result) {
   result.verdict = judge_change(result, result.median, result.mean, has_steps ? "the step" : "the span");
   if (has_steps) allow_for_work(result);
   allow_for_host(result);
+  for (const analysed_run* run : {&result.before, &result.after}) {
+    if (result.verdict.status != status::pass || run->doubt.empty()) continue;
+    cannot_tell(result.verdict, "the main loop may not have been recorded", record_longer);
+    result.verdict.evidence = run->doubt;
+  }
   if (const std::string unusual = unusual_steps_text(result); !unusual.empty())
     result.verdict.evidence =
         cat(unusual, result.verdict.evidence.empty() ? "" : "; ", result.verdict.evidence);

@@ -23,7 +23,7 @@ bool has_main_loop(const gpuguard::recording& run) {
   const bool fills_the_log = run.dropped_records > 0 && 4 * within > line.work.size();
   const nanoseconds covered = fills_the_log ? steps.steady.back().end : span_set(steps.steady).total();
   // A loop that has ended was start-up, such as the drawing of the first weights.
-  if (2 * since > within && !(fills_the_log && steps.steady.size() < 3)) return false;
+  if (2 * since > within && (!fills_the_log || steps.steady.size() >= 3)) return false;
   if (steps.is_incomplete) return covered >= 120s;
   // A compiler's and a tuner's own loops are start-up too, unless they never end.
   if (steps.keeps_compiling) return covered >= 60s;

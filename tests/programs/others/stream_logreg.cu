@@ -1,7 +1,7 @@
 // Logistic regression on batches streamed from the host, double-buffered.
 // Build: nvcc -O2 -arch=sm_90 stream_logreg.cu -o stream_logreg
 // Usage: stream_logreg fault|fixed
-#include <cuda_runtime.h>
+#include <cuda_runtime_api.h>
 
 #include <chrono>
 #include <cstdio>
@@ -29,15 +29,15 @@ struct Trainer {
 
 // One warp per row.
 __global__ void forward(const float* x, const float* y, const float* w, float* residual) {
-  int row = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
+  unsigned row = (blockIdx.x * blockDim.x + threadIdx.x) / 32, lane = threadIdx.x % 32;
   float z = 0;
-  for (int j = lane; j < DIM; j += 32) z += x[size_t(row) * DIM + j] * w[j];
+  for (unsigned j = lane; j < DIM; j += 32) z += x[size_t(row) * DIM + j] * w[j];
   for (int offset = 16; offset; offset /= 2) z += __shfl_down_sync(0xffffffff, z, offset);
-  if (lane == 0) residual[row] = 1 / (1 + __expf(-z)) - y[row];
+  if (lane == 0) residual[row] = 1 / (1 + expf(-z)) - y[row];
 }
 
 __global__ void descend(const float* x, const float* residual, float* w, float lr) {
-  int j = blockIdx.x * blockDim.x + threadIdx.x, first = blockIdx.y * ROWS_PER_BLOCK;
+  unsigned j = blockIdx.x * blockDim.x + threadIdx.x, first = blockIdx.y * ROWS_PER_BLOCK;
   float g = 0;
   for (int i = 0; i < ROWS_PER_BLOCK; ++i) g += residual[first + i] * x[size_t(first + i) * DIM + j];
   atomicAdd(&w[j], -lr * g / ROWS);
@@ -47,7 +47,7 @@ static float* load_dataset(bool fixed) {
   float* data = nullptr;
   size_t bytes = SHARDS * BATCH_BYTES;
   if (fixed)
-    CHECK(cudaMallocHost(&data, bytes));
+    CHECK(cudaMallocHost((void**)&data, bytes));
   else
     data = (float*)malloc(bytes);  // cause
   if (!data) {
@@ -61,7 +61,7 @@ static float* load_dataset(bool fixed) {
       float z = 0;
       for (int j = 0; j < DIM; ++j) {
         seed = seed * 1664525u + 1013904223u;
-        float v = (seed >> 8) / 8388608.0f - 1;
+        float v = float(seed >> 8) / 8388608.0f - 1;
         x[size_t(i) * DIM + j] = v;
         z += j % 2 ? v : -v;
       }
@@ -78,10 +78,10 @@ static Trainer make_trainer() {
   for (int slot = 0; slot < 2; ++slot) {
     CHECK(cudaEventCreateWithFlags(&t.loaded[slot], cudaEventDisableTiming));
     CHECK(cudaEventCreateWithFlags(&t.consumed[slot], cudaEventDisableTiming));
-    CHECK(cudaMalloc(&t.batch[slot], BATCH_BYTES));
+    CHECK(cudaMalloc((void**)&t.batch[slot], BATCH_BYTES));
   }
-  CHECK(cudaMalloc(&t.weights, DIM * sizeof(float)));
-  CHECK(cudaMalloc(&t.residual, ROWS * sizeof(float)));
+  CHECK(cudaMalloc((void**)&t.weights, DIM * sizeof(float)));
+  CHECK(cudaMalloc((void**)&t.residual, ROWS * sizeof(float)));
   CHECK(cudaMemsetAsync(t.weights, 0, DIM * sizeof(float), t.compute));
   return t;
 }
@@ -108,7 +108,7 @@ static double seconds() {
 }
 
 int main(int argc, char** argv) {
-  if (argc != 2 || (strcmp(argv[1], "fault") && strcmp(argv[1], "fixed"))) {
+  if (argc != 2 || (strcmp(argv[1], "fault") != 0 && strcmp(argv[1], "fixed") != 0)) {
     fprintf(stderr, "usage: %s fault|fixed\n", argv[0]);
     return 2;
   }

@@ -55,8 +55,8 @@ static_assert(has_fields(
 static_assert(std::is_base_of_v<finding, step_finding> &&
               std::is_same_v<decltype(step_finding::saving), nanoseconds>);
 
-static_assert(has_fields(field<stack_id>(&gpu_work::captured_at), field<launch_shape>(&gpu_work::shape),
-                         field<std::uint32_t>(&launch_shape::blocks),
+static_assert(has_fields(field<stack_id>(&gpu_work::captured_at), field<launch_shape>(&gpu_work::shape)));
+static_assert(has_fields(field<std::uint32_t>(&launch_shape::blocks),
                          field<std::uint32_t>(&launch_shape::shared_bytes),
                          field<std::uint16_t>(&launch_shape::threads),
                          field<std::uint16_t>(&launch_shape::registers)));
@@ -64,15 +64,19 @@ static_assert(has_fields(field<stack_id>(&host_call::stack), field<std::uint32_t
                          field<std::uint32_t>(&host_call::event)));
 static_assert(has_fields(field<stack_id>(&stack_frame::caller), field<frame_kind>(&stack_frame::kind),
                          field<text_id>(&stack_frame::name), field<text_id>(&stack_frame::file),
-                         field<std::uint32_t>(&stack_frame::line), field<time_span>(&stack_sample::time),
-                         field<stack_id>(&stack_sample::stack), field<std::uint32_t>(&stack_sample::thread)));
-static_assert(has_fields(
-    field<recorded_program>(&recording::program), field<vector<stack_frame>>(&recording::frames),
-    field<vector<stack_sample>>(&recording::samples), field<vector<string>>(&recorded_program::debug_modes),
-    field<bool>(&recorded_program::has_optimizer),
-    field<vector<recompiled_function>>(&recorded_program::recompiled),
-    field<bool>(&recorded_program::has_first_lines), field<string>(&recompiled_function::name),
-    field<std::uint64_t>(&recompiled_function::times), field<string>(&recompiled_function::reason)));
+                         field<std::uint32_t>(&stack_frame::line)));
+static_assert(has_fields(field<time_span>(&stack_sample::time), field<stack_id>(&stack_sample::stack),
+                         field<std::uint32_t>(&stack_sample::thread)));
+static_assert(has_fields(field<recorded_program>(&recording::program),
+                         field<vector<stack_frame>>(&recording::frames),
+                         field<vector<stack_sample>>(&recording::samples)));
+static_assert(has_fields(field<vector<string>>(&recorded_program::debug_modes),
+                         field<bool>(&recorded_program::has_optimizer),
+                         field<vector<recompiled_function>>(&recorded_program::recompiled),
+                         field<bool>(&recorded_program::has_first_lines)));
+static_assert(has_fields(field<string>(&recompiled_function::name),
+                         field<std::uint64_t>(&recompiled_function::times),
+                         field<string>(&recompiled_function::reason)));
 static_assert(has_fields(field<string>(&step_finding::source), field<string>(&step_finding::place)));
 static_assert(has_fields(field<nanoseconds>(&step_phases::data), field<nanoseconds>(&step_phases::forward),
                          field<nanoseconds>(&step_phases::backward),

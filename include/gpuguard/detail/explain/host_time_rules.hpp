@@ -208,6 +208,7 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
   for (const host_step& step : facts.track.steps) {
     if (step.pace == host_use::not_compiled) function = facts.line.stacks[step.call->stack].recompiled;
   }
+  if (function == nullptr) return {};
   // Compiled code still launches the matrix products, and a fused kernel between them.
   constexpr double left_when_compiled = 0.5;
   return {[](what_if& change) { change[host_use::not_compiled] *= left_when_compiled; },

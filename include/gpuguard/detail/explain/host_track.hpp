@@ -143,7 +143,7 @@ class host_track {
       const timed_work* work = found != launched.end() ? found->second : nullptr;
       const bool is_aside = 100 * kernels[call.thread] < most;
       if (work == nullptr && !orders_streams(call.kind) &&
-          (is_aside || !(may_block(call.kind) || call.kind == call_kind::read_timer)))
+          (is_aside || (!may_block(call.kind) && call.kind != call_kind::read_timer)))
         continue;
       // The driver's call lies within the runtime's.
       nanoseconds& until = busy_until.try_emplace(call.thread, nanoseconds::min()).first->second;
@@ -325,11 +325,12 @@ class host_track {
   /// ends the loop's previous pass.
   [[nodiscard]] bool leads_to(stack_id stack, stack_id later) const {
     const stack_tree& stacks = line_.stacks;
-    for (stack_id one = stack; one != stack_id::none; one = stacks[one].caller) {
-      for (stack_id other = later; other != stack_id::none; other = stacks[other].caller) {
-        if (stacks[one].caller == stacks[other].caller && stacks[one].name == stacks[other].name)
-          return stacks[one].line <= stacks[other].line;
-      }
+    while (stack != stack_id::none && later != stack_id::none) {
+      const stack_node& one = stacks[stack];
+      const stack_node& other = stacks[later];
+      if (one.caller == other.caller && one.name == other.name) return one.line <= other.line;
+      if (one.depth >= other.depth) stack = one.caller;
+      if (other.depth >= one.depth) later = other.caller;
     }
     return true;
   }
@@ -347,8 +348,12 @@ class host_track {
                               stack == (next.kind == frame_kind::operation ? next.caller : step.call->stack);
     if (node.activity == activity::dispatching || is_in_launch) {
       if (loads_code) return host_use::jit;
-      // An operator that takes longer than this runs on the CPU.
-      if (step.silence.length() < 20ms || line_.run.framework == framework::jax) return step.pace;
+      // An operator that takes longer than this runs on the CPU. Code that goes over all of a model's
+      // tensors before it launches gets more time.
+      const bool is_plain_operator = !is_in_launch && !node.is_in_compile_wrapper &&
+                                     node.phase != phase::backward && node.phase != phase::optimizer;
+      if (step.silence.length() < (is_plain_operator ? 3ms : 20ms) || line_.run.framework == framework::jax)
+        return step.pace;
     }
     const timed_work* batch =
         node.activity == activity::housekeeping || has_loader_ ? nullptr : batch_after(place);
@@ -372,7 +377,7 @@ class host_track {
     const nanoseconds length = step.silence.length();
     // A compiler launches a few kernels of its own between its long silences.
     if (loads_code || (length > 50ms && (!is_before_batch || line_.run.framework == framework::jax) &&
-                       compiling_steps_.holds(step.silence.start)))
+                       compiling_steps_.holds(step.silence.start) && !comes_without_jit(step)))
       return host_use::jit;
     const framework used = line_.run.framework;
     // Calling a function that JAX has compiled takes milliseconds, after its arguments have been uploaded.
@@ -401,18 +406,34 @@ class host_track {
         static_cast<std::uint64_t>(step.after != no_place ? steps[step.after].call->stack : stack_id::none));
   }
 
+  [[nodiscard]] std::uint64_t place_in_loop(const host_step& step) const {
+    const text_id name = step.work != nullptr ? step.work->name : text_id::none;
+    return mixed(mixed(neighbours_of(step), hash_of(step.call->name)), hash_of(name));
+  }
+
+  /// Code that is loaded is not the cause of a pause that other steps have without it.
+  [[nodiscard]] bool comes_without_jit(const host_step& step) const {
+    const auto others = pauses_without_jit_.find(place_in_loop(step));
+    return others != pauses_without_jit_.end() && others->second.size() >= 3 &&
+           step.silence.length() <= 2 * others->second[others->second.size() / 2];
+  }
+
   void find_pauses() {
     std::vector<nanoseconds> silences{nanoseconds(0)};
     std::unordered_map<std::uint64_t, stack_id> sampled;
     for (const host_step& step : steps) {
       if (step.work != nullptr && !step.is_aside) silences.push_back(step.silence.length());
       if (step.silence.length() < shortest_pause) continue;
+      if (!jit_.shows_in({step.silence.start, step.call->time.end}) &&
+          !compiling_steps_.holds(step.silence.start))
+        pauses_without_jit_[place_in_loop(step)].push_back(step.silence.length());
       const auto [first, last] = samples_of(step);
       if (first != last) sampled.emplace(neighbours_of(step), first->stack);
       has_loader_ = has_loader_ || std::any_of(first, last, [this](const stack_sample& each) {
                       return line_.stacks[each.stack].is_in_loader;
                     });
     }
+    for (auto& entry : pauses_without_jit_) std::sort(entry.second.begin(), entry.second.end());
     const nanoseconds usual = quantile(std::move(silences), 0.5);
     for (std::size_t i = 0; i < steps.size(); ++i) {
       host_step& step = steps[i];
@@ -424,7 +445,8 @@ class host_track {
 
   void add_pause(std::size_t place, nanoseconds usual, std::unordered_map<std::uint64_t, stack_id>& sampled) {
     const host_step& step = steps[place];
-    const bool loads_code = jit_.shows_in({step.silence.start, step.call->time.end});
+    const bool loads_code =
+        jit_.shows_in({step.silence.start, step.call->time.end}) && !comes_without_jit(step);
     const auto [first, last] = samples_of(step);
     nanoseconds from = step.silence.start;
     for (const stack_sample* each = first; each != last; ++each) {
@@ -449,6 +471,8 @@ class host_track {
   const span_set& compiling_steps_;
   const span_set loading_ = line_.range_spans([](name_traits name) { return name.phase == phase::data; });
   std::deque<timed_call> made_up_;
+  /// Their lengths in rising order, by `place_in_loop`.
+  std::unordered_map<std::uint64_t, std::vector<nanoseconds>> pauses_without_jit_;
   /// Where a library loads the data, no other code does.
   bool has_loader_ = false;
 };

@@ -46,7 +46,7 @@ inline std::vector<idle_part> share_out_idle_time(const timeline& line, const ho
     const nanoseconds launched = next.time.start < gap.end
                                      ? gap.end
                                      : (next.launch != nullptr ? next.launch->time.end : next.time.start);
-    while (step != host.steps.end() && step->call->time.end <= gap.start) ++step;
+    while (step != host.steps.end() && (step->is_aside || step->call->time.end <= gap.start)) ++step;
     for (auto each = step; each != host.steps.end() && gap.start < std::min(launched, gap.end); ++each) {
       if (each->is_aside) continue;
       const stack_id place = each->call->place;
@@ -244,7 +244,8 @@ inline std::vector<named_total> module_totals(const timeline& line, const span_s
                                               nanoseconds::rep steps) {
   return named_totals(line, judged, steps, [&line](const stack_node& node) {
     std::set<std::string> names;
-    for (stack_id module = node.module; module != stack_id::none;
+    int depth_left = 256;
+    for (stack_id module = node.module; module != stack_id::none && depth_left-- > 0;
          module = line.stacks[line.stacks[module].caller].module)
       names.insert(module_text(line.stacks[module]));
     return names;

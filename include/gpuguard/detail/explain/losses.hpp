@@ -18,13 +18,22 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a rule finds. An empty result means that the recording cannot tell.
 struct loss {
+  loss() = default;
+  loss(std::function<void(what_if&)> how, std::string what, std::string seen, std::string remedy,
+       std::vector<line_group> where = {})
+      : mend(std::move(how)),
+        summary(std::move(what)),
+        evidence(std::move(seen)),
+        fix(std::move(remedy)),
+        places(std::move(where)) {}
+
   /// It takes the cause out of a replay. It is empty if the cause is not there.
-  std::function<void(what_if&)> mend = {};
-  std::string summary = {};
-  std::string evidence = {};
-  std::string fix = {};
+  std::function<void(what_if&)> mend;
+  std::string summary;
+  std::string evidence;
+  std::string fix;
   /// The lines that cost most come first.
-  std::vector<line_group> places = {};
+  std::vector<line_group> places;
 };
 
 inline std::function<void(what_if&)> without(std::initializer_list<host_use> uses) {
@@ -69,8 +78,6 @@ inline std::string how_often(double per_step) {
   if (per_step >= 1.5) return fixed(per_step, 0) + " times a step";
   return per_step > 0.7 || per_step <= 0 ? "once a step" : cat("once in ", fixed(1 / per_step, 0), " steps");
 }
-
-inline std::string percent_text(double share) { return fixed(100 * share, 0) + "%"; }
 
 inline std::string copy_text(const gpu_work& copy) {
   const char* direction = copy.kind == work_kind::upload ? "upload" : "download";

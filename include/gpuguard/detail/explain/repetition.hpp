@@ -120,9 +120,9 @@ inline bool looks_alike(const work_list& work, const division& stretches) {
   const std::size_t count = stretches.cuts.size() - 2;
   const std::size_t first = count > most_pairs ? (count - most_pairs) * 2 / 3 : 0;
   std::size_t votes = 0;
+  std::vector<std::uint64_t> next = kernels_of(first);
   for (std::size_t i = first; i < first + std::min(count, most_pairs); ++i) {
-    const std::vector<std::uint64_t> one = kernels_of(i);
-    const std::vector<std::uint64_t> next = kernels_of(i + 1);
+    const std::vector<std::uint64_t> one = std::exchange(next, kernels_of(i + 1));
     std::vector<std::uint64_t> shared;
     std::set_intersection(one.begin(), one.end(), next.begin(), next.end(), std::back_inserter(shared));
     // Copies alone are a model on its way to the GPU.
@@ -279,8 +279,10 @@ inline repetition find_repetition(const timeline& line, const work_list& work) {
     // A few like stretches among much else come about by chance.
     const std::size_t needed = 2 * each.regular_work >= work.size() ? fewest_repeats : 3 * fewest_repeats;
     if (each.regular_stretches < needed) continue;
-    // Hundreds of landmarks give the same steps.
-    const auto [verdict, is_new] = alike_by_period.emplace(each.period, false);
+    // Hundreds of landmarks give the same steps, or steps within a percent of those.
+    std::size_t unit = 1;
+    while (each.period >= 200 * unit) unit *= 2;
+    const auto [verdict, is_new] = alike_by_period.emplace(each.period / unit * unit, false);
     if (is_new || (!verdict->second && each.period < 100)) verdict->second = looks_alike(work, each);
     if (verdict->second) all.push_back(std::move(each));
   }

@@ -101,6 +101,7 @@ struct stack_node {
   std::string_view file;
   std::uint32_t line = 0;
 
+  std::uint32_t depth = 0;
   /// The innermost frame of the user's own.
   stack_id own = stack_id::none;
   /// The frame within that one that says most of what a library is doing.
@@ -228,6 +229,7 @@ class stack_tree {
     node.file = frame.file;
     node.line = frame.line;
     node.has_backward = false;
+    ++node.depth;
     // Whatever a loader or a compiler calls is a part of its work.
     const bool is_settled = node.activity != activity::unknown && node.activity != activity::dispatching;
     if (frame.kind == frame_kind::own) {
@@ -308,7 +310,7 @@ class stack_tree {
     }
     // A progress bar is what calls a loader.
     if (file.activity == activity::loading && node.activity == activity::housekeeping) is_settled = false;
-    if (!is_settled && !(starts_with(node.file, "python/") && file.activity == activity::unknown))
+    if (!is_settled && (!starts_with(node.file, "python/") || file.activity != activity::unknown))
       node.activity = file.activity;
     const bool is_jax = starts_with(node.file, "jax/");
     if (is_jax && is_any_of(node.name, {"_value", "block_until_ready", "__float__", "__array__", "__bool__",

@@ -78,7 +78,7 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
   as_explained.has_usual_times = true;
   why.replay_error = std::abs(share_of(facts.step_if(as_explained) - recorded, recorded));
   const what_if unrecorded = facts.unrecorded();
-  const nanoseconds whole = why.after_fixes = facts.step_if(unrecorded);
+  const nanoseconds whole = why.after_fixes = std::max(facts.step_if(unrecorded), {});
   why.own_cost = std::max(why.own_cost - whole, {});
 
   what_if mended = unrecorded;

@@ -20,6 +20,8 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
+inline std::string percent_text(double share) { return fixed(100 * share, 0) + "%"; }
+
 struct found_steps {
   /// Empty if nothing repeats.
   std::vector<time_span> steady;
@@ -151,6 +153,10 @@ inline step_edges edges_of_updates(const work_list& work, const weight_updates& 
   if (updates.in_a_round > 0)
     found.note = cat("a step is a round in which the optimizer runs ", updates.in_a_round,
                      " times, with the work before that");
+  if (updates.is_round_doubtful) {
+    found.kind = step_kind::uncertain;
+    found.note += ", which may be validation";
+  }
   if (updates.may_have_rounds) {
     found.kind = step_kind::uncertain;
     found.note =
@@ -159,6 +165,23 @@ inline step_edges edges_of_updates(const work_list& work, const weight_updates& 
     found.is_incomplete = true;
   }
   return found;
+}
+
+/// Whether two lengths of stretch alternate throughout.
+inline bool takes_turns(const std::vector<std::size_t>& cuts) {
+  std::size_t turns = 0;
+  for (std::size_t i = 3; i < cuts.size(); ++i) {
+    const std::size_t length = cuts[i] - cuts[i - 1];
+    turns += length == cuts[i - 2] - cuts[i - 3] && length != cuts[i - 1] - cuts[i - 2] ? 1 : 0;
+  }
+  return turns >= 2 * fewest_repeats && 10 * turns >= 9 * (cuts.size() - 3);
+}
+
+inline step_edges edges_of_pairs(const work_list& work, const std::vector<std::size_t>& cuts) {
+  std::vector<std::size_t> every_other;
+  for (std::size_t i = 0; i < cuts.size(); i += 2) every_other.push_back(cuts[i]);
+  return {starts_at(work, every_other), step_kind::uncertain,
+          "two kinds of update take turns, and are taken for one step"};
 }
 
 /// Why a loop without updates may not be the main one; empty if nothing says so.
@@ -214,7 +237,7 @@ inline step_edges edges_without_marks(const timeline& line, const work_list& wor
     const bool is_within = !regular.cuts.empty() && regular.period < loop.period &&
                            cuts[cuts.size() / 2] < loop.last && cuts[cuts.size() / 2] > loop.first &&
                            10 * regular.regular_work < 6 * loop.regular_work;
-    if (!is_within) return edges_of_updates(work, updates);
+    if (!is_within) return takes_turns(cuts) ? edges_of_pairs(work, cuts) : edges_of_updates(work, updates);
   }
   if (loop.cuts.empty())
     return {{}, step_kind::uncertain, "nothing repeats, so the whole span counts as one step"};
@@ -227,6 +250,8 @@ inline step_edges edges_without_marks(const timeline& line, const work_list& wor
     steps.note = "a shorter stretch repeats within the step too, which is taken for a layer";
   if (steps.note.empty() && 2 * loop.regular_work < work.size() - loop.first)
     steps.note = "most of the GPU's work lies outside what repeats";
+  if (steps.note.empty() && loop.regular_stretches < 3 * fewest_repeats && loop.interruptions > 0)
+    steps.note = "only a few stretches are alike, which may be chance";
   if (!steps.note.empty()) return steps;
   return {std::move(steps.edges), step_kind::repetition,
           "the steps were found by the repetition in the GPU's work"};
@@ -252,7 +277,11 @@ inline step_edges find_edges(const timeline& line, const jit_spans& jit) {
   const mark_word word = mark_word_in(marked.name);
   const bool is_validation = traits_of_name(marked.name).is_validation;
   const bool is_whole_loop = marks == 1 && updates_within > fewest_repeats && word != mark_word::profiler;
-  const bool is_accumulated = word == mark_word::batch && 3 * updates_within < 2 * marks;
+  // Libraries have their `training_step` and `env_step`. A range that is named just `step` is the user's
+  // word.
+  const bool is_part = word == mark_word::batch || (word == mark_word::step && marked.name != "step" &&
+                                                    (updates.is_by_stacks || starts.size() > fewest_repeats));
+  const bool is_accumulated = is_part && 3 * updates_within < 2 * marks;
   if (is_whole_loop || (starts.size() >= 2 && (is_accumulated || is_validation)))
     return edges_without_marks(line, work, updates);
   // Training may be yet to come, or a first update.
@@ -307,9 +336,18 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
               steps.begin() + static_cast<std::ptrdiff_t>(warm_up_steps(steps, found.keeps_compiling)));
   constexpr std::size_t enough_to_tell_the_odd_ones = 5;
   if (steps.size() >= enough_to_tell_the_odd_ones) {
+    const nanoseconds before = span_set(times_of(steps)).total();
     if (const std::size_t count = leave_out_other_work(steps, found.keeps_compiling)) {
-      found.notes.push_back(
-          cat("left out: ", counted(count, "step"), " with other work, such as validation"));
+      const double share = 1 - share_of(span_set(times_of(steps)).total(), before);
+      found.notes.push_back(cat("left out: ", counted(count, "step"),
+                                " with other work, such as validation, in ", percent_text(share),
+                                " of the time"));
+      if (share > 0.5 && count >= fewest_repeats && found.kind != step_kind::marked) {
+        found.kind = step_kind::uncertain;
+        found.notes.front() =
+            "most of the time goes to other work that comes back every few steps; to have it judged, put a "
+            "range named `step` around that work and the steps before it";
+      }
     }
     if (const std::size_t count = found.keeps_compiling ? 0 : leave_out_rare_pauses(steps)) {
       found.notes.push_back(

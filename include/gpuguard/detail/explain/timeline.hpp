@@ -137,12 +137,25 @@ class timeline {
 
  private:
   mutable text_memo<name_traits> range_traits_{run.texts, traits_of_name};
+  /// The first threads that run the user's code.
+  std::vector<std::uint32_t> program_threads_;
 
   void read_samples() {
     for (const stack_sample& each : run.samples) {
       if (!stacks[each.stack].is_in_worker) samples[each.thread].push_back(each);
     }
-    for (auto& entry : samples) std::sort(entry.second.begin(), entry.second.end(), outer_first());
+    constexpr std::size_t most_program_threads = 16;
+    for (auto& [thread, own] : samples) {
+      std::sort(own.begin(), own.end(), outer_first());
+      // A thread is in one place at a time.
+      for (std::size_t i = 1; i < own.size(); ++i)
+        own[i - 1].time.end = std::min(own[i - 1].time.end, own[i].time.start);
+      const auto has_line = [this](const stack_sample& each) {
+        return stacks[each.stack].own != stack_id::none;
+      };
+      if (program_threads_.size() < most_program_threads && stdx::any_of(own, has_line))
+        program_threads_.push_back(thread);
+    }
   }
 
   /// JAX's threads, and at times PyTorch's, work for the thread that runs the user's code.
@@ -152,10 +165,9 @@ class timeline {
 
   [[nodiscard]] stack_id sampled_during(const timed_call& call) const {
     constexpr std::chrono::milliseconds between_samples{2};
-    for (const auto& entry : samples) {
-      const auto [first, last] =
-          samples_in(entry.first, {call.time.start - between_samples, call.time.start});
-      if (entry.first != call.thread && first != last && stacks[(last - 1)->stack].own != stack_id::none)
+    for (const std::uint32_t thread : program_threads_) {
+      const auto [first, last] = samples_in(thread, {call.time.start - between_samples, call.time.start});
+      if (thread != call.thread && first != last && stacks[(last - 1)->stack].own != stack_id::none)
         return (last - 1)->stack;
     }
     return call.stack;
@@ -240,7 +252,8 @@ class timeline {
   }
 
   /// Such a kernel has few blocks, outlasts several kernels of the main stream, and spends most of its time
-  /// beside a main stream that has been given nothing, while the host waits for nothing.
+  /// beside a main stream that has been given nothing, while the host waits for nothing. Nor does anything
+  /// wait for its end.
   void find_residents() {
     std::map<std::uint32_t, std::size_t> kernels;
     for (const timed_work& each : work) kernels[each.stream] += each.kind == work_kind::kernel ? 1 : 0;
@@ -261,13 +274,19 @@ class timeline {
       return std::partition_point(dry.begin(), dry.end(),
                                   [instant](time_span each) { return each.start <= instant; });
     };
+    const span_set running = work_spans([main](const timed_work& each) { return each.stream == main; });
+    const auto is_waited_for = [&](time_span time) {
+      const time_span tail{time.end - time.length() / 10, time.end};
+      return time.end < dry.back().start &&
+             2 * (starved.overlap(tail) + running.overlap(tail)) < tail.length();
+    };
     constexpr std::uint32_t most_blocks = 64;
     for (timed_work& each : work) {
-      each.is_resident = each.stream != main && each.kind == work_kind::kernel && each.launch != nullptr &&
-                         each.shape.blocks <= most_blocks &&
-                         each.time.length() > std::chrono::milliseconds(1) &&
-                         2 * starved.overlap(each.time) > each.time.length() &&
-                         ended_by(each.time.end) - ended_by(each.time.start) >= 3;
+      each.is_resident =
+          each.stream != main && each.kind == work_kind::kernel && each.launch != nullptr &&
+          each.shape.blocks <= most_blocks && each.time.length() > std::chrono::milliseconds(1) &&
+          2 * starved.overlap(each.time) > each.time.length() &&
+          ended_by(each.time.end) - ended_by(each.time.start) >= 3 && !is_waited_for(each.time);
     }
   }
 };

@@ -22,6 +22,8 @@ struct weight_updates {
   std::size_t in_a_round = 0;
   /// Much other work has come between two updates, but not yet again.
   bool may_have_rounds = false;
+  /// The other work of a round may be validation.
+  bool is_round_doubtful = false;
 };
 
 /// Where several lines update, as a generator's and a discriminator's do, a step ends at the one that does so
@@ -30,9 +32,10 @@ inline std::vector<std::size_t> of_rarest_line(const timeline& line, const work_
                                                const std::vector<std::size_t>& all) {
   std::map<stack_id, std::vector<std::size_t>> by_line;
   for (const std::size_t place : all) by_line[line.stacks[work[place]->stack].own].push_back(place);
-  const std::vector<std::size_t>* most = nullptr;
+  if (by_line.empty()) return {};
+  const std::vector<std::size_t>* most = &by_line.begin()->second;
   for (const auto& entry : by_line) {
-    if (most == nullptr || entry.second.size() > most->size()) most = &entry.second;
+    if (entry.second.size() > most->size()) most = &entry.second;
   }
   // A rarer one is an extra that comes now and then, such as a regulariser.
   constexpr std::size_t most_in_a_step = 10;
@@ -44,7 +47,7 @@ inline std::vector<std::size_t> of_rarest_line(const timeline& line, const work_
     if (runs_throughout && places.size() < rarest->size() && most_in_a_step * places.size() >= most->size())
       rarest = &places;
   }
-  return rarest != nullptr ? *rarest : all;
+  return *rarest;
 }
 
 /// The work between two cuts.
@@ -66,6 +69,17 @@ struct stretch_of_work {
     for (std::size_t i = first; i < last; ++i)
       count += line.stacks[work[i]->place].is_validation || ranges.holds(work[i]->launched_at()) ? 1 : 0;
     return count;
+  }
+
+  /// A rollout draws its actions, and a validation pass draws nothing.
+  [[nodiscard]] bool draws_random_numbers() const {
+    text_memo<bool> draws(line.run.texts, [](std::string_view name) {
+      return contains_any(lower_case(name), {"distribution", "multinomial", "rand", "philox", "threefry"});
+    });
+    for (std::size_t i = first; i < last; ++i) {
+      if (draws(work[i]->name)) return true;
+    }
+    return false;
   }
 };
 
@@ -112,8 +126,11 @@ inline void find_rounds(const timeline& line, const work_list& work, weight_upda
   if (rounds.size() < 2) return;
   std::vector<std::size_t> counts;
   for (std::size_t i = 1; i < rounds.size(); ++i) counts.push_back(rounds[i] - rounds[i - 1]);
-  // Steps that only vary in length have no rhythm.
-  if (quantile(counts, 0.25) < 2 || 2 * quantile(counts, 0.75) > 3 * quantile(counts, 0.25)) return;
+  // Steps that only vary in length have no rhythm. A round may end early, but is then mostly other work.
+  const bool is_most = 2 * (in_long_ones - long_ones.size() * usual) >= cuts.back() - cuts.front();
+  if (quantile(counts, 0.25) < 2 || (!is_most && 2 * quantile(counts, 0.75) > 3 * quantile(counts, 0.25)))
+    return;
+  updates.is_round_doubtful = !has_more_variety && !other.draws_random_numbers();
   updates.in_a_round = quantile(counts, 0.5);
   for (std::size_t& each : rounds) each = cuts[each];
   updates.cuts = std::move(rounds);

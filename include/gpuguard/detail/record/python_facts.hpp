@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <gpuguard/detail/base/errors.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/record/python_frames.hpp>
 

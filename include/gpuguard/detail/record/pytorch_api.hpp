@@ -152,7 +152,6 @@ class pytorch_api {
         remove_callback_(library.find<void(std::uint64_t)>("_ZN2at14removeCallbackEm")),
         name_of_(library.find<const char*(const void*)>("_ZNK2at14RecordFunction4nameEv")),
         is_known_release_(is_known_release(directory_of(library.path()) + "/..")) {
-    constexpr const char* current_node = "_ZN5torch8autograd16get_current_nodeEv";
     loader_entry* loaded = nullptr;
     if (dlinfo(library.handle(), RTLD_DI_LINKMAP, &loaded) != 0) return;
     const file_descriptor file = open_for_reading(library.path());
@@ -161,6 +160,7 @@ class pytorch_api {
         operators_.emplace(loaded->l_addr + symbol.st_value, std::move(known));
       // A symbol does not show what its function returns, but this one's argument shows how nodes are held.
       if (!starts_with(name, "_ZN5torch8autograd4impl20set_grad_accumulator")) return;
+      constexpr const char* current_node = "_ZN5torch8autograd16get_current_nodeEv";
       if (contains(name, "St8weak_ptr"))
         shared_node_ = library.find<std::shared_ptr<std::uint64_t>()>(current_node);
       if (contains(name, "weak_intrusive_ptr") && is_known_release_)
