@@ -52,6 +52,17 @@ gpuguard::explanation pausing_in(const std::vector<std::string>& frames) {
 
 TEST_SUITE_BEGIN("lines");
 
+TEST_CASE("a function that trains is in no one phase, whatever its name") {
+  for (const std::string name : {"forward_backward", "load_and_train", "train_with_adam"}) {
+    const auto why = explained(20, [&name](simulated_loop& loop, int) {
+      loop.in("train.py:30 " + name, [&] { loop.think(20ms), train_by_lines(loop); });
+    });
+    CHECK(std::tuple(why.phases.backward, why.phases.optimizer, why.phases.data) ==
+          std::tuple(4ms, 1ms, 0ms));
+    CHECK(warnings_of(why) == "host_work");
+  }
+}
+
 TEST_CASE("every instant has its line and its phase, and backward time goes to the forward line") {
   const auto why = pausing_in({"train.py:7 main", "torch/utils/data/dataloader.py:700 __next__"});
   INFO(to_text(why));

@@ -164,11 +164,15 @@ class stack_tree {
     nodes_.reserve(run.frames.size() + 1);
     text_memo<name_traits> names(run.texts, traits_of_name);
     text_memo<file_traits> files(run.texts, traits_of_file);
+    const std::vector<bool> trains = functions_that_train(run);
     for (const stack_frame& frame : run.frames) {
       stack_node node{frame.caller, frame.kind, run.text(frame.name), run.text(frame.file), frame.line};
       // Python writes the methods of a dataclass itself.
       if (node.file == "<string>" && starts_with(node.name, "__")) node.kind = frame_kind::library;
-      add(node, names(frame.name), node.kind == frame_kind::library ? files(frame.file) : file_traits());
+      name_traits name = names(frame.name);
+      if (name.phase != phase::forward && trains[static_cast<std::size_t>(frame.name)])
+        name.phase = phase::other;
+      add(node, name, node.kind == frame_kind::library ? files(frame.file) : file_traits());
     }
   }
 
@@ -207,6 +211,20 @@ class stack_tree {
   }
 
  private:
+  /// For each text, whether a function of that name runs operators that have a backward pass. Such a function
+  /// is more than its name says, as `load_and_train` and `forward_backward` are.
+  static std::vector<bool> functions_that_train(const recording& run) {
+    std::vector<bool> names(run.texts.size());
+    std::vector<bool> holds_backward(run.frames.size() + 1);
+    for (std::size_t id = run.frames.size(); id > 0; --id) {
+      const stack_frame& frame = run.frames[id - 1];
+      if (!holds_backward[id] && frame.kind != frame_kind::backward) continue;
+      holds_backward.at(static_cast<std::size_t>(frame.caller)) = true;
+      names.at(static_cast<std::size_t>(frame.name)) = true;
+    }
+    return names;
+  }
+
   stack_id add_in_words(stack_id caller, std::string_view place) {
     const std::size_t in = place.find(" in ");
     const std::size_t colon = place.substr(0, in).rfind(':');
