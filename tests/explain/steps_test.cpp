@@ -117,6 +117,16 @@ TEST_CASE("rollouts and the updates after them are one step") {
   CHECK(rounds(6).notes.front() == mentions("the optimizer runs 16 times"));
 }
 
+TEST_CASE("rollouts are not told to load ahead") {
+  const auto why = explained(6, [](simulated_loop& loop, int) {
+    loop.repeat(128, [](simulated_loop& act, int) {
+      act.load(3ms), act.launch("nvjet_gemm", 100us, 10), act.read_value();
+    });
+    loop.repeat(16, [](simulated_loop& learn, int) { learn.model(), learn.update(); });
+  });
+  CHECK(why.findings.at(0).fix == mentions("step them in parallel"));
+}
+
 TEST_CASE("a round may end early, and is certain only if its other work draws actions") {
   for (const bool draws : {true, false}) {
     const auto why = explained(9, [draws](simulated_loop& loop, int round) {

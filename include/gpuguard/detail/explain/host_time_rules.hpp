@@ -105,9 +105,14 @@ inline std::string workers_text(const step_facts& facts) {
   const bool is_data_loader = facts.line.run.framework == framework::pytorch && !loading.places.empty() &&
                               facts.line.stacks[loading.places.front().stacks.front()].is_in_loader;
   const double left = is_data_loader ? std::min(share_of(hand_over * facts.count(), loading.total), 1.0) : 0;
+  // A rollout's next input depends on the last action, so nothing can load it ahead.
+  constexpr const char* for_rollouts =
+      "make that code faster, as by handing over one array and not a list; if it steps environments, step "
+      "them in "
+      "parallel or on the GPU";
   return loss{[left](what_if& change) { change[host_use::loading] *= left; },
               "the GPU starves while the host loads data", pauses_text(facts, loading) + workers_text(facts),
-              fix.in(facts), loading.places};
+              facts.steps.has_rounds && !is_data_loader ? for_rollouts : fix.in(facts), loading.places};
 }
 
 /// The GPU starves while the host runs code that neither launches nor loads anything.

@@ -35,6 +35,8 @@ struct found_steps {
   step_kind kind = step_kind::uncertain;
   /// A longer recording may show another step.
   bool is_incomplete = false;
+  /// A step is a round of updates, with the work before them.
+  bool has_rounds = false;
   /// The first says how the steps were found, or why they are uncertain.
   std::vector<std::string> notes;
 };
@@ -138,6 +140,7 @@ struct step_edges {
   std::string note = {};
   std::string mark = {};
   bool is_incomplete = false;
+  bool has_rounds = false;
 };
 
 inline std::vector<nanoseconds> starts_at(const work_list& work, const std::vector<std::size_t>& cuts) {
@@ -150,7 +153,8 @@ inline std::vector<nanoseconds> starts_at(const work_list& work, const std::vect
 inline step_edges edges_of_updates(const work_list& work, const weight_updates& updates) {
   step_edges found{starts_at(work, updates.cuts), step_kind::update,
                    "a step runs from one update of the weights to the next"};
-  if (updates.in_a_round > 0)
+  found.has_rounds = updates.in_a_round > 0;
+  if (found.has_rounds)
     found.note = cat("a step is a round in which the optimizer runs ", updates.in_a_round,
                      " times, with the work before that");
   if (updates.is_round_doubtful) {
@@ -324,6 +328,7 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
     found.notes.front() += "; a range named `step` around each step settles it";
   found.mark = edges.mark;
   found.is_incomplete = edges.is_incomplete;
+  found.has_rounds = edges.has_rounds;
   if (steps.size() == 1 && edges.kind == step_kind::update) {
     found.kind = step_kind::uncertain;
     found.notes.front() = "only one step lies between two updates of the weights, and it may be the warm-up";

@@ -159,6 +159,11 @@ struct calling_thread {
   stack_id last_forward = stack_id::none;
 };
 
+struct recording_counter {
+  static constexpr const char* shared_name = "count of recordings";
+  std::atomic<std::uint64_t> recordings{0};
+};
+
 class call_stacks {
  public:
   explicit call_stacks(record_log& log) : log_(log) {
@@ -168,7 +173,7 @@ class call_stacks {
   }
 
   /// It tells this recording from the earlier ones.
-  const std::uint64_t serial = ++shared<counter>().recordings;
+  const std::uint64_t serial = ++shared<recording_counter>().recordings;
   std::atomic<bool> has_seen_anomaly_mode{false};
 
   /// Null if there are too many.
@@ -219,11 +224,6 @@ class call_stacks {
   }
 
  private:
-  struct counter {
-    static constexpr const char* shared_name = "count of recordings";
-    std::atomic<std::uint64_t> recordings{0};
-  };
-
   /// More nodes than a forward pass makes.
   static constexpr std::size_t most_nodes = 1 << 17;
 
