@@ -1,10 +1,10 @@
 #include "io/trace_stacks.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <unordered_map>
 
 #include <gpuguard/detail/explain/own_code.hpp>
+#include <gpuguard/detail/explain/spans.hpp>
 #include <gpuguard/detail/explain/stacks.hpp>
 
 namespace io {
@@ -121,9 +121,7 @@ struct wanted_stack {
 };
 
 std::vector<wanted_stack> wanted_stacks(gpuguard::recording& run, bool with_samples) {
-  std::sort(run.calls.begin(), run.calls.end(), [](const auto& a, const auto& b) {
-    return std::tie(a.time.start, b.time.end) < std::tie(b.time.start, a.time.end);
-  });
+  std::sort(run.calls.begin(), run.calls.end(), outer_first());
   std::vector<wanted_stack> wanted;
   std::unordered_map<std::uint32_t, nanoseconds> left_at;
   text_memo<call_kind> kinds(run.texts, kind_of_call);
@@ -153,9 +151,7 @@ bool is_traced_frame(std::string_view name, bool is_python) {
 
 void add_stacks(std::vector<traced_function> functions, gpuguard::recording& run, recording_tables& tables) {
   if (functions.empty()) return;
-  stdx::stable_sort(functions, [](const auto& a, const auto& b) {
-    return std::tie(a.time.start, b.time.end) < std::tie(b.time.start, a.time.end);
-  });
+  stdx::stable_sort(functions, outer_first());
   const bool has_python =
       stdx::any_of(run.texts, [](const std::string& text) { return contains(text, ".py("); });
   stack_builder stacks(run, tables);
