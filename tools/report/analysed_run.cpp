@@ -31,14 +31,12 @@ std::vector<nanoseconds> gaps_in(const timeline& line, const std::vector<gpuguar
 void blame_idle_time(const step_facts& facts, analysed_run& analysed) {
   const timeline& line = facts.line;
   what_if change(line);
-  replayed before = facts.replayer.run(change);
-  const std::vector<nanoseconds> whole = gaps_in(line, before.work);
+  const std::vector<nanoseconds> whole = gaps_in(line, facts.replayer.run(change).work);
+  std::vector<nanoseconds> earlier = whole;
   std::vector<std::pair<nanoseconds, const char*>> blamed(whole.size());
   nanoseconds left = facts.budget.idle;
   const auto take_out = [&](const char* cause, const std::string& subject) {
-    replayed after = facts.replayer.run(change);
-    const std::vector<nanoseconds> earlier = gaps_in(line, before.work);
-    const std::vector<nanoseconds> later = gaps_in(line, after.work);
+    std::vector<nanoseconds> later = gaps_in(line, facts.replayer.run(change).work);
     nanoseconds closed{0};
     for (std::size_t i = 0; i < whole.size(); ++i) {
       closed += facts.steady.holds(line.work[i].time.start - nanoseconds(1)) ? earlier[i] - later[i]
@@ -47,7 +45,7 @@ void blame_idle_time(const step_facts& facts, analysed_run& analysed) {
     }
     analysed.uses.push_back({"idle", "idle: " + subject, std::clamp(facts.per_step(closed), {}, left)});
     left -= analysed.uses.back().time;
-    before = std::move(after);
+    earlier = std::move(later);
   };
   change[host_use::recording] = 0;
   take_out(nullptr, "the recording's own cost");
