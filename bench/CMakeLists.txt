@@ -23,7 +23,19 @@ foreach(target gpu_bench host_bench convolution_bench)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 endforeach()
 
-add_executable(loops_in_cuda loops/in_cuda.cu)
+add_library(loop_harness STATIC loops/harness.cpp)
+target_link_libraries(loop_harness PUBLIC library_with_runtime)
 # So that a finding can name its line.
-target_compile_options(loops_in_cuda PRIVATE -g)
+target_compile_options(loop_harness INTERFACE -g)
+
+add_executable(loops_in_cuda loops/in_cuda.cu)
+target_link_libraries(loops_in_cuda PRIVATE loop_harness)
 add_dependencies(benchmarks loops_in_cuda)
+
+if(CUDNN_FRONTEND_INCLUDE_DIR AND NVRTC_LIBRARY AND TARGET CUDA::cublas)
+  add_executable(loops_in_cublas loops/in_cublas.cu loops/fused_attention.cpp)
+  target_include_directories(loops_in_cublas SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
+  set_source_files_properties(loops/fused_attention.cpp PROPERTIES COMPILE_OPTIONS "-O0;-g0")
+  target_link_libraries(loops_in_cublas PRIVATE loop_harness CUDA::cublas CUDNN::cudnn ${NVRTC_LIBRARY})
+  add_dependencies(benchmarks loops_in_cublas)
+endif()

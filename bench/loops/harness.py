@@ -1,12 +1,17 @@
-"""Runs training loops by name. usage: python3 in_FRAMEWORK.py [--wait] NAME:faulty|NAME:mended..."""
+"""Runs training loops by name.
 
+usage: python3 in_FRAMEWORK.py [--wait | --turns DIRECTORY] NAME:faulty|NAME:mended...
+"""
+
+import gc
+import inspect
 import json
+import pathlib
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
-
-# A loop sets itself up, and then yields once after each step. Its argument says whether it has the fault.
-Loop = Callable[[bool], Iterator[None]]
+from typing import Any
 
 
 def mean_step(steps: Iterator[None], count: int, finish: Callable[[], object], warm_up: int = 4) -> float:
@@ -20,17 +25,99 @@ def mean_step(steps: Iterator[None], count: int, finish: Callable[[], object], w
     return (time.perf_counter() - began) / count
 
 
-def main(loops: dict[Loop, int], finish: Callable[[], object]) -> None:
-    """`loops` has the number of steps for each. Prints the mean step of each that was named, in seconds."""
+def tell(message: dict[str, Any]) -> None:
+    """Says that to bench/turns.py, and waits for its answer."""
+    print(f"\n@@{json.dumps(message)}", flush=True)
+    sys.stdin.readline()
+
+
+class Meter:
+    """Warms a loop up, waits for its turn on the GPU, times it, and then records it. A tick follows each step."""
+
+    def __init__(self, path: pathlib.Path, finish: Callable[[], object], seconds: float, warm_up: int) -> None:
+        self.path, self.finish, self.seconds = path, finish, seconds
+        self.result: dict[str, Any] = {}
+        self.had_turn = False
+        self._stages = self._measure(warm_up)
+
+    def tick(self) -> bool:
+        """True once the loop may end."""
+        return next(self._stages, True)
+
+    def take_turn(self) -> None:
+        if not self.had_turn:
+            self.had_turn = True
+            tell({})
+
+    def _time(self, count: int) -> Iterator[bool]:
+        self.finish()
+        began = time.perf_counter()
+        for _ in range(count):
+            yield False
+        self.finish()
+        self.result["seconds"] = (time.perf_counter() - began) / count
+
+    def _count(self, share: float, least: int) -> int:
+        return min(max(round(share * self.seconds / float(self.result["seconds"])), least), 5000)
+
+    def _measure(self, warm_up: int) -> Iterator[bool]:
+        import gpuguard
+
+        for _ in range(warm_up - 1):
+            yield False
+        self.finish()
+        self.take_turn()
+        yield from self._time(1)
+        # The clocks must rise, and a loader must use up the batches that it made meanwhile.
+        yield from self._time(self._count(0.4, 0) or 1)
+        is_slow = self.result["seconds"] > 0.3
+        yield from self._time(self._count(1, 2 if is_slow else 6))
+        with gpuguard.record() as recording:
+            for _ in range(self._count(1.5, 4 if is_slow else 10)):
+                yield False
+            self.finish()
+        recording.save(self.path)
+
+    def report(self, run: Callable[[], object]) -> None:
+        try:
+            run()
+        except Exception as failure:
+            traceback.print_exc()
+            self.result = {"error": f"{type(failure).__name__}: {failure}"[:300]}
+        self._stages = iter(())
+        self.take_turn()
+        tell(self.result)
+
+
+def drive(loop: Callable[..., Any], faulty: bool, tick: Callable[[], bool]) -> None:
+    """A loop yields after each step. One that a library runs is given `tick` instead."""
+    if not inspect.isgeneratorfunction(loop):
+        loop(faulty, tick)
+        return
+    for _ in loop(faulty):
+        if tick():
+            return
+
+
+def main(loops: dict[str, Any], finish: Callable[[], object], reset: Callable[[], object] = gc.collect) -> None:
+    """Without `--turns`, it prints the mean step of each loop that was named, in seconds."""
     names = sys.argv[1:]
+    if names[0] == "--turns":
+        for name in names[2:]:
+            meter = Meter(pathlib.Path(names[1], f"{name.replace(':', '-')}.json"), finish, 0.25, 4)
+            loop, state = name.partition("-")[2].split(":")
+            meter.report(lambda: drive(loops[loop], state == "faulty", meter.tick))  # noqa: B023
+            reset()
+        return
     if names[0] == "--wait":
         # So that many can import at once, and then take turns on the GPU.
         print("ready", flush=True)
         sys.stdin.readline()
         names = names[1:]
-    by_name = {loop.__name__: loop for loop in loops}
     seconds = {}
     for name in names:
-        loop = by_name[name.split(":")[0]]
-        seconds[name] = mean_step(loop(name.endswith(":faulty")), loops[loop], finish)
+        steps = loops[name.split(":")[0]](name.endswith(":faulty"))
+        # About a second's worth.
+        count = min(max(round(1 / mean_step(steps, 2, finish)), 6), 150)
+        seconds[name] = mean_step(steps, count, finish, warm_up=0)
     print(json.dumps(seconds), flush=True)

@@ -1,24 +1,18 @@
-// Loops in plain CUDA, each with one fault or without it. It takes the arguments of the Python ones.
+// Loops in plain CUDA, each with one fault or without it.
 
 #include <cuda_runtime_api.h>
 
-#include <chrono>
-#include <cstdio>
 #include <cstdlib>
-#include <functional>
-#include <iostream>
-#include <map>
 #include <random>
-#include <string>
 #include <vector>
+
+#include "harness.hpp"
 
 namespace {
 
 constexpr int layers = 24;
 constexpr int large = 1 << 24;
 constexpr int small = 1 << 12;
-
-using step_function = std::function<void()>;
 
 __global__ void activate(float* values, int count, float scale) {
   const int i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
@@ -28,12 +22,6 @@ __global__ void activate(float* values, int count, float scale) {
 __global__ void descend(float* values, int count) {
   const int i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
   if (i < count) values[i] -= 1e-3F * values[i];
-}
-
-float* on_gpu(int count) {
-  void* values = nullptr;
-  cudaMalloc(&values, count * sizeof(float));
-  return static_cast<float*>(values);
 }
 
 float* pinned(int count) {
@@ -108,41 +96,113 @@ step_function pageable_copy(bool faulty) {
 
 step_function allocation(bool faulty) {
   return [kept = faulty ? nullptr : on_gpu(large)] {
-    float* values = kept != nullptr ? kept : on_gpu(large);
+    float* values = kept;
+    if (kept == nullptr) cudaMalloc(&values, large * sizeof(float));
     compute(values, large);
     if (kept == nullptr) cudaFree(values);
   };
 }
 
-double mean_step(const step_function& step) {
-  constexpr int warm_up = 4;
-  constexpr int count = 300;
-  for (int i = 0; i < warm_up; ++i) step();
-  cudaDeviceSynchronize();
-  const auto began = std::chrono::steady_clock::now();
-  for (int i = 0; i < count; ++i) step();
-  if (cudaDeviceSynchronize() != cudaSuccess || cudaGetLastError() != cudaSuccess) std::exit(EXIT_FAILURE);
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() / count;
+__device__ int thread_index() { return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x); }
+
+__global__ void add_bias(float* values) { values[thread_index()] += 0.1F; }
+__global__ void relu(float* values) { values[thread_index()] = fmaxf(values[thread_index()], 0); }
+__global__ void scale(float* values) { values[thread_index()] *= 0.5F; }
+__global__ void bias_relu_scale(float* values) {
+  values[thread_index()] = 0.5F * fmaxf(values[thread_index()] + 0.1F, 0);
+}
+
+step_function fusion(bool faulty) {
+  constexpr int blocks = 4 * large / 256;
+  return [=, values = on_gpu(std::size_t{4} * large)] {
+    if (faulty) {
+      add_bias<<<blocks, 256>>>(values);
+      relu<<<blocks, 256>>>(values);
+      scale<<<blocks, 256>>>(values);
+    } else {
+      bias_relu_scale<<<blocks, 256>>>(values);
+    }
+    descend<<<blocks, 256>>>(values, 4 * large);
+  };
+}
+
+__global__ void decay(float* values, int count) {
+  for (int i = thread_index(); i < count; i += static_cast<int>(gridDim.x * blockDim.x)) values[i] *= 0.99F;
+}
+
+step_function underfilled(bool faulty) {
+  return [=, values = on_gpu(large)] {
+    compute(values, large);
+    decay<<<faulty ? 8 : 1024, 1024>>>(values, large);
+  };
+}
+
+__global__ void scatter_add(const float* values, float* sums, int copies) {
+  atomicAdd(sums + thread_index() % (4 * copies), values[thread_index()]);
+}
+
+__global__ void sum_copies(float* sums, int copies) {
+  if (thread_index() >= 4 && thread_index() < 4 * copies)
+    atomicAdd(sums + thread_index() % 4, sums[thread_index()]);
+}
+
+step_function scatter(bool faulty) {
+  constexpr int copies = 4096;
+  return [=, values = on_gpu(large), sums = on_gpu(std::size_t{4} * copies)] {
+    compute(values, large);
+    scatter_add<<<large / 256, 256>>>(values, sums, faulty ? 1 : copies);
+    if (!faulty) sum_copies<<<4 * copies / 256, 256>>>(sums, copies);
+  };
+}
+
+template <class Value>
+__global__ void relax(Value* values) {
+  values[thread_index()] = values[thread_index()] / 2 + 1;
+}
+
+step_function float64(bool faulty) {
+  constexpr int count = 8 * large;
+  return [=, values = on_gpu(large), state = on_gpu<double>(count)] {
+    for (int i = 0; i < 4; ++i) {
+      if (faulty) relax<<<count / 256, 256>>>(state);
+      if (!faulty) relax<<<count / 256, 256>>>(reinterpret_cast<float*>(state));
+    }
+    compute(values, large);
+  };
+}
+
+step_function jit([[maybe_unused]] bool faulty) {
+#if CUDART_VERSION >= 12080
+  const auto load = [] {
+    cudaLibrary_t library = nullptr;
+    cudaKernel_t kernel = nullptr;
+    const char* code = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry nothing() { ret; }\n";
+    cudaLibraryLoadData(&library, code, nullptr, nullptr, 0, nullptr, nullptr, 0);
+    cudaLibraryGetKernel(&kernel, library, "nothing");
+    return kernel;
+  };
+  return [=, kept = load(), values = on_gpu(large / 16)] {
+    cudaLaunchKernel(static_cast<const void*>(faulty ? load() : kept), 1, 1, nullptr, 0, nullptr);
+    compute(values, large / 16);
+  };
+#else
+  // An older runtime cannot load code.
+  std::abort();
+#endif
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, step_function (*)(bool)> loops{{"input_stall", input_stall},
-                                                             {"launch_bound", launch_bound},
-                                                             {"host_sync", host_sync},
-                                                             {"pageable_copy", pageable_copy},
-                                                             {"allocation", allocation}};
-  std::string results;
-  for (const std::string& name : std::vector<std::string>(argv + 1, argv + argc)) {
-    if (name == "--wait") {
-      std::cout << "ready\n" << std::flush;
-      std::cin.get();
-      continue;
-    }
-    const std::size_t colon = name.find(':');
-    const double seconds = mean_step(loops.at(name.substr(0, colon))(name.substr(colon) == ":faulty"));
-    results += (results.empty() ? "\"" : ", \"") + name + "\": " + std::to_string(seconds * 1e6) + "e-6";
-  }
-  std::cout << "{" << results << "}\n";
+  run_loops({{"input_stall", input_stall},
+             {"launch_bound", launch_bound},
+             {"host_sync", host_sync},
+             {"pageable_copy", pageable_copy},
+             {"allocation", allocation},
+             {"fusion", fusion},
+             {"underfilled", underfilled},
+             {"scatter", scatter},
+             {"float64", float64},
+             {"jit", jit}},
+            argc, argv);
 }

@@ -6,6 +6,7 @@ import time
 
 import harness
 import in_pytorch
+import models
 import psutil
 import torch
 
@@ -13,7 +14,8 @@ import torch
 def main(seconds: float) -> None:
     began = time.time()
     torch.cuda.init()
-    gpu_bound, launch_bound = in_pytorch.precision(False), in_pytorch.launch_bound(True)
+    gpu_bound = models.forever(models.trainer(models.perceptron(6, 4096), autocast=False), models.rows(4096, 4096))
+    launch_bound = in_pytorch.launch_bound(True)
 
     def one_round() -> dict[str, float]:
         return {

@@ -30,6 +30,9 @@ enum class error_source {
   mpi,          ///< an MPI error code
 };
 
+/// What products are computed in. Each has its own peak. `half` is float16 or bfloat16.
+enum class arithmetic : unsigned char { float64, float32, tf32, half, float8 };
+
 struct source_location {
   const char* file = "";
   int line = 0;

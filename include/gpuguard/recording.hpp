@@ -105,6 +105,11 @@ struct host_call {
   /// What it records or waits for; 0 if that is not known.
   std::uint32_t stream = 0;
   std::uint32_t event = 0;
+  /// The operator that made it, with its inputs: "aten::mm(float32[8,3]; float32[3,5])". Only a few steps
+  /// have them.
+  text_id operation = text_id::none;
+  /// The thread's last call with an `operation` was made by the same call of that operator.
+  bool continues_operation = false;
 };
 
 /// A scope, an NVTX range or a profiler's annotation.
@@ -154,6 +159,11 @@ struct recorded_program {
   std::vector<recompiled_function> recompiled;
   /// The lines in `recording::frames` are those at which the functions begin, as in a profiler's trace.
   bool has_first_lines = false;
+  /// The variables that are set as a fix would set them, such as "CUPY_TF32".
+  std::vector<std::string> switches = {};
+  /// The most workers of data loaders that were seen at once, and the cores that the process may use.
+  std::uint64_t loader_workers = 0;
+  std::uint64_t cores = 0;
 };
 
 struct recording {

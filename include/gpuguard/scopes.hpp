@@ -58,12 +58,18 @@ class scope_options {
   detail::scope_settings settings_;
 
  public:
-  /// The work that the scope does, to be shown as a rate.
+  /// The work that the scope does, to be shown as a rate. A GPU's scope also shows its bytes as a share of
+  /// the memory's peak rate.
   [[nodiscard]] constexpr scope_options bytes(std::uint64_t count) const noexcept {
     return with(&detail::scope_settings::bytes, count);
   }
   [[nodiscard]] constexpr scope_options items(std::uint64_t count) const noexcept {
     return with(&detail::scope_settings::items, count);
+  }
+  /// It is shown as a share of the GPU's peak for `type`. A multiplication and an addition count as two.
+  [[nodiscard]] constexpr scope_options flops(double count,
+                                              arithmetic type = arithmetic::half) const noexcept {
+    return with(&detail::scope_settings::flops, count).with(&detail::scope_settings::flops_in, type);
   }
   /// `async_timer`: time one pass in `passes`, whatever the process-wide setting.
   [[nodiscard]] constexpr scope_options sample_every(unsigned passes) const noexcept {

@@ -72,6 +72,11 @@ struct device_sample {
   std::optional<int> utilization_percent;
   /// Degrees left before the nearest slowdown.
   std::optional<int> thermal_margin_c = {};
+  /// The share of the time since the sample before in which the SMs, the tensor cores and the memory were
+  /// active. Only a recording has them, from Hopper on.
+  std::optional<int> sm_percent = {};
+  std::optional<int> tensor_percent = {};
+  std::optional<int> dram_percent = {};
 };
 
 struct pcie_snapshot {
@@ -151,6 +156,9 @@ struct device_snapshot {
   /// The CPUs of its NUMA node, as Linux lists them, on a host with several.
   std::string near_cpus = {};
   peer_snapshot peers = {};
+  /// Only a recording has these two: the number of SMs, and the peak rate of the memory.
+  std::optional<int> processors = {};
+  std::optional<double> memory_bytes_per_second = {};
 };
 
 /// `count` fat-binary containers that were built alike. A container is usually one source file.

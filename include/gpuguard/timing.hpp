@@ -69,6 +69,12 @@ struct scope_timing {
   std::optional<double> items_per_second;
 
   std::vector<scope_timing> children;
+
+  std::optional<double> flops_per_second = {};
+  /// Of the GPU's peak for `flops_in`, and of its memory's. They are empty for a GPU that is not known.
+  std::optional<double> flops_share_of_peak = {};
+  std::optional<double> bytes_share_of_peak = {};
+  arithmetic flops_in = arithmetic::half;
 };
 
 /// What a report leaves out, and why.

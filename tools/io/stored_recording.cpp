@@ -73,9 +73,19 @@ template <class Record>
 void read(const json& stored, Record& record) {
   if constexpr (is_one_of<Record, gpuguard::cpu_sample, gpuguard::device_sample>) {
     std::size_t place = 0;
-    visit_recording_columns(record, [&](auto&... columns) { (read(stored.at(place++), columns), ...); });
+    bool is_optional = false;
+    const auto take = [&](auto& column) {
+      if constexpr (is_one_of<std::decay_t<decltype(column)>, optional_columns>) {
+        is_optional = true;
+      } else if (!is_optional || place < stored.size()) {
+        read(stored.at(place++), column);
+      }
+    };
+    visit_recording_columns(record, [&](auto&&... columns) { (take(columns), ...); });
   } else {
-    visit_recording_keys(record, [&](const char* key, auto& field) { read(stored.at(key), field); });
+    visit_recording_keys(record, [&](const char* key, auto& field) {
+      if (stored.contains(key) || !is_later_key(key)) read(stored.at(key), field);
+    });
   }
 }
 
@@ -170,8 +180,7 @@ gpuguard::recording stored_recording::finish(const json& header) {
     return input_error(std::string("its key '") + key + "' is missing or damaged");
   };
   visit_recording_keys(run_, [&](const char* key, auto& field) {
-    // The first recordings of this format have no such keys.
-    if (is_any_of(key, {"software", "program"}) && !header.contains(key)) return;
+    if (is_later_key(key) && !header.contains(key)) return;
     try {
       read(header.at(key), field);
     } catch (const std::exception&) {
@@ -191,7 +200,7 @@ void require_known_ids(const gpuguard::recording& run) {
     stack = std::max(stack, each.captured_at);
   }
   for (const gpuguard::host_call& each : run.calls) {
-    text = std::max({text, each.name, each.source});
+    text = std::max({text, each.name, each.source, each.operation});
     stack = std::max(stack, each.stack);
   }
   for (const gpuguard::host_range& each : run.ranges) text = std::max(text, each.name);

@@ -28,9 +28,17 @@ enum gpuguard_scope_kind : int {
   gpuguard_range
 };
 
-/// `parent` is the scope that it lies in, or null. The result is null if Ctrl-C has cut its wait short.
+struct gpuguard_flops {
+  double count;
+  /// As in `gpuguard::arithmetic`.
+  int type;
+};
+
+/// `flops` may be null. `parent` is the scope that it lies in, or null. The result is null if Ctrl-C has cut
+/// its wait short.
 gpuguard_scope* gpuguard_begin(gpuguard_scope_kind kind, const char* name, void* stream, std::uint64_t items,
-                               std::uint64_t bytes, const gpuguard_scope* parent);
+                               std::uint64_t bytes, const gpuguard_flops* flops,
+                               const gpuguard_scope* parent);
 /// Scopes may end on any thread, and in any order. `times` may be null; it gets the GPU's, the host's and the
 /// backlog's nanoseconds, or -1.
 void gpuguard_end(gpuguard_scope* scope, std::int64_t* times);

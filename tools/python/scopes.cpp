@@ -44,13 +44,15 @@ bool wait_unless_interrupted(cudaStream_t stream) {
 }  // namespace
 
 gpuguard_scope* gpuguard_begin(gpuguard_scope_kind kind, const char* name, void* stream, std::uint64_t items,
-                               std::uint64_t bytes, const gpuguard_scope* parent) {
+                               std::uint64_t bytes, const gpuguard_flops* flops,
+                               const gpuguard_scope* parent) {
   using namespace gpuguard::detail;
   auto scope = std::make_unique<gpuguard_scope>();
   scope->kind = kind;
   scope->thread = python::thread_scopes::own();
   auto* const on = gpuguard::stream_ref(static_cast<cudaStream_t>(stream)).get();
-  const gpuguard::scope_options options = gpuguard::scope_options().items(items).bytes(bytes);
+  gpuguard::scope_options options = gpuguard::scope_options().items(items).bytes(bytes);
+  if (flops != nullptr) options = options.flops(flops->count, static_cast<gpuguard::arithmetic>(flops->type));
   std::unique_lock lock(scope->thread->mutex);
   scope->thread->prepare(*scope, parent);
   has_given_up = false;

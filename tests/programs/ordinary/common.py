@@ -46,8 +46,10 @@ def autocast():
 def maybe_compile(thing, **kw):
     import torch
 
-    if TINY or not (on("compile") or on("graphs")):
+    if TINY or not (on("compile") or on("graphs") or on("dynamic")):
         return thing
+    if on("dynamic"):
+        kw["dynamic"] = True
     return torch.compile(thing, mode="reduce-overhead" if on("graphs") else None, **kw)
 
 
@@ -104,6 +106,7 @@ def run_trainer(model, data, collate=None, warm=5, **arguments):
         logging_steps=50,
         disable_tqdm=True,
         use_cpu=TINY,
+        tf32=on("trainertf32") or None,
         dataloader_num_workers=number("workers", 0),
         logging_nan_inf_filter=not on("nofilter"),
         accelerator_config={"non_blocking": on("nonblock")},

@@ -1,4 +1,4 @@
-"""ViT-B in bf16 that validates and saves every 100 steps; read mean_ms. Variants: nograd (in validation) asyncsave."""
+"""ViT-B in bf16 that validates and saves every 100 steps; read mean_ms. Variants: nograd (in validation) asyncsave compile."""
 
 import tempfile
 import threading
@@ -10,7 +10,7 @@ from common import *
 torch_setup()
 side, B, EVERY = size(224, 32), size(64, 2), size(100, 2)
 model = timm.create_model("vit_base_patch16_224", **size({}, dict(depth=1, img_size=32)))
-model.to(DEVICE)
+model = maybe_compile(model.to(DEVICE))
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 images, labels = torch.randn(B, 3, side, side, device=DEVICE), torch.randint(1000, (B,), device=DEVICE)
 folder, buffers, writer = tempfile.TemporaryDirectory(), [], None

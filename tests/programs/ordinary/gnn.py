@@ -1,4 +1,4 @@
-"""torch_geometric GCN on batches of 256 molecule-sized graphs. Variants: workersN pin nosync fused tf32 prenorm graphs."""
+"""torch_geometric GCN on batches of 256 molecule-sized graphs. Variants: workersN pin nosync fused tf32 prenorm poolsize graphs dynamic."""
 
 import torch
 from common import *
@@ -22,7 +22,7 @@ class Net(nn.Module):
         x = batch.x
         for conv in self.convs:
             x = conv(x, batch.edge_index, batch.edge_weight).relu()
-        return self.out(global_mean_pool(x, batch.batch, batch.num_graphs if on("prenorm") else None))
+        return self.out(global_mean_pool(x, batch.batch, batch.num_graphs if on("poolsize") else None))
 
 
 graphs = [

@@ -1,4 +1,4 @@
-"""Keeps each step's hidden states for a later plot, so it leaks 38 MiB a step and dies at a 14 GiB cap. Variant: fixed."""
+"""Keeps each step's hidden states for a later plot, so it leaks 38 MiB a step and dies at a 14 GiB cap. Variants: fixed compile graphs."""
 
 import timm
 import torch
@@ -14,10 +14,10 @@ images, labels = (
     torch.randn(size(128, 2), 3, *size((224, 224), (32, 32)), device=DEVICE),
     torch.randint(1000, (size(128, 2),), device=DEVICE),
 )
-clock, features = Clock(), []
+clock, features, forward_features = Clock(), [], maybe_compile(model.forward_features)
 while True:
     with torch.autocast(DEVICE, torch.bfloat16, enabled=not TINY):
-        hidden = model.forward_features(images)
+        hidden = forward_features(images)
         loss = torch.nn.functional.cross_entropy(model.forward_head(hidden), labels)
     optimizer.zero_grad()
     loss.backward()

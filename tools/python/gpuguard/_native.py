@@ -23,7 +23,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "current_context": (c_void_p,),
     "adopt_context": (None, c_void_p),
     "run_preflight": (c_void_p, c_char_p),
-    "begin": (c_void_p, c_int, c_char_p, c_void_p, c_uint64, c_uint64, c_void_p),
+    "begin": (c_void_p, c_int, c_char_p, c_void_p, c_uint64, c_uint64, c_char_p, c_void_p),
     "end": (None, c_void_p, c_void_p),
     "timings": (c_void_p,),
     "reset_timings": (None,),

@@ -3,6 +3,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import struct
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ASYNC, _SYNC, _HOST, _RANGE = range(4)
+_ARITHMETIC = ("float64", "float32", "tf32", "half", "float8")
 _begin, _end = library.gpuguard_begin, library.gpuguard_end
 
 
@@ -36,11 +38,16 @@ _innermost: ContextVar[_Pass | None] = ContextVar("gpuguard scope", default=None
 class _Scope:
     _kind: int
 
-    def __init__(self, name: str, stream: object, items: int, bytes: int) -> None:
+    def __init__(
+        self, name: str, stream: object, items: int, bytes: int, flops: float = 0, flops_in: str = "half"
+    ) -> None:
         if not isinstance(name, str):
             raise TypeError(f'{type(self).__name__} needs a name, as in @gpuguard.{type(self).__name__}("forward")')
-        if items < 0 or bytes < 0:
-            raise ValueError("items and bytes cannot be negative")
+        if items < 0 or bytes < 0 or flops < 0:
+            raise ValueError("items, bytes and flops cannot be negative")
+        if flops_in not in _ARITHMETIC:
+            raise ValueError(f"flops_in={flops_in!r} will not do: it is one of {', '.join(_ARITHMETIC)}")
+        self._flops = struct.pack("di4x", flops, _ARITHMETIC.index(flops_in)) if flops else None
         self._name = name.encode(errors="replace")
         # It keeps the stream alive, too.
         self._stream = stream
@@ -62,7 +69,8 @@ class _Scope:
         parent = _innermost.get()
         while parent is not None and parent.handle is None:
             parent = parent.parent
-        begun = _Pass(_begin(kind, self._name, stream, self._items, self._bytes, parent and parent.handle), parent)
+        handle = _begin(kind, self._name, stream, self._items, self._bytes, self._flops, parent and parent.handle)
+        begun = _Pass(handle, parent)
         _innermost.set(begun)
         return begun
 
@@ -108,13 +116,23 @@ class _Scope:
 class timer(_Scope):
     """Measures the GPU time of a `with` block or a decorated function, and never waits. It is an NVTX range too.
 
-    `stream` is by default PyTorch's or CuPy's current one. `items` and `bytes` are shown as a rate.
+    `stream` is by default PyTorch's or CuPy's current one. `items`, `bytes` and `flops` are shown as a rate, and the
+    last two as a share of the GPU's peak. `flops_in` picks that peak: float64, float32, tf32, half or float8.
     """
 
     _kind = _ASYNC
 
-    def __init__(self, name: str, stream: object = None, *, items: int = 0, bytes: int = 0) -> None:
-        _Scope.__init__(self, name, stream, items, bytes)
+    def __init__(
+        self,
+        name: str,
+        stream: object = None,
+        *,
+        items: int = 0,
+        bytes: int = 0,
+        flops: float = 0,
+        flops_in: str = "half",
+    ) -> None:
+        _Scope.__init__(self, name, stream, items, bytes, flops, flops_in)
 
 
 class sync_timer(_Scope):
@@ -129,8 +147,17 @@ class sync_timer(_Scope):
     host_ns: int | None = None
     backlog_ns: int | None = None
 
-    def __init__(self, name: str, stream: object = None, *, items: int = 0, bytes: int = 0) -> None:
-        _Scope.__init__(self, name, stream, items, bytes)
+    def __init__(
+        self,
+        name: str,
+        stream: object = None,
+        *,
+        items: int = 0,
+        bytes: int = 0,
+        flops: float = 0,
+        flops_in: str = "half",
+    ) -> None:
+        _Scope.__init__(self, name, stream, items, bytes, flops, flops_in)
 
     def _stop(self, handle: int | None) -> None:
         measured = (ctypes.c_int64 * 3)(-1, -1, -1)

@@ -27,6 +27,9 @@ class ScopeTiming:
     items_per_second: float | None
     bytes_per_second: float | None
     children: tuple[ScopeTiming, ...]
+    flops_per_second: float | None
+    flops_share_of_peak: float | None
+    bytes_share_of_peak: float | None
 
 
 @dataclass(frozen=True, repr=False)

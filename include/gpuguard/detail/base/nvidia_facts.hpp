@@ -58,6 +58,8 @@ constexpr bool is_lasting(int code) {
 
 inline constexpr int attribute_clock_khz = 13;
 inline constexpr int attribute_processors = 16;
+inline constexpr int attribute_memory_clock_khz = 36;
+inline constexpr int attribute_memory_bus_bits = 37;
 inline constexpr int attribute_major = 75;
 inline constexpr int attribute_minor = 76;
 inline constexpr int attribute_host_page_tables = 100;

@@ -13,6 +13,7 @@
 
 struct nvmlDevice_st;
 struct nvmlEventSet_st;
+struct nvmlGpmSample_st;
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -102,6 +103,29 @@ struct pci_info {
   std::array<unsigned, 5> numbers;
   std::array<char, 32> bus_id;
 };
+
+/// A reading of the counters of GPM, which are NVML's performance metrics.
+using counters = nvmlGpmSample_st*;
+
+inline constexpr unsigned sm_activity = 2;
+inline constexpr unsigned tensor_activity = 5;
+inline constexpr unsigned dram_activity = 10;
+
+struct metric {
+  unsigned id = 0;
+  int status = not_supported;
+  double value = 0;
+  std::array<char*, 3> names{};
+};
+
+struct metrics {
+  unsigned version = 1;
+  unsigned count = 0;
+  counters earlier = nullptr;
+  counters later = nullptr;
+  /// NVML's own list has grown from release to release, under one version.
+  std::array<metric, 1024> list;
+};
 }  // namespace nvml
 
 /// NVML, started for as long as this object lives. NVML counts its users, so the application's own use is
@@ -187,6 +211,11 @@ class nvml_session {
 
   reading<nvml::fabric*> fabric{library_, "nvmlDeviceGetGpuFabricInfoV"};
   reading<nvml::device, int, unsigned*> peer_status{library_, "nvmlDeviceGetP2PStatus"};
+
+  function<nvml::counters*> create_counters{library_, "nvmlGpmSampleAlloc"};
+  reading<nvml::counters> read_counters{library_, "nvmlGpmSampleGet"};
+  function<nvml::metrics*> metrics_between{library_, "nvmlGpmMetricsGet"};
+  function<nvml::counters> free_counters{library_, "nvmlGpmSampleFree"};
 
   function<nvml::event_set*> create_events{library_, "nvmlEventSetCreate"};
   reading<unsigned long long, nvml::event_set> register_events{library_, "nvmlDeviceRegisterEvents"};

@@ -13,14 +13,13 @@
 
 #include <gpuguard/explain.hpp>
 
+#include <gpuguard/detail/base/peaks.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/explain/jit_spans.hpp>
 #include <gpuguard/detail/explain/step_marks.hpp>
 #include <gpuguard/detail/explain/updates.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
-
-inline std::string percent_text(double share) { return fixed(100 * share, 0) + "%"; }
 
 struct found_steps {
   /// Empty if nothing repeats.

@@ -18,6 +18,7 @@
 #include <gpuguard/detail/base/text.hpp>
 #include <gpuguard/detail/record/call_stacks.hpp>
 #include <gpuguard/detail/record/cupti_api.hpp>
+#include <gpuguard/detail/record/operator_shapes.hpp>
 #include <gpuguard/detail/record/record_log.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
@@ -72,6 +73,7 @@ class call_watcher {
       const bool has_kernel = called.kind == call_kind::launch && data.symbolName != nullptr;
       made.stack = stacks_.own_stack(has_kernel ? static_cast<const void*>(data.symbolName) : &called);
     }
+    if (may_queue_work(called.kind)) shapes_.label(made);
     read_arguments(called, data, made);
     log_.add_call(made, called.kind);
     const time_span own_time{made.time.end, now()};
@@ -144,6 +146,7 @@ class call_watcher {
   record_log& log_;
   call_stacks& stacks_;
   std::uint64_t origin_;
+  operator_shapes shapes_{log_};
   text_id own_work_ = log_.add_text(overhead::instrumentation);
   std::atomic<nanoseconds::rep> own_time_{0};
   std::atomic<nanoseconds::rep> launches_{0};

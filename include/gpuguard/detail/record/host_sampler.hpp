@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -13,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include <gpuguard/detail/base/peaks.hpp>
 #include <gpuguard/detail/base/sysfs.hpp>
 #include <gpuguard/detail/checks/gpu_probe.hpp>
 #include <gpuguard/detail/record/record_log.hpp>
@@ -38,6 +40,48 @@ inline nanoseconds time_over_quota(unsigned cores, const std::string& root = "")
   return nanoseconds(static_cast<std::int64_t>(longest / std::max(cores, 1U)));
 }
 
+/// How active a GPU's units are, by NVML's GPM. It needs no root, but Hopper or later.
+class activity_meter {
+ public:
+  activity_meter(const nvml_session& session, nvml::device card) : nvml_(session), card_(card) {
+    is_working_ = card != nullptr && !nvml_.is_partitioned(card) &&
+                  nvml_.create_counters(&asked_.earlier) == nvml::success &&
+                  nvml_.create_counters(&asked_.later) == nvml::success;
+  }
+  activity_meter(const activity_meter&) = delete;
+  activity_meter& operator=(const activity_meter&) = delete;
+  ~activity_meter() {
+    for (const nvml::counters each : {asked_.earlier, asked_.later}) {
+      if (each != nullptr) nvml_.free_counters(each);
+    }
+  }
+
+  /// The figures are of the time since the last call, so the first call has none.
+  void add_to(device_sample& sample) {
+    std::swap(asked_.earlier, asked_.later);
+    is_working_ = is_working_ && nvml_.read_counters(card_, asked_.later) == nvml::success;
+    if (!is_working_ || !std::exchange(has_earlier_, true)) return;
+    asked_.count = 0;
+    for (const unsigned id : {nvml::sm_activity, nvml::tensor_activity, nvml::dram_activity})
+      asked_.list[asked_.count++] = {id};
+    if (nvml_.metrics_between(&asked_) != nvml::success) return;
+    const auto percent = [](const nvml::metric& each) {
+      const bool is_known = each.status == nvml::success && each.value >= 0 && each.value < 101;
+      return is_known ? std::optional(static_cast<int>(std::lround(each.value))) : std::nullopt;
+    };
+    sample.sm_percent = percent(asked_.list[0]);
+    sample.tensor_percent = percent(asked_.list[1]);
+    sample.dram_percent = percent(asked_.list[2]);
+  }
+
+ private:
+  const nvml_session& nvml_;
+  nvml::device card_;
+  nvml::metrics asked_;
+  bool is_working_ = false;
+  bool has_earlier_ = false;
+};
+
 /// Reads the clocks of the GPUs that have had work, and how the CPU is holding up.
 class host_sampler {
  public:
@@ -49,6 +93,7 @@ class host_sampler {
     for (watched_gpu& gpu : gpus_) {
       gpu.device.samples.clear();
       gpu.sensors.sample(std::chrono::duration_cast<std::chrono::milliseconds>(at));
+      for (device_sample& each : gpu.device.samples) gpu.activity.add_to(each);
       log_.edit([&](recording& run) {
         for (const device_sample& each : gpu.device.samples) keep(run.gpus[place].samples, each);
       });
@@ -75,13 +120,18 @@ class host_sampler {
  private:
   struct watched_gpu {
     watched_gpu(const nvml_session& session, int ordinal)
-        : device(probe_cuda_device(ordinal)), sensors(session, device) {
+        : device(probe_cuda_device(ordinal)), sensors(session, device), activity(session, sensors.card()) {
       sensors.read_fixed_values();
       sensors.read_reference_clocks();
+      const gpu_peaks peaks = read_peaks(ordinal);
+      if (peaks.processors > 0) device.processors = peaks.processors;
+      if (peaks.clock_mhz > 0) device.rated_sm_clock_mhz = peaks.clock_mhz;
+      if (peaks.bytes_per_second > 0) device.memory_bytes_per_second = peaks.bytes_per_second;
     }
 
     device_snapshot device;
     gpu_sensors sensors;
+    activity_meter activity;
   };
 
   template <class Sample>

@@ -12,15 +12,18 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <typeinfo>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include <gpuguard/detail/base/files.hpp>
 #include <gpuguard/detail/base/loader.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/checks/elf_file.hpp>
 #include <gpuguard/detail/explain/kernel_names.hpp>
+#include <gpuguard/detail/explain/operations.hpp>
 #include <gpuguard/detail/record/record_log.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
@@ -106,14 +109,39 @@ class pytorch_api {
 
   /// They are called for each `record_function`, and for no operator. Returns 0 if it cannot be done.
   [[nodiscard]] std::uint64_t watch_ranges(range_start start, range_end end) const {
-    if (!is_known_release_ || add_callback_ == nullptr || remove_callback_ == nullptr || name_of_ == nullptr)
-      return 0;
     constexpr std::size_t user_scope = 7;
     range_callback callback{start, end};
     callback.scopes[user_scope] = true;
-    return add_callback_(callback);
+    return add(callback);
   }
-  void stop_watching_ranges(std::uint64_t handle) const { remove_callback_(handle); }
+
+  /// It is called for each operator, and may ask for its `inputs_text`. Returns 0 if it cannot be done.
+  [[nodiscard]] std::uint64_t watch_operators(range_start start) const {
+    if (input_sizes_ == nullptr || input_types_ == nullptr || text_of_ == nullptr || has_dispatch_ == nullptr)
+      return 0;
+    range_callback callback{start, nullptr};
+    callback.scopes[0] = callback.needs[0] = true;
+    return add(callback);
+  }
+
+  /// As in `host_call::operation`. It is empty if an input is one of Python's subclasses: asking for its
+  /// sizes could run Python, or change what is being compiled. It throws for a tensor that has no sizes.
+  [[nodiscard]] std::string inputs_text(const void* function, std::string_view name) const {
+    input_list inputs{};
+    std::memcpy(&inputs, static_cast<const std::byte*>(function) + offset_of_inputs, sizeof inputs);
+    const std::vector<std::string> types = input_types_(function);
+    if (types.empty()) return {};
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      // PyTorch writes the kinds of its other values with a capital.
+      const bool is_tensor = !types[i].empty() && types[i].front() >= 'a';
+      if (is_tensor && has_dispatch_(inputs.first + i * value_bytes)) return {};
+    }
+    return operation_text(name, types, input_sizes_(function, false), [&](std::size_t place) {
+      return text_of_(inputs.first + place * value_bytes, false);
+    });
+  }
+
+  void stop_watching(std::uint64_t handle) const { remove_callback_(handle); }
   [[nodiscard]] const char* name_of_range(const void* function) const { return name_of_(function); }
 
  private:
@@ -134,6 +162,14 @@ class pytorch_api {
     std::array<bool, 3> needs{};
   };
 
+  /// A `RecordFunction` has this at `offset_of_inputs`. It points to PyTorch's `IValue`s.
+  struct input_list {
+    const std::byte* first;
+    std::size_t count;
+  };
+  static constexpr std::size_t offset_of_inputs = 208;
+  static constexpr std::size_t value_bytes = 16;
+
   /// From 2.13 on, a node counts its own references, in its second word. The engine holds others meanwhile.
   struct counted_node {
     counted_node(const counted_node&) = delete;
@@ -144,6 +180,33 @@ class pytorch_api {
     std::uint64_t* words;
   };
 
+  [[nodiscard]] std::uint64_t add(const range_callback& callback) const {
+    const bool can =
+        is_known_release_ && add_callback_ != nullptr && remove_callback_ != nullptr && name_of_ != nullptr;
+    return can ? add_callback_(callback) : 0;
+  }
+
+  /// These return strings, and the calls may throw.
+  void find_readers_of_inputs([[maybe_unused]] const shared_library& library) {
+#if _GLIBCXX_USE_CXX11_ABI && defined(__cpp_exceptions)
+    const auto find = [&library](auto*& function, const char* symbol) {
+      function = library.find<std::remove_reference_t<decltype(*function)>>(symbol);
+    };
+    find(input_sizes_, "_ZN5torch8profiler4impl10inputSizesERKN2at14RecordFunctionEb");
+    find(input_types_, "_ZN5torch8profiler4impl10inputTypesB5cxx11ERKN2at14RecordFunctionE");
+    find(text_of_, "_ZN5torch8profiler4impl11ivalueToStrB5cxx11ERKN3c106IValueEb");
+    find(has_dispatch_, "_ZN2at4impl19tensor_has_dispatchERKNS_6TensorE");
+    // PyTorch finds the one input, which is None, only if it has the expected layout.
+    alignas(input_list) std::array<std::byte, 1024> function{};
+    const input_list inputs{function.data(), 1};
+    std::memcpy(function.data() + offset_of_inputs, &inputs, sizeof inputs);
+    std::size_t found = 0;
+    if (is_known_release_ && input_types_ != nullptr)
+      run_or_tell([&] { found = input_types_(function.data()).size(); }, [](const char*) {});
+    if (found != 1) input_types_ = nullptr;
+#endif
+  }
+
   explicit pytorch_api(const shared_library& library)
       : peek_(library.find<std::uint64_t()>("_ZN2at15sequence_number4peekEv")),
         anomaly_mode_(library.find<const bool>("_ZN5torch8autograd11AnomalyMode8_enabledE")),
@@ -152,6 +215,7 @@ class pytorch_api {
         remove_callback_(library.find<void(std::uint64_t)>("_ZN2at14removeCallbackEm")),
         name_of_(library.find<const char*(const void*)>("_ZNK2at14RecordFunction4nameEv")),
         is_known_release_(is_known_release(directory_of(library.path()) + "/..")) {
+    find_readers_of_inputs(library);
     loader_entry* loaded = nullptr;
     if (dlinfo(library.handle(), RTLD_DI_LINKMAP, &loaded) != 0) return;
     const file_descriptor file = open_for_reading(library.path());
@@ -191,6 +255,10 @@ class pytorch_api {
   void (*remove_callback_)(std::uint64_t);
   const char* (*name_of_)(const void*);
   bool is_known_release_;
+  std::vector<std::vector<std::int64_t>> (*input_sizes_)(const void*, bool) = nullptr;
+  std::vector<std::string> (*input_types_)(const void*) = nullptr;
+  std::string (*text_of_)(const void*, bool) = nullptr;
+  bool (*has_dispatch_)(const void*) = nullptr;
   std::shared_ptr<std::uint64_t> (*shared_node_)() = nullptr;
   counted_node (*counted_node_)() = nullptr;
   std::unordered_map<std::uintptr_t, std::string> operators_;

@@ -10,12 +10,14 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
 #include <gpuguard/explain.hpp>
 
 #include <gpuguard/detail/base/json_writer.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -57,6 +59,9 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("has_optimizer", record.has_optimizer);
     visit("recompiled", record.recompiled);
     visit("has_first_lines", record.has_first_lines);
+    visit("switches", record.switches);
+    visit("loader_workers", record.loader_workers);
+    visit("cores", record.cores);
   } else if constexpr (is_one_of<Record, recompiled_function>) {
     visit("name", record.name);
     visit("times", record.times);
@@ -70,8 +75,21 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("slowdown_temperature_c", record.slowdown_temperature_c);
     visit("power_limit_w", record.power_limit_w);
     visit("default_power_limit_w", record.default_power_limit_w);
+    visit("processors", record.processors);
+    visit("rated_sm_clock_mhz", record.rated_sm_clock_mhz);
+    visit("memory_bytes_per_second", record.memory_bytes_per_second);
+    visit("pcie_generation", record.pcie.max_generation);
+    visit("pcie_width", record.pcie.width);
+    visit("pcie_bypassed", record.pcie.bypassed);
     visit("samples", record.samples);
   }
+}
+
+/// The first recordings of this format lack these.
+inline bool is_later_key(std::string_view key) {
+  return is_any_of(
+      key, {"software", "program", "switches", "loader_workers", "cores", "processors", "rated_sm_clock_mhz",
+            "memory_bytes_per_second", "pcie_generation", "pcie_width", "pcie_bypassed"});
 }
 
 /// The tables are long, so the reader takes them a row at a time.
@@ -84,7 +102,8 @@ void visit_recording_tables(Recording& run, Visit visit) {
   visit("samples", run.samples);
 }
 
-/// The columns after this mark came later. Those at the end of a row are left out where they are zero.
+/// The columns after this mark came later. In a table, those at the end of a row are left out where they are
+/// zero.
 struct optional_columns {};
 
 /// These are saved as arrays. `visit` gets all the columns at once. A `time_span` takes two: its start and
@@ -97,7 +116,7 @@ void visit_recording_columns(Row& row, Visit visit) {
           row.shape.registers, row.shape.shared_bytes);
   } else if constexpr (is_one_of<Row, host_call>) {
     visit(row.time, row.name, row.id, row.thread, row.source, optional_columns(), row.stack, row.stream,
-          row.event);
+          row.event, row.operation, row.continues_operation);
   } else if constexpr (is_one_of<Row, stack_frame>) {
     visit(row.caller, row.kind, row.name, row.file, row.line);
   } else if constexpr (is_one_of<Row, stack_sample>) {
@@ -107,7 +126,8 @@ void visit_recording_columns(Row& row, Visit visit) {
   } else if constexpr (is_one_of<Row, cpu_sample>) {
     visit(row.at, row.waited_for_core, row.over_quota);
   } else {
-    visit(row.at, row.clock_event_reasons, row.temperature_c, row.sm_clock_mhz, row.utilization_percent);
+    visit(row.at, row.clock_event_reasons, row.temperature_c, row.sm_clock_mhz, row.utilization_percent,
+          optional_columns(), row.sm_percent, row.tensor_percent, row.dram_percent);
   }
 }
 
@@ -178,6 +198,7 @@ class recording_writer {
   }
   void add_column(optional_columns) { required_ = numbers_.size(); }
 
+  void write(optional_columns) {}
   void write(framework which) { json_.value(framework_name(which)); }
 
   void write(const std::optional<compute_capability>& capability) {

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -57,6 +58,27 @@ inline std::vector<std::string> debugging_variables() {
     if (is_any_of(lower_case(setting(name)), {"1", "true"})) names.emplace_back(name);
   }
   return names;
+}
+
+/// The variables that a fix might ask for, and that are set so already.
+inline std::vector<std::string> switches_that_are_on() {
+  constexpr std::array<std::pair<const char*, const char*>, 5> wanted{
+      {{"CUPY_TF32", "1"},
+       {"PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:true"},
+       {"PYTORCH_ALLOC_CONF", "expandable_segments:true"},
+       {"XLA_PYTHON_CLIENT_ALLOCATOR", "platform"},
+       {"XLA_FLAGS", "latency_hiding_scheduler=true"}}};
+  std::vector<std::string> names;
+  for (const auto& [name, value] : wanted) {
+    if (contains(lower_case(setting(name)), value)) names.emplace_back(name);
+  }
+  return names;
+}
+
+inline std::uint64_t usable_cores() {
+  const cpu_snapshot cpu = probe_cpu();
+  const double cores = std::min<double>(count_cpus(cpu.allowed), cpu.quota_cpus.value_or(CPU_SETSIZE));
+  return static_cast<std::uint64_t>(std::max(cores / std::max(cpu.local_ranks.value_or(1), 1), 1.0));
 }
 
 /// Whether a recording makes way for one that the program starts itself.
@@ -115,7 +137,8 @@ class session final : public cupti_listener {
     ending_.raise();
     for (const pthread_t thread : samplers_) pthread_join(thread, nullptr);
     link.leave(listener_role::recorder);
-    if (pytorch_ranges_ != 0) pytorch_api::found()->stop_watching_ranges(pytorch_ranges_);
+    if (pytorch_ranges_ != 0) pytorch_api::found()->stop_watching(pytorch_ranges_);
+    operator_shapes::stop();
     python_facts::own().ask(true);
     if (sensors_ && may_call_cuda()) sensors_->add_new_gpus();
     log_.edit([&](recording& run) { run.problem = reason; });
@@ -157,6 +180,8 @@ class session final : public cupti_listener {
       if (!calls_) return;
       run.cost_per_launch = calls_->own_time();
       run.program.debug_modes = debugging_variables_;
+      run.program.switches = switches_;
+      run.program.cores = cores_;
       if (stacks_->has_seen_anomaly_mode) run.program.debug_modes.emplace_back(anomaly_detection);
       python_facts::own().add_to(run.program);
     });
@@ -277,6 +302,8 @@ class session final : public cupti_listener {
   std::vector<pthread_t> samplers_;
   std::uint64_t pytorch_ranges_ = 0;
   const std::vector<std::string> debugging_variables_ = debugging_variables();
+  const std::vector<std::string> switches_ = switches_that_are_on();
+  const std::uint64_t cores_ = usable_cores();
   waitable_flag ending_;
   bool taken_ = false;
 };

@@ -35,18 +35,20 @@ struct worker_process {
   const std::byte* thread = stacks.reader().main_thread();
 };
 
-/// The workers among this process's descendants, up to a few.
-inline void find_workers(record_log& log, std::size_t most_frames, std::size_t most_workers,
-                         std::list<worker_process>& workers) {
+/// The workers among this process's descendants. It keeps a few, and returns how many there are.
+inline std::size_t find_workers(record_log& log, std::size_t most_frames, std::size_t most_workers,
+                                std::list<worker_process>& workers) {
   const std::vector<int> ids = descendants_of({::getpid()});
   workers.remove_if([&ids](const worker_process& each) { return !holds(ids, each.id); });
+  std::size_t count = workers.size();
   for (const int id : ids) {
-    if (workers.size() >= most_workers ||
-        stdx::any_of(workers, [id](const worker_process& each) { return each.id == id; }))
-      continue;
+    if (stdx::any_of(workers, [id](const worker_process& each) { return each.id == id; })) continue;
     worker_process& added = workers.emplace_back(log, id, most_frames);
-    if (!added.stacks.read_worker(added.thread)) workers.pop_back();
+    const bool is_worker = added.stacks.read_worker(added.thread);
+    count += is_worker ? 1 : 0;
+    if (!is_worker || workers.size() > most_workers) workers.pop_back();
   }
+  return count;
 }
 
 class stack_sampler {
@@ -106,7 +108,10 @@ class stack_sampler {
     using namespace std::chrono_literals;
     if (now >= next_search_) {
       constexpr std::size_t most_workers = 4;
-      find_workers(log_, most_frames, most_workers, workers_);
+      const std::uint64_t count = find_workers(log_, most_frames, most_workers, workers_);
+      log_.edit([count](recording& run) {
+        run.program.loader_workers = std::max(run.program.loader_workers, count);
+      });
       next_search_ = now + (workers_.empty() ? 250ms : 1000ms);
     }
     if (workers_.empty()) return;

@@ -12,7 +12,7 @@
 #include <optional>
 #include <string_view>
 
-#include <gpuguard/detail/base/config.hpp>
+#include <gpuguard/core.hpp>
 
 // Scope types live in an inline namespace named after the build mode, so that files built in different modes
 // can be linked together. They share one registry all the same.
@@ -71,7 +71,9 @@ class stack_only {
 struct scope_settings {
   std::uint64_t bytes = 0;
   std::uint64_t items = 0;
+  double flops = 0;
   unsigned sample_every = 0;
+  arithmetic flops_in = arithmetic::half;
   bool measure_replays = false;
   bool whole_device = false;
   std::string_view domain = "gpuguard";

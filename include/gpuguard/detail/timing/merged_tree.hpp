@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <gpuguard/timing.hpp>
@@ -105,6 +106,7 @@ class merged_tree {
       entry& merged = entries_[place.emplace_back(known->second)];
       merged.statistics.merge(node.statistics);
       merged.statistics.sampled_out += node.sampled_out.get();
+      if (node.peaks) std::tie(merged.peaks, merged.flops_in) = std::tie(*node.peaks, node.flops_in);
       merged.beside_parent = merged.beside_parent || node.beside_parent;
     }
     log.for_each_pending(
@@ -136,6 +138,8 @@ class merged_tree {
     const scope_node* node = nullptr;
     tally statistics;
     bool beside_parent = false;
+    gpu_peaks peaks;
+    arithmetic flops_in = arithmetic::half;
     std::vector<std::size_t> children;
   };
 
@@ -175,6 +179,7 @@ class merged_tree {
     const double seconds = std::chrono::duration<double>(steady.time).count();
     if (steady.bytes > 0 && seconds > 0) scope.bytes_per_second = static_cast<double>(steady.bytes) / seconds;
     if (steady.items > 0 && seconds > 0) scope.items_per_second = static_cast<double>(steady.items) / seconds;
+    if (steady.flops > 0 && seconds > 0) scope.flops_per_second = steady.flops / seconds;
     if (later == 0) return;
     scope.mean = statistics.later.time / static_cast<std::int64_t>(later);
     scope.min = statistics.min;
@@ -201,6 +206,12 @@ class merged_tree {
     scope.self = std::max(*scope.total - time_inside(merged, scope.kind == timer_kind::host),
                           std::chrono::nanoseconds{0});
     add_statistics(statistics, scope);
+    scope.flops_in = merged.flops_in;
+    if (scope.flops_per_second)
+      scope.flops_share_of_peak =
+          share_of_peak(*scope.flops_per_second, merged.peaks.flops_per_second(merged.flops_in));
+    if (scope.bytes_per_second)
+      scope.bytes_share_of_peak = share_of_peak(*scope.bytes_per_second, merged.peaks.bytes_per_second);
     return scope;
   }
 

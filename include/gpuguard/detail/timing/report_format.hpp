@@ -12,6 +12,7 @@
 #include <gpuguard/timing.hpp>
 
 #include <gpuguard/detail/base/json_writer.hpp>
+#include <gpuguard/detail/base/peaks.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
 
 // What the JSON and CSV reports hold, under the same names.
@@ -43,6 +44,9 @@ __attribute__((cold)) void for_each_column(const scope_timing& scope, Visit&& vi
   time("backlog_ns", scope.backlog);
   visit("bytes_per_second", scope.bytes_per_second);
   visit("items_per_second", scope.items_per_second);
+  visit("flops_per_second", scope.flops_per_second);
+  visit("flops_share_of_peak", scope.flops_share_of_peak);
+  visit("bytes_share_of_peak", scope.bytes_share_of_peak);
 }
 
 struct gap_row {
@@ -86,7 +90,15 @@ void for_each_scope(const timing_report& report, Visit visit) {
 
 __attribute__((cold)) inline std::string remarks_on(const scope_timing& scope) {
   std::string text;
+  if (scope.flops_per_second) append_item(text, flops_text(*scope.flops_per_second));
+  if (scope.flops_share_of_peak) {
+    text += cat(" (", percent_text(*scope.flops_share_of_peak), of_peak_text(scope.flops_in), ")");
+  } else if (scope.flops_per_second && scope.device) {
+    text += " (this GPU's peak is not known)";
+  }
   if (scope.bytes_per_second) append_item(text, rate_text(*scope.bytes_per_second));
+  if (scope.bytes_share_of_peak)
+    text += cat(" (", percent_text(*scope.bytes_share_of_peak), " of the memory's peak)");
   if (scope.items_per_second) {
     append_item(text, scaled_text(*scope.items_per_second, 1000, {"", "k", "M", "G", "T"}) + " items/s");
   }

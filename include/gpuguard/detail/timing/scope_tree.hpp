@@ -20,6 +20,7 @@
 
 #include <gpuguard/timing.hpp>
 
+#include <gpuguard/detail/base/peaks.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/threads.hpp>
 
@@ -78,6 +79,7 @@ struct measurement {
   std::chrono::nanoseconds backlog{0};
   std::uint64_t bytes = 0;
   std::uint64_t items = 0;
+  double flops = 0;
 };
 
 /// Why a pass that should have been measured was not.
@@ -131,6 +133,7 @@ struct tally {
     later.backlog += part.backlog;
     later.bytes += part.bytes;
     later.items += part.items;
+    later.flops += part.flops;
   }
 };
 
@@ -226,6 +229,9 @@ struct scope_node {
   /// How many resets the tree had seen when a pass last ended. A graph may replay it after any number.
   std::atomic<unsigned> used_after_resets{0};
   bool is_in_graph = false;
+  /// They are set once a pass has FLOPs or bytes.
+  std::optional<gpu_peaks> peaks;
+  arithmetic flops_in = arithmetic::half;
 };
 
 /// One thread's scopes. Only that thread enters them; `mutex` guards the list of nodes and their statistics.
@@ -239,6 +245,8 @@ class scope_tree {
   /// Parents come before their children.
   std::list<scope_node> nodes;
   owned_counter dropped;
+  /// By device.
+  std::map<int, gpu_peaks> peaks;
 
   /// The site of `name` under the current scope; null if there is no room for it.
   scope_site* site_for(std::string_view name, timer_kind kind) {

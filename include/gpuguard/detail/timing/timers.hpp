@@ -149,13 +149,15 @@ inline measurement work_of(const scope_settings& settings) {
   measurement work;
   work.bytes = settings.bytes;
   work.items = settings.items;
+  work.flops = settings.flops > 0 ? settings.flops : 0;
   return work;
 }
 
 /// What both GPU timers do: find the stream's context, keep out of captures, and record two events.
 class gpu_scope {
  public:
-  gpu_scope(open_scope& place, const scope_settings& settings) : work(work_of(settings)), place_(place) {
+  gpu_scope(open_scope& place, const scope_settings& settings)
+      : work(work_of(settings)), place_(place), flops_in_(settings.flops_in) {
     work.issued = host_clock::now();
   }
 
@@ -175,6 +177,7 @@ class gpu_scope {
     const std::optional<miss> refusal = take_events(owner, site.kind, may_join_capture, taken);
     place_.enter(site, events.pool->device());
     note_stream();
+    if ((work.flops > 0 || work.bytes > 0) && !node().peaks) note_peaks();
     if (refusal) return give_up(*refusal);
     if (taken.failed()) return fail(taken);
     if (in_graph()) {
@@ -266,6 +269,15 @@ class gpu_scope {
     return record(event);
   }
 
+  /// A report at exit can no longer ask the driver.
+  __attribute__((cold, noinline)) void note_peaks() {
+    const std::lock_guard lock(log().mutex);
+    const auto [known, is_new] = log().peaks.try_emplace(node().device);
+    if (is_new) known->second = read_peaks(node().device);
+    node().peaks = known->second;
+    node().flops_in = flops_in_;
+  }
+
   void note_stream() {
     node().context = events.pool->owner().handle;
     events.stream_tag = node().stream_tag = reinterpret_cast<std::uintptr_t>(stream_);
@@ -288,6 +300,7 @@ class gpu_scope {
   graph_lifetime graph_;
   driver_api::id capture_ = 0;
   bool started_ = false;
+  arithmetic flops_in_;
 };
 
 /// What one phase leaves for the next to begin with.

@@ -1,0 +1,36 @@
+"""Runs one of tests/programs/ordinary, with the harness's meter in place of its clock.
+
+usage: python3 in_program.py RECORDING SCRIPT VARIANTS
+"""
+
+import importlib
+import os
+import pathlib
+import runpy
+import sys
+from collections.abc import Callable
+
+import harness
+
+path, script, variants = sys.argv[1:]
+sys.argv = [script, variants]
+sys.path.insert(0, os.path.dirname(script))
+common = importlib.import_module("common")
+meter = harness.Meter(pathlib.Path(path), common.wait_for_gpu, 1.5, 5)
+compiles = "flax" in script or any(common.on(each) for each in ("compile", "graphs", "dynamic", "static"))
+
+
+class Clock:
+    def __init__(self, wait: Callable[[], object] = common.wait_for_gpu, per: int = 1, **_: object) -> None:
+        meter.finish, self.done = wait, False
+        # The others would run out of memory if all warmed up at once.
+        if not compiles:
+            meter.take_turn()
+
+    def tick(self) -> bool:
+        self.done = meter.tick()
+        return self.done
+
+
+vars(common)["Clock"] = Clock
+meter.report(lambda: runpy.run_path(script, run_name="__main__"))
