@@ -87,7 +87,7 @@ def judge(trial: Trial, results: dict[str, Any], given: argparse.Namespace) -> b
     goals = {
         "advised": trial.edit in edits_in(faulty, trial.check) or "unadvised" in trial.rest,
         "gain": gained > 0.03,
-        "first": trial.points is None or warned[:1] == [trial.check],
+        "first": trial.points is None or [each for each in warned if each not in still][:1] == [trial.check],
         "mended": trial.points is None or trial.check not in still,
         "saving": trial.points is None or 100 * abs(said - gained) <= trial.points,
     }

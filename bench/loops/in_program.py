@@ -21,7 +21,9 @@ compiles = "flax" in script or any(common.on(each) for each in ("compile", "grap
 
 
 class Clock:
-    def __init__(self, wait: Callable[[], object] = common.wait_for_gpu, per: int = 1, **_: object) -> None:
+    def __init__(
+        self, warm: int = 0, wait: Callable[[], object] = common.wait_for_gpu, per: int = 1, **_: object
+    ) -> None:
         meter.finish, self.done = wait, False
         # The others would run out of memory if all warmed up at once.
         if not compiles:

@@ -67,6 +67,14 @@ struct step_budget {
   }
 };
 
+/// One change to the program.
+struct step_edit {
+  /// Such as "sdpa".
+  std::string id;
+  std::string text;
+  bool changes_numerics = false;
+};
+
 /// It warns from a tenth of the step, unless a more basic fix gains the same time.
 struct step_finding : finding {
   /// What this fix alone would gain in each step, by a replay of the recording.
@@ -75,6 +83,10 @@ struct step_finding : finding {
   std::string source = {};
   /// The same line with its function, and the library and the module within it.
   std::string place = {};
+  /// The one or two that `fix` puts into words.
+  std::vector<step_edit> edits = {};
+  /// It costs a tenth of the step but does not warn, as its fix gives up precision or changes the batch.
+  bool is_trade_off = false;
 };
 
 enum class step_kind {
@@ -117,11 +129,35 @@ struct line_total {
   std::string text = {};
 };
 
-/// A module with all inside it, or an operator, in a mean step.
+/// A module with all inside it, an operator or a kind of kernel, in a mean step.
 struct named_total {
   std::string name;
   std::chrono::nanoseconds gpu_time{0};
   std::chrono::nanoseconds backward_time{0};
+  /// The rest is for an operator whose inputs are known. It is listed once for each set of them.
+  std::string shapes = {};
+  /// A product, convolution or attention has FLOPs, and elementwise work has bytes.
+  std::optional<double> flops = {};
+  std::optional<double> bytes = {};
+  /// Of the GPU's peak rate for those.
+  std::optional<double> share_of_peak = {};
+};
+
+/// How near a mean step comes to the GPU's limits. An empty value is not known.
+struct gpu_utilisation {
+  /// Of the products, convolutions and attention whose shapes are known, and the type that most are in.
+  std::optional<double> flops;
+  arithmetic flops_in = arithmetic::half;
+  /// The model FLOPs utilisation: those FLOPs over the whole step, as a share of the peak for that type.
+  std::optional<double> mfu;
+  /// The share of the GPU's time whose FLOPs are counted, or that is known to multiply no matrices.
+  double counted_share = 0;
+  std::optional<double> peak_flops_per_second;
+  std::optional<double> peak_bytes_per_second;
+  /// The share of the time in which the SMs, the tensor cores and the memory were active, by NVML.
+  std::optional<double> sm_active;
+  std::optional<double> tensor_active;
+  std::optional<double> dram_active;
 };
 
 /// Over all the steps that were judged.
@@ -189,6 +225,11 @@ struct explanation {
   std::chrono::nanoseconds after_fixes{0};
   /// How far a replay with nothing changed is from the recorded step, as a share of that.
   double replay_error = 0;
+  /// The GPU's time by the kind of its work, the largest first.
+  std::vector<named_total> kinds = {};
+  gpu_utilisation utilisation = {};
+  /// The model's kernels, or their launch shapes, differ from step to step.
+  bool shapes_vary = false;
 
   /// The share of the step that is not idle.
   [[nodiscard]] double gpu_busy() const noexcept {

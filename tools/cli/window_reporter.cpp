@@ -9,7 +9,7 @@
 #include <gpuguard/explain.hpp>
 #include <gpuguard/files.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/utilisation.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
 
 #include "common/messages.hpp"
@@ -30,6 +30,13 @@ bool is_gone(int process) {
 std::string no_room_text(const std::string& directory, int code) {
   return cat("a recording was lost: ", write_failure_text("in " + directory_of(directory), code),
              code == EFBIG ? "; raise that limit" : "; set TMPDIR to a folder with room");
+}
+
+/// Under a tenth of the step, no choice of algorithm could gain enough for a warning.
+bool is_much_in_convolutions(const gpuguard::explanation& why) {
+  return stdx::any_of(why.kinds, [&why](const gpuguard::named_total& each) {
+    return each.name == convolutions_name && 10 * each.gpu_time >= why.budget.total();
+  });
 }
 
 }  // namespace
@@ -125,8 +132,6 @@ void window_reporter::take_recording(int process_id, gpuguard::recording run, bo
   files_.take(process_id, run);
   note_lifetimes();
   if (!is_reported) return;
-  processes_[process_id].has_convolutions =
-      std::any_of(run.texts.begin(), run.texts.end(), is_convolution_kernel);
   if (window_.count(process_id) == 1) report_window();
   if (window_.empty()) first_arrival_ = clock::now();
   window_[process_id] = std::move(run);
@@ -178,8 +183,11 @@ void window_reporter::report_window() {
   std::vector<gpuguard::recording> runs;
   runs.reserve(window_.size());
   for (auto& entry : window_) runs.push_back(std::move(entry.second));
-  window_.clear();
   gpuguard::explanation why = gpuguard::explain(runs);
+  for (const auto& entry : std::exchange(window_, {})) {
+    processes_[entry.first].has_convolutions = is_much_in_convolutions(why);
+    processes_[entry.first].shapes_vary = why.shapes_vary;
+  }
   if (options_.source) reporting::add_source_text(why);
   print_explanation(why, stderr, options_.verbose);
   files_.write(true);
@@ -192,6 +200,7 @@ void window_reporter::judge_snapshots() {
     if (!host) continue;
     gpuguard::requirements needs = options_.needs;
     if (!entry.second.has_convolutions) needs.benchmark_mode = gpuguard::usage::unused;
+    needs.fixed_shapes = needs.fixed_shapes && !entry.second.shapes_vary;
     describe_loaded_wheels(*host);
     print_news(gpuguard::judge(*host, needs),
                {"cudnn", "benchmark_mode", "libraries", "cpu", "interconnect"});

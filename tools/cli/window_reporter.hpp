@@ -46,6 +46,7 @@ class window_reporter {
     bool has_ended = false;
     bool is_rank = false;
     bool has_convolutions = false;
+    bool shapes_vary = false;
     /// Null between windows.
     std::unique_ptr<open_window> window;
     int first_part = 0;

@@ -22,7 +22,7 @@ constexpr std::size_t most_listed = 24;
 
 gpu_item item_named(const std::string& name, std::optional<std::uint64_t> stream) {
   gpu_item item{short_kernel_name(starts_with(name, "_Z") ? demangled(name) : name), stream};
-  item.is_collective = kind_of_kernel(name) == kernel_kind::collective;
+  item.is_collective = traits_of_kernel(name).kind == kernel_kind::collective;
   // NCCL's kernels all take the same argument.
   if (item.is_collective) item.name = item.name.substr(0, item.name.find('('));
   return item;

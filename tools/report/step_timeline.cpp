@@ -45,7 +45,8 @@ void add_streams(const analysed_run& analysed, time_span step, std::vector<timel
     const std::string name = name_of(analysed.run, each);
     const bool is_kernel = each.kind == gpuguard::work_kind::kernel;
     const char* style =
-        !is_kernel ? "copy" : (kind_of_kernel(name) == kernel_kind::collective ? "communication" : "compute");
+        !is_kernel ? "copy"
+                   : (traits_of_kernel(name).kind == kernel_kind::collective ? "communication" : "compute");
     streams[each.stream].push_back(
         bar_in(step, each.time, is_kernel ? plain_kernel_name(name) : name, style));
   }

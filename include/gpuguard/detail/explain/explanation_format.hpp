@@ -72,6 +72,45 @@ inline std::string budget_text(const explanation& why) {
              "\n");
 }
 
+/// "products 29%, attention 31%"; empty if nothing is known of any kernel.
+inline std::string kinds_text(const explanation& why) {
+  nanoseconds all{0};
+  for (const named_total& each : why.kinds) all += each.gpu_time;
+  std::string text;
+  for (const named_total& each : why.kinds) {
+    if (each.name == "unknown" && 20 * each.gpu_time > 19 * all) return {};
+    if (200 * each.gpu_time >= all)
+      append_item(text, cat(printable(each.name), " ", percent_text(share_of(each.gpu_time, all))));
+  }
+  return text;
+}
+
+inline std::string utilisation_text(const explanation& why) {
+  const gpu_utilisation& use = why.utilisation;
+  std::string text;
+  if (use.flops && why.budget.total().count() > 0) {
+    text = cat(flops_text(*use.flops / seconds_of(why.budget.total())), ", ",
+               use.mfu ? cat("an MFU of ", percent_text(*use.mfu), of_peak_text(use.flops_in))
+                       : "on a GPU whose peak is not known",
+               " (the count covers ", percent_text(use.counted_share), " of the GPU's time)");
+  }
+  std::string active;
+  for (const auto& [name, share] :
+       {std::pair("SMs", use.sm_active), std::pair("tensor cores", use.tensor_active),
+        std::pair("memory", use.dram_active)}) {
+    if (share) append_item(active, cat(name, " ", percent_text(*share)));
+  }
+  if (!active.empty()) append_item(text, "active: " + active, "; ");
+  return text;
+}
+
+inline std::string gpu_work_text(const explanation& why) {
+  const std::string kinds = kinds_text(why);
+  const std::string use = utilisation_text(why);
+  return cat(kinds.empty() ? "" : cat("GPU work: ", kinds, "\n"),
+             use.empty() ? "" : cat("GPU use: ", use, "\n"));
+}
+
 /// The preflight's switches, which a failure's text offers, do not apply here.
 inline std::string text_without_override(finding shown, const text_style& style) {
   const std::string label = status_label(shown.status, style.colour);
@@ -80,7 +119,8 @@ inline std::string text_without_override(finding shown, const text_style& style)
 }
 
 inline std::string step_finding_text(const step_finding& each, const text_style& style) {
-  std::string text = text_without_override(static_cast<const finding&>(each), style);
+  std::string text = text_without_override(static_cast<const finding&>(each),
+                                           {style.colour, style.verbose || each.is_trade_off});
   const bool is_note = each.status == status::pass;
   if (is_note)
     text = replace_all(status_label(status::pass, style.colour), "pass", "note") +
@@ -120,8 +160,9 @@ inline std::string step_findings_text(const explanation& why, const text_style& 
   std::string text;
   for (const std::string& doubt : doubts_of(why))
     text += cat(status_label(status::unknown, style.colour), printable(doubt), "\n");
-  const bool is_clean = std::all_of(why.findings.begin(), why.findings.end(),
-                                    [](const step_finding& each) { return each.status == status::pass; });
+  const bool is_clean = std::all_of(why.findings.begin(), why.findings.end(), [](const step_finding& each) {
+    return each.status == status::pass && !each.is_trade_off;
+  });
   if (is_clean && why.steps > 0)
     text += cat(status_label(status::pass, style.colour), "no known cause costs a tenth of the step\n");
   for (const step_finding& each : why.findings) text += step_finding_text(each, style);
@@ -170,8 +211,8 @@ inline std::string lines_table(const explanation& why, std::size_t most) {
 }
 
 /// A module that holds little but one other module says nothing new.
-inline std::string totals_table(const std::vector<named_total>& totals, const char* what, std::size_t most) {
-  std::vector<table_row> rows{{"GPU", "of it backward", what}};
+inline std::string modules_table(const std::vector<named_total>& totals, std::size_t most) {
+  std::vector<table_row> rows{{"GPU", "of it backward", "module"}};
   for (std::size_t i = 0; i < totals.size() && rows.size() <= most; ++i) {
     const std::string path = totals[i].name.substr(0, totals[i].name.find(" [")) + ".";
     const bool is_wrapper = stdx::any_of(totals, [&](const named_total& other) {
@@ -181,6 +222,34 @@ inline std::string totals_table(const std::vector<named_total>& totals, const ch
     if (!is_wrapper)
       rows.push_back({time_or_dash(totals[i].gpu_time), time_or_dash(totals[i].backward_time),
                       printable(totals[i].name)});
+  }
+  return rows.size() > 1 ? "\n" + aligned(rows, 0) : "";
+}
+
+/// "412 TFLOP/s" or "2.1 TB/s"; empty if the operator's shapes are not known.
+inline std::string rate_of(const named_total& each) {
+  const double seconds = seconds_of(each.gpu_time);
+  if (seconds <= 0) return {};
+  return each.flops ? flops_text(*each.flops / seconds)
+                    : (each.bytes ? rate_text(*each.bytes / seconds) : "");
+}
+
+inline std::string operator_text(const named_total& each) {
+  return cat(each.name, each.shapes.empty() ? "" : ": ", each.shapes);
+}
+
+inline std::string operators_table(const std::vector<named_total>& totals, std::size_t most) {
+  const auto shown = std::vector(totals.begin(),
+                                 totals.begin() + static_cast<std::ptrdiff_t>(std::min(most, totals.size())));
+  const bool has_rates = stdx::any_of(shown, [](const named_total& each) { return !rate_of(each).empty(); });
+  std::vector<table_row> rows{has_rates ? table_row{"GPU", "rate", "of peak", "operator"}
+                                        : table_row{"GPU", "operator"}};
+  for (const named_total& each : shown) {
+    table_row& row = rows.emplace_back(
+        table_row{time_or_dash(each.gpu_time), printable(shortened(operator_text(each), 140))});
+    if (has_rates)
+      row.insert(row.begin() + 1, {rate_of(each).empty() ? "-" : rate_of(each),
+                                   each.share_of_peak ? percent_text(*each.share_of_peak) : "-"});
   }
   return rows.size() > 1 ? "\n" + aligned(rows, 0) : "";
 }
@@ -249,8 +318,8 @@ inline std::string ranks_table(const explanation& why) {
 
 inline std::string verdict_text(const explanation& why, const text_style& style) {
   const std::string place = place_of(why);
-  return cat(place.empty() ? "" : cat("gpuguard: ", place, "\n"), why.gpu ? budget_text(why) : "",
-             step_findings_text(why, style));
+  return cat(place.empty() ? "" : cat("gpuguard: ", place, "\n"),
+             why.gpu ? budget_text(why) + gpu_work_text(why) : "", step_findings_text(why, style));
 }
 
 /// The other ranks are spelt out only where they warn of something that no rank before them has.
@@ -289,6 +358,20 @@ inline void write_texts(json_writer& json, const char* key, const std::vector<st
   json.end_array();
 }
 
+inline void write_utilisation(json_writer& json, const gpu_utilisation& use) {
+  json.begin_object();
+  json.key("flops").value(use.flops);
+  json.key("flops_in").value(name_of(use.flops_in));
+  json.key("mfu").value(use.mfu);
+  json.key("counted_share").value(use.counted_share);
+  json.key("peak_flops_per_second").value(use.peak_flops_per_second);
+  json.key("peak_bytes_per_second").value(use.peak_bytes_per_second);
+  json.key("sm_active").value(use.sm_active);
+  json.key("tensor_active").value(use.tensor_active);
+  json.key("dram_active").value(use.dram_active);
+  json.end_object();
+}
+
 inline void write_explanation(json_writer& json, const explanation& why) {
   const auto time = [&](const char* key, nanoseconds value) {
     json.key(key).value(why.gpu ? std::optional(value.count()) : std::nullopt);
@@ -317,6 +400,12 @@ inline void write_explanation(json_writer& json, const explanation& why) {
     time("saving_ns", each.saving);
     json.key("source").value(each.source);
     json.key("place").value(each.place);
+    json.key("is_trade_off").value(each.is_trade_off);
+    write_objects(json, "edits", each.edits, [&json](const step_edit& edit) {
+      json.key("id").value(edit.id);
+      json.key("text").value(edit.text);
+      json.key("changes_numerics").value(edit.changes_numerics);
+    });
   });
   time("after_fixes_ns", why.after_fixes);
   json.key("replay_error").value(why.gpu ? std::optional(why.replay_error) : std::nullopt);
@@ -337,7 +426,16 @@ inline void write_explanation(json_writer& json, const explanation& why) {
     time("backward_ns", each.backward_time);
   };
   write_objects(json, "modules", why.modules, write_total);
-  write_objects(json, "operators", why.operators, write_total);
+  write_objects(json, "operators", why.operators, [&](const named_total& each) {
+    write_total(each);
+    json.key("shapes").value(each.shapes);
+    json.key("flops").value(each.flops);
+    json.key("bytes").value(each.bytes);
+    json.key("share_of_peak").value(each.share_of_peak);
+  });
+  write_objects(json, "kinds", why.kinds, write_total);
+  write_utilisation(json.key("utilisation"), why.utilisation);
+  json.key("shapes_vary").value(why.shapes_vary);
   write_objects(json, "kernels", why.kernels, [&](const kernel_total& each) {
     json.key("name").value(each.name);
     json.key("calls").value(each.calls);

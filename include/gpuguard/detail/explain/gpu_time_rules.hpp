@@ -18,19 +18,12 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 [[nodiscard]] inline std::optional<loss> judge_communication(const step_facts& facts) {
   const kernel_group collectives = kernels_of_kind(facts, kernel_kind::collective);
   if (collectives.calls == 0) return loss{};
-  constexpr const char* overlap =
-      "start each collective on a stream of its own as soon as its data is ready, and send fewer bytes";
-  constexpr fixes fix{
-      overlap,
-      "let DistributedDataParallel or FSDP overlap them, accumulate gradients under no_sync(), or send "
-      "bfloat16 through a communication hook",
-      "set XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true, or shard so that less is sent", overlap};
   const auto hidden = [](const timed_work& each, nanoseconds length) {
-    return each.role == kernel_kind::collective ? nanoseconds(0) : length;
+    return each.is(kernel_kind::collective) ? nanoseconds(0) : length;
   };
   return loss{with_lengths(facts, hidden), "collectives are not hidden behind compute",
               cat(group_text(facts, collectives), "; that includes waiting for the other ranks"),
-              fix.in(facts), collectives.places};
+              collectives.places};
 }
 
 /// A collective ends on all ranks together, so the rank that spends least time in them is the last to arrive.
@@ -71,60 +64,43 @@ inline void name_the_late_rank(std::vector<explanation>& ranks,
   }
 }
 
-/// Tensor cores multiply matrices several times as fast, in fewer bits.
-[[nodiscard]] inline std::optional<loss> judge_precision(const step_facts& facts) {
-  const kernel_group slow = kernels_of_kind(facts, kernel_kind::matrix_without_tensor_cores);
-  if (slow.calls == 0) return loss{};
-  const device_snapshot* card = facts.line.card();
-  if (card == nullptr || !card->capability) return std::nullopt;
-  const int generation = card->capability->major;
-  if (generation < 7 ||
-      contains_any(card->name, {"GTX 16", "MX", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"}))
-    return loss{};
-
-  const auto with_tensor_cores = [](const timed_work& each, nanoseconds length) {
-    constexpr double left = 0.25;
-    // No kernel gets much shorter than this, so small products gain little.
-    const nanoseconds least = std::min<nanoseconds>(length, std::chrono::microseconds(8));
-    return each.role == kernel_kind::matrix_without_tensor_cores ? least + scaled(length - least, left)
-                                                                 : length;
-  };
-  constexpr fixes with_tf32{
-      "allow TF32 (cublasSetMathMode with CUBLAS_TF32_TENSOR_OP_MATH, CUDNN_TENSOR_OP_MATH), or compute in "
-      "bfloat16",
-      "call torch.set_float32_matmul_precision(\"high\") and leave torch.backends.cudnn.allow_tf32 on, or "
-      "use torch.autocast with bfloat16",
-      "set jax_default_matmul_precision to \"tensorfloat32\", or compute in bfloat16",
-      "set CUPY_TF32=1, or compute in float16"};
-  constexpr const char* in_half = "compute in float16, with loss scaling";
-  constexpr fixes without_tf32{in_half, "use torch.autocast with float16, and a GradScaler", in_half,
-                               in_half};
-  return loss{with_lengths(facts, with_tensor_cores), "matrix work runs without the GPU's tensor cores",
-              group_text(facts, slow),
-              cat((generation >= 8 ? with_tf32 : without_tf32).in(facts),
-                  "; this changes the numerics, so check that the model still converges"),
-              slow.places};
+/// It is 0 if neither the shapes nor the stack tell.
+inline std::size_t dimensions_of_convolution(const step_facts& facts, const timed_work& work) {
+  if (const operation* called = facts.costs[work].of)
+    return std::max<std::size_t>((*called)[0].numbers.size(), 2) - 2;
+  const stack_node& node = facts.line.stacks[work.stack];
+  for (const std::size_t dimensions : {1U, 2U, 3U}) {
+    if (ends_with(node.name, cat(dimensions, "d")) ||
+        ends_with(facts.line.stacks[node.module].file, cat(dimensions, "d")))
+      return dimensions;
+  }
+  return 0;
 }
 
 /// Tensor cores want the channels innermost, so cuDNN transposes other tensors on the way in and out.
 [[nodiscard]] inline std::optional<loss> judge_layout(const step_facts& facts) {
   const kernel_group transposes = kernels_of_kind(facts, kernel_kind::layout_change);
-  if (transposes.calls == 0) return loss{};
-  constexpr const char* use_nhwc = "keep activations and filters as NHWC (CUDNN_TENSOR_NHWC)";
-  constexpr fixes fix{use_nhwc,
-                      "convert the model and its inputs with .to(memory_format=torch.channels_last)",
-                      "keep images as NHWC", use_nhwc};
+  // XLA picks the layouts itself.
+  if (transposes.calls == 0 || facts.line.run.framework == framework::jax) return loss{};
   const auto gone = [](const timed_work& each, nanoseconds length) {
-    return each.role == kernel_kind::layout_change ? nanoseconds(0) : length;
+    return each.is(kernel_kind::layout_change) ? nanoseconds(0) : length;
   };
-  return loss{with_lengths(facts, gone), "tensors are transposed around convolutions",
-              group_text(facts, transposes), fix.in(facts), transposes.places};
+  loss found{with_lengths(facts, gone), "tensors are transposed around convolutions",
+             group_text(facts, transposes), transposes.places};
+  const auto share_in = [&](std::size_t dimensions) {
+    return transposes.share_where(
+        [&](const timed_work& each) { return dimensions_of_convolution(facts, each) == dimensions; });
+  };
+  found.signs.set(seen::conv1d, share_in(1) > 0.5);
+  found.signs.set(seen::conv3d, share_in(3) > 0.5);
+  found.figures[0] = share_in(2) == 1 ? "the model and its inputs" : "the 2-d convolutions and their inputs";
+  return found;
 }
 
 /// Without cuDNN, a framework unfolds each sample into a matrix and multiplies that.
 [[nodiscard]] inline std::optional<loss> judge_cudnn_fallback(const step_facts& facts) {
   const kernel_group unfolds = kernels_where(facts, [&facts](const timed_work& each) {
-    return each.role == kernel_kind::unfold && facts.unfolding.holds(each.time.start);
+    return each.is(kernel_kind::unfold) && facts.unfolding.holds(each.time.start);
   });
   if (unfolds.calls == 0) return loss{};
   // cuDNN needs a few launches for the whole batch, and does not write the unfolded copy.
@@ -133,22 +109,16 @@ inline void name_the_late_rank(std::vector<explanation>& ranks,
     return facts.unfolding.holds(each.time.start) ? scaled(length, left) : length;
   };
   const std::string& kernel = unfolds.largest;
-  constexpr const char* use_cudnn =
-      "call cuDNN for convolutions; gpuguard::convolution picks its fastest algorithm";
-  constexpr fixes fix{use_cudnn,
-                      "set torch.backends.cudnn.enabled = True; if torch.backends.cudnn.is_available() is "
-                      "False, install a build with cuDNN",
-                      "use jax.lax.conv_general_dilated, which calls cuDNN", use_cudnn};
   return loss{both(without({host_use::unfolding}), with_lengths(facts, with_cudnn)),
               "convolutions run without cuDNN",
               cat("a kernel such as ", kernel.substr(0, kernel.find_first_of("<(")),
                   " runs beside a matrix product ", how_often(facts.per_step(unfolds.calls))),
-              fix.in(facts), unfolds.places};
+              unfolds.places};
 }
 
 inline std::function<void(what_if&)> with_faster_kernels(const step_facts& facts, double share_lost) {
   return with_lengths(facts, [share_lost](const timed_work& each, nanoseconds length) {
-    return each.kind == work_kind::kernel && each.role != kernel_kind::collective
+    return each.kind == work_kind::kernel && !each.is(kernel_kind::collective)
                ? scaled(length, 1 - share_lost)
                : length;
   });
@@ -160,21 +130,19 @@ inline std::function<void(what_if&)> with_faster_kernels(const step_facts& facts
   if (facts.host.slowest == nullptr) return loss{};
   const device_snapshot& gpu = *facts.line.card();
   const device_sample& sample = *facts.host.slowest;
-  const auto found = [&](const char* cause, const char* fix) {
-    return loss{with_faster_kernels(facts, *facts.host.slowed), cat(cause, " holds the GPU's clock down"),
+  const auto found = [&](const char* cause, seen::signs signs) {
+    return loss{with_faster_kernels(facts, *facts.host.slowed),
+                cat(cause, " holds the GPU's clock down"),
                 cat("the SM clock fell to ", *sample.sm_clock_mhz, " of ",
                     gpu.default_sm_clock_mhz.value_or(gpu.max_sm_clock_mhz.value_or(0)), " MHz",
                     sample.temperature_c ? cat(", at ", *sample.temperature_c, " C") : ""),
-                fix};
+                {},
+                signs};
   };
-  if (is_slowed_by_heat(sample, gpu))
-    return found("heat", "check the fans and the airflow, or move the job to another card");
-  if (shows(sample, nvml::any_slowdown))
-    return found("a power brake", "check the power cables and supplies, or move the job to another host");
-  if (shows(sample, nvml::power_cap))
-    return found("a lowered power limit", "unless that is meant, raise it with `sudo nvidia-smi -pl`");
-  return found("a clock setting",
-               "unless that is meant, run `sudo nvidia-smi -rgc` and `sudo nvidia-smi -rac`");
+  if (is_slowed_by_heat(sample, gpu)) return found("heat", {seen::heat});
+  if (shows(sample, nvml::any_slowdown)) return found("a power brake", {seen::power_brake});
+  if (shows(sample, nvml::power_cap)) return found("a lowered power limit", {seen::power_limit});
+  return found("a clock setting", {});
 }
 
 /// Processes take turns on a GPU, so ours waits for the others' share whenever it has work.
@@ -185,8 +153,7 @@ inline std::function<void(what_if&)> with_faster_kernels(const step_facts& facts
                    [](what_if& change) { change.unexplained = 0; }),
               "another process uses the same GPU",
               cat("short kernels are interrupted for a millisecond or more, which takes ",
-                  percent_text(*facts.host.taken_by_others), " of the GPU's time"),
-              "find it with nvidia-smi, and give each job a GPU of its own with CUDA_VISIBLE_DEVICES"};
+                  percent_text(*facts.host.taken_by_others), " of the GPU's time")};
 }
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -77,7 +77,7 @@ inline std::optional<double> share_of_other_processes(const timeline& line,
     busy_until = std::max(busy_until, line.work[i - 1].time.end);
     // Beside work of its own process, a kernel may be waiting for that.
     const bool runs_alone = busy_until <= each.time.start && each.time.end <= line.work[i + 1].time.start;
-    if (!runs_alone || each.kind != work_kind::kernel || each.role == kernel_kind::collective || !usual[i] ||
+    if (!runs_alone || each.kind != work_kind::kernel || each.is(kernel_kind::collective) || !usual[i] ||
         *usual[i] > 400us)
       continue;
     own += *usual[i];

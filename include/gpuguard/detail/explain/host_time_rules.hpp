@@ -4,27 +4,81 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <gpuguard/detail/checks/hardware_rules.hpp>
+#include <gpuguard/detail/explain/chains.hpp>
 #include <gpuguard/detail/explain/losses.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
+/// The stack is in a training or decoding loop's own code, and not in the user's or in a callback.
+inline bool is_frameworks_own(const step_facts& facts, stack_id stack) {
+  const stack_node& node = facts.line.stacks[stack];
+  const auto is_in = [&](library_part part) { return facts.libraries.is_in(stack, part); };
+  return node.is_through_package && node.activity != activity::housekeeping &&
+         (is_in(library_part::trainer) || is_in(library_part::lightning) || is_in(library_part::generate) ||
+          is_in(library_part::metrics));
+}
+
+/// `share_in` gives the share of a loss that lies in a part of a library.
+template <class ShareIn>
+seen::signs signs_of_libraries(ShareIn share_in) {
+  constexpr double least = 0.08;
+  seen::signs signs;
+  signs.set(seen::in_metric_values, share_in(library_part::metric_value) > least);
+  signs.set(seen::in_metric_checks, share_in(library_part::metric_checks) > least);
+  signs.set(seen::in_graph_normalisation, share_in(library_part::graph_normalisation) > least);
+  signs.set(seen::in_graph_pooling, share_in(library_part::graph_pooling) > least);
+  return signs;
+}
+
+/// The first wait of a step takes nearly all the time, but each would drain the queue. So they count alike.
+inline seen::signs signs_of_waits(const step_facts& facts) {
+  std::vector<const host_step*> waits;
+  for (const host_step& step : facts.track.steps) {
+    if (step.use == host_use::waiting && step.call->kind == call_kind::wait &&
+        facts.steady.holds(step.call->time.start))
+      waits.push_back(&step);
+  }
+  const auto share_where = [&waits](auto is_wanted) {
+    return static_cast<double>(std::count_if(waits.begin(), waits.end(), is_wanted)) /
+           std::max(static_cast<double>(waits.size()), 1.0);
+  };
+  seen::signs signs = signs_of_libraries([&](library_part part) {
+    return share_where([&](const host_step* each) { return facts.libraries.is_in(each->call->place, part); });
+  });
+  std::map<seen::sign, std::size_t> counts;
+  for (const host_step* each : waits) {
+    const stack_node& node = facts.line.stacks[each->call->place];
+    const std::string_view through = facts.line.stacks[node.through].file;
+    const bool is_upload = each->copy != nullptr && each->copy->kind == work_kind::upload;
+    const bool is_trainers = starts_with_any(through, {"transformers/trainer.py", "accelerate/"});
+    if (is_upload &&
+        (is_trainers || !node.is_through_package || facts.line.stacks[node.through].name == "<lambda>")) {
+      ++counts[seen::waits_for_uploads];
+      signs.set(seen::in_framework, is_trainers);
+    } else if (is_trainers && node.module == stack_id::none) {
+      ++counts[seen::checks_for_nans];
+    } else if (!node.is_through_package) {
+      ++counts[is_any_of(node.name, {"aten::index", "aten::index_put_", "aten::nonzero",
+                                     "aten::masked_select", "aten::where", "aten::nonzero_numpy"})
+                   ? seen::masks
+                   : seen::reads_values];
+    }
+  }
+  for (const auto& [sign, count] : counts) signs.set(sign, 12 * count > waits.size());
+  signs.set(seen::reads_values, waits.empty());
+  return signs;
+}
+
 /// A host that waits for the GPU loses its lead, and the GPU then waits for the host.
 [[nodiscard]] inline std::optional<loss> judge_host_sync(const step_facts& facts) {
-  constexpr fixes fix{
-      "keep the value on the GPU, or copy it with cudaMemcpyAsync to pinned memory and read it later; order "
-      "streams with cudaStreamWaitEvent",
-      "keep the value on the GPU and read it rarely: .item(), .cpu(), print, `if tensor` and boolean masks "
-      "all wait, and so does .to(device) without non_blocking=True",
-      "keep the value on the GPU and read it rarely: float(), print, np.asarray, `if array` and "
-      "block_until_ready all wait",
-      "keep the value on the GPU and read it rarely: .get(), .item(), float(), print and `if array` all "
-      "wait"};
   const host_time waits(facts, {host_use::waiting});
   if (waits.calls == 0) return loss{};
   // A value that stays on the GPU is not downloaded either.
@@ -40,7 +94,7 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
               facts.line.calls.empty()
                   ? "the GPU stands idle after its downloads; the recording has none of the host's calls"
                   : waits.calls_text(),
-              fix.in(facts), waits.places};
+              waits.places, signs_of_waits(facts)};
 }
 
 /// The innermost range that is open for most of `gap`; empty if there is none.
@@ -89,30 +143,46 @@ inline std::string workers_text(const step_facts& facts) {
              " of that time at ", most.text(facts.line.stacks));
 }
 
+/// Workers must make batches as fast as the step could use them, which other fixes may yet halve.
+inline void advise_workers(const step_facts& facts, const host_time& loading, loss& found) {
+  const recorded_program& program = facts.line.run.program;
+  const bool has_workers =
+      program.loader_workers > 0 || loading.share_in(library_part::waiting_for_workers) > 0.25;
+  std::size_t samples = 0;
+  std::size_t idle = 0;
+  for (const stack_sample& each : facts.line.run.samples) {
+    if (!facts.line.stacks[each.stack].is_in_worker || !facts.steady.holds(each.time.start)) continue;
+    ++samples;
+    idle += facts.libraries.is_in(each.stack, library_part::waiting_for_work) ? 1 : 0;
+  }
+  const nanoseconds whole = facts.steady.total();
+  const double factor = std::min(
+      2 * share_of(has_workers ? whole : loading.total, std::max(whole - loading.total, whole / 64)), 64.0);
+  const double now = static_cast<double>(program.loader_workers);
+  // The main process needs a core too.
+  const double most = program.cores > 0 ? std::max(static_cast<double>(program.cores) - 1, 1.0) : 16;
+  const double wanted = std::min(std::ceil(factor * std::max(now, 1.0)) + 1, most);
+  found.signs.set(seen::few_workers, wanted > now && 2 * idle <= samples);
+  found.figures[0] = has_workers && now == 0
+                         ? cat(fixed(std::min(std::ceil(factor), 4.0), 0), " * num_workers")
+                         : fixed(wanted, 0);
+}
+
 /// The GPU starves while the host loads a batch, or waits for those who do.
 [[nodiscard]] inline std::optional<loss> judge_input_stall(const step_facts& facts) {
   const host_time loading(facts, {host_use::loading});
   if (loading.pauses == 0) return loss{};
-  constexpr fixes fix{
-      "prepare the next batch on another thread while this one is computed, as gpuguard::prefetch_ring does",
-      "load batches through a DataLoader with more num_workers, pin_memory=True and persistent_workers=True, "
-      "or make that code faster",
-      "prepare batches on other threads or processes, and jax.device_put the next one before this step ends",
-      "prepare the next batch on another thread or process while this one is computed"};
   // However many workers a DataLoader has, taking a batch over from them costs the main process about this
   // long.
   constexpr std::chrono::microseconds hand_over{1500};
   const bool is_data_loader = facts.line.run.framework == framework::pytorch && !loading.places.empty() &&
                               facts.line.stacks[loading.places.front().stacks.front()].is_in_loader;
   const double left = is_data_loader ? std::min(share_of(hand_over * facts.count(), loading.total), 1.0) : 0;
-  // A rollout's next input depends on the last action, so nothing can load it ahead.
-  constexpr const char* for_rollouts =
-      "make that code faster, as by handing over one array and not a list; if it steps environments, step "
-      "them in "
-      "parallel or on the GPU";
-  return loss{[left](what_if& change) { change[host_use::loading] *= left; },
-              "the GPU starves while the host loads data", pauses_text(facts, loading) + workers_text(facts),
-              facts.steps.has_rounds && !is_data_loader ? for_rollouts : fix.in(facts), loading.places};
+  loss found{[left](what_if& change) { change[host_use::loading] *= left; },
+             "the GPU starves while the host loads data", pauses_text(facts, loading) + workers_text(facts),
+             loading.places};
+  advise_workers(facts, loading, found);
+  return found;
 }
 
 /// The GPU starves while the host runs code that neither launches nor loads anything.
@@ -120,14 +190,14 @@ inline std::string workers_text(const step_facts& facts) {
   const host_time code(facts, {host_use::other_code});
   if (code.pauses == 0) return loss{};
   const bool collects = facts.line.stacks[code.places.front().through].kind == frame_kind::garbage_collection;
+  seen::signs signs = signs_of_libraries([&code](library_part part) { return code.share_in(part); });
+  signs.set(seen::collects_garbage, collects);
+  signs.set(seen::in_framework,
+            code.share_where([&facts](stack_id stack) { return is_frameworks_own(facts, stack); }) > 0.5);
   return loss{without({host_use::other_code}),
               collects ? "the GPU starves while Python collects garbage"
                        : "the GPU starves while the host runs other code",
-              pauses_text(facts, code),
-              collects ? "remove gc.collect() from the loop; if Python collects by itself, call gc.freeze() "
-                         "once the model has been made"
-                       : "run that code less often, on another thread, or on the GPU",
-              code.places};
+              pauses_text(facts, code), code.places, signs};
 }
 
 /// These switches trade speed for a better error message.
@@ -135,14 +205,6 @@ inline std::string workers_text(const step_facts& facts) {
   const std::vector<std::string>& modes = facts.line.run.program.debug_modes;
   if (modes.empty()) return loss{};
   const host_time debugging(facts, {host_use::debugging});
-  std::string fix;
-  for (const std::string& mode : modes) {
-    append_item(fix,
-                mode == anomaly_detection ? "remove torch.autograd.set_detect_anomaly(True) or "
-                                            "detect_anomaly(), or Lightning's detect_anomaly=True"
-                                          : "unset " + mode,
-                "; ");
-  }
   // Such launches are checks, unless every launch is slowed.
   const auto without_checks = [&facts, has_checks = holds(modes, anomaly_detection)](what_if& change) {
     for (const host_step& step : facts.track.steps) {
@@ -150,16 +212,30 @@ inline std::string workers_text(const step_facts& facts) {
         change.lengths[static_cast<std::size_t>(step.work - facts.line.work.data())] = {};
     }
   };
-  return loss{both(without({host_use::debugging}), without_checks),
-              cat(join(modes, " and "), modes.size() > 1 ? " are on" : " is on"),
-              cat("it holds the host up for ", duration_text(facts.per_step(debugging.total)), " a step"),
-              fix, debugging.places};
+  loss found{both(without({host_use::debugging}), without_checks),
+             cat(join(modes, " and "), modes.size() > 1 ? " are on" : " is on"),
+             cat("it holds the host up for ", duration_text(facts.per_step(debugging.total)), " a step"),
+             debugging.places};
+  for (const std::string& mode : modes) {
+    found.signs.set(mode == anomaly_detection ? seen::anomaly_mode : seen::debugging_variables);
+    if (mode != anomaly_detection) append_item(found.figures[0], mode, " ");
+  }
+  return found;
 }
 
-/// What pinned memory reaches on the PCIe link that such a GPU is made for.
+/// What pinned memory reaches on the GPU's link. Where that was not read, the link is the one that such a GPU
+/// is made for.
 inline double pinned_bytes_per_second(const device_snapshot* card) {
-  const int generation = card != nullptr && card->capability ? card->capability->major : 8;
-  return generation >= 9 ? 50e9 : (generation == 8 ? 24e9 : 12e9);
+  if (card != nullptr && card->pcie.bypassed) return 300e9;
+  const int capability = card != nullptr && card->capability ? card->capability->major : 8;
+  const bool has_eight_lanes = card != nullptr && contains(card->name, "GeForce") &&
+                               contains_any(card->name, {" 3050", " 4050", " 4060", " 5050", " 5060"});
+  const pcie_snapshot link = card != nullptr ? card->pcie : pcie_snapshot();
+  // The packets' own bytes take the rest.
+  constexpr double carried = 0.8;
+  return carried * link_bytes_per_second(
+                       std::clamp(link.max_generation.value_or(std::clamp(capability - 4, 3, 5)), 1, 7),
+                       std::clamp(link.width.value_or(has_eight_lanes ? 8 : 16), 1, 32));
 }
 
 /// The driver passes pageable memory through a buffer of its own, at the speed of one core, and the host
@@ -174,37 +250,35 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
   if (copies.time.count() == 0) return loss{};
   const double rate = static_cast<double>(bytes) / std::chrono::duration<double>(copies.time).count();
   const double left = std::min(1.0, rate / pinned_bytes_per_second(facts.line.card()));
-
-  constexpr fixes fix{
-      "copy from and to pinned memory (gpuguard::pinned_buffer or cudaMallocHost) with cudaMemcpyAsync, on a "
-      "stream of its own",
-      "use pinned tensors (pin_memory=True in the DataLoader), and copy with non_blocking=True",
-      "keep the data on the GPU, or jax.device_put the next batch from another thread before this step ends",
-      "allocate the host's arrays with cupyx.empty_pinned, and copy on a stream of its own"};
-  std::string evidence = cat(bytes_text(bytes / facts.windows.size()), " a step at ", rate_text(rate));
+  std::string evidence =
+      cat(bytes_text(bytes / facts.windows.size()), " a step at ", rate_text(rate),
+          ", where pinned memory should reach ", rate_text(pinned_bytes_per_second(facts.line.card())));
   const host_time calls(facts, {host_use::pageable_copy});
   if (calls.calls > 0) evidence += ": " + calls.calls_text();
   const auto pinned = [left](const timed_work& each, nanoseconds length) {
     return is_large_pageable_copy(each) ? scaled(length, left) : length;
   };
   return loss{both(without({host_use::pageable_copy}), with_lengths(facts, pinned)),
-              "copies go through ordinary memory", evidence, fix.in(facts), copies.places};
+              "copies go through ordinary memory", evidence, copies.places};
 }
 
 /// The driver takes long to map or pin memory, and waits for the whole GPU before it frees any.
 [[nodiscard]] inline std::optional<loss> judge_allocation(const step_facts& facts) {
-  constexpr fixes fix{
-      "allocate before the loop and reuse the memory, or take it from a pool: gpuguard::pinned_buffer, or "
-      "cudaMallocAsync with a release threshold",
-      "remove torch.cuda.empty_cache() from the loop; if memory is short, set "
-      "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True or use a smaller batch",
-      "keep XLA's own pool: unset XLA_PYTHON_CLIENT_ALLOCATOR=platform",
-      "keep CuPy's memory pools on, and remove free_all_blocks() from the loop"};
   const host_time calls(facts, {host_use::allocating});
   if (calls.calls == 0) return loss{};
-  return loss{without({host_use::allocating}),
-              "memory is allocated or freed " + how_often(facts.per_step(calls.calls)), calls.calls_text(),
-              fix.in(facts), calls.places};
+  loss found{without({host_use::allocating}),
+             "memory is allocated or freed " + how_often(facts.per_step(calls.calls)), calls.calls_text(),
+             calls.places};
+  // A recording without stacks does not show it, and it is the usual cause.
+  found.signs.set(seen::empties_cache,
+                  calls.share_in(library_part::empty_cache) > 0 || facts.line.run.frames.empty());
+  return found;
+}
+
+/// Dynamo's reason is the guard that failed.
+inline seen::signs signs_of_recompiling(const recompiled_function& function) {
+  return contains_any(function.reason, {"size", "stride"}) ? seen::signs{seen::recompiles}
+                                                           : seen::signs{seen::changing_state};
 }
 
 /// Once `torch.compile` has made too many versions of a function, it runs that function as it is.
@@ -221,9 +295,7 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
           cat(function->name, " was recompiled ", function->times, " times, last because ", function->reason,
               " had changed; its operators are now launched one by one, ",
               how_often(facts.per_step(eager.calls))),
-          "keep what changes in a tensor, or pad the inputs to a few shapes; TORCH_LOGS=recompiles says what "
-          "changed",
-          eager.places};
+          eager.places, signs_of_recompiling(*function)};
 }
 
 /// Compiling, loading and tuning pay only if their result is used again.
@@ -235,35 +307,66 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
   if (eager.calls > 0 && eager.total > compiling.total) return judge_return_to_eager(facts, eager);
   if (steps_affected == 0 && compiling.total.count() == 0) return loss{};
   const bool tunes = 2 * facts.steady.overlap(facts.jit.tuning) > compiling.total;
-  constexpr fixes for_compiling{
-      "load or compile each kernel once, before the loop, and keep it",
-      "pad or bucket the inputs to a few shapes, or use torch.compile(dynamic=True); TORCH_LOGS=recompiles "
-      "says what changed",
-      "pad or bucket the inputs to a few shapes, and call jax.jit once, outside the loop; jax_log_compiles "
-      "says what changed",
-      "make each kernel once, outside the loop, and pass what changes as an argument, not in its source"};
-  constexpr fixes for_tuning{
-      "pad or bucket the inputs to a few shapes, or pick algorithms by heuristic",
-      "pad or bucket the inputs to a few shapes, or set torch.backends.cudnn.benchmark = False",
-      for_compiling.jax, "pad or bucket the inputs to a few shapes"};
+  seen::signs signs;
+  signs.set(seen::tunes_convolutions, tunes && stdx::any_of(facts.judged, [&facts](const timed_work* each) {
+                                        return each->is(kernel_kind::convolution) &&
+                                               facts.jit.tuning.holds(each->launched_at());
+                                      }));
+  signs.set(seen::makes_kernels,
+            !tunes && holds(std::array{framework::cuda, framework::cupy}, facts.line.run.framework));
   const char* what = tunes ? "tuning" : "compiling or loading kernels";
   std::string evidence = steps_affected == 0
                              ? ""
                              : cat(tunes ? "kernels are timed against each other" : "new code is loaded",
                                    " in ", steps_affected, " of ", counted(facts.windows.size(), "step"));
   for (const recompiled_function& each : facts.line.run.program.recompiled) {
-    if (each.times > 1)
-      append_item(evidence,
-                  cat(each.name, " was recompiled ", each.times, " times, last because ", each.reason,
-                      " had changed"),
-                  "; ");
+    if (each.times <= 1 || tunes) continue;
+    signs = signs.with(signs_of_recompiling(each));
+    append_item(
+        evidence,
+        cat(each.name, " was recompiled ", each.times, " times, last because ", each.reason, " had changed"),
+        "; ");
   }
   const auto without_trials = [&facts](const timed_work& each, nanoseconds length) {
     return facts.jit.tuning.holds(each.launched_at()) ? nanoseconds(0) : length;
   };
   return loss{both(without({host_use::jit}), with_lengths(facts, without_trials)),
-              cat(what, " goes on after the first steps"), evidence,
-              (tunes ? for_tuning : for_compiling).in(facts), compiling.places};
+              cat(what, " goes on after the first steps"), evidence, compiling.places, signs};
+}
+
+inline seen::signs signs_of_launches(const step_facts& facts, const host_time& launching) {
+  seen::signs signs =
+      signs_of_libraries([&launching](library_part part) { return launching.share_in(part); });
+  const auto share_in = [&](bool (*is_in)(const step_facts&, stack_id)) {
+    return launching.share_where([&](stack_id stack) { return is_in(facts, stack); });
+  };
+  signs.set(seen::in_model, share_in(is_in_model) > 0.2);
+  signs.set(seen::in_loose_code, share_in(is_loose_code) > 0.4);
+  const kernel_chains chains(facts);
+  std::size_t kernels = 0;
+  std::size_t spared = 0;
+  std::size_t unfused = 0;
+  std::size_t primitives = 0;
+  std::size_t recurrent = 0;
+  for (const timed_work* each : facts.judged) {
+    unfused += left_when_fused(facts, *each) < 1 ? 1 : 0;
+    if (each->kind != work_kind::kernel || each->phase == phase::optimizer) continue;
+    ++kernels;
+    spared += chains.left_of(*each) < 1 ? 1 : 0;
+    primitives += is_lone_primitive(facts, *each) ? 1 : 0;
+    const std::string_view called = facts.line.stacks[each->stack].name;
+    recurrent += starts_with_any(called, {"aten::lstm", "aten::gru", "aten::rnn_", "aten::_cudnn_rnn"}) &&
+                         !contains(called, "cell")
+                     ? 1
+                     : 0;
+  }
+  const double in_optimizer = launching.share_in(library_part::adam) + launching.share_in(library_part::sgd);
+  signs.set(seen::in_optimizer, unfused > 0 && !has_fused_optimizer(facts) &&
+                                    (in_optimizer > 0.05 || facts.line.run.samples.empty()));
+  signs.set(seen::mostly_chains, 5 * spared > 2 * kernels);
+  signs.set(seen::unjitted, 3 * primitives > kernels);
+  signs.set(seen::in_library_launches, 2 * recurrent > kernels);
+  return signs;
 }
 
 /// The host takes longer to make its launches than the GPU takes to run them.
@@ -273,12 +376,6 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
     if (facts.steady.holds(each.time.start)) lengths.push_back(each.time.length());
   }
   if (lengths.empty()) return loss{};
-  constexpr fixes fix{"capture the step in a CUDA graph, fuse small kernels, or give each more work",
-                      "use torch.compile(mode=\"reduce-overhead\") or torch.cuda.graph, a larger batch, and "
-                      "an optimizer with fused=True",
-                      "put the whole step under one jax.jit, and loops inside it under jax.lax.scan",
-                      "fuse the operations with cupy.fuse or an ElementwiseKernel, or capture them with "
-                      "Stream.begin_capture"};
   const auto uses = {host_use::launching, host_use::not_compiled, host_use::unfolding};
   const host_time launching(facts, uses);
   std::string evidence =
@@ -287,7 +384,7 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
           duration_text(facts.per_step(launching.total)));
   if (const std::string lines = launching.lines_text(); !lines.empty()) evidence += ": " + lines;
   return loss{without(uses), "the kernels are shorter than the host takes to launch them", evidence,
-              fix.in(facts), launching.places};
+              launching.places, signs_of_launches(facts, launching)};
 }
 
 /// A host that is ready to launch but has no core to run on is late through no fault of the program.
@@ -304,16 +401,14 @@ inline double pinned_bytes_per_second(const device_snapshot* card) {
   };
   if (10 * facts.host.over_quota > *facts.host.waiting_for_core) {
     return loss{
-        with_cores, "the job runs into its CPU quota",
+        with_cores,
+        "the job runs into its CPU quota",
         cat("the control group held its threads back for about ", percent_text(share), " of the time"),
-        "raise the container's or the job's CPU limit, or run fewer workers and set OMP_NUM_THREADS to fit "
-        "it",
-        running.places};
+        running.places,
+        {seen::cpu_quota}};
   }
   return loss{with_cores, "the threads that launch work have to wait for a core",
               cat("they were ready but not running for ", percent_text(share), " of the time"),
-              "give the job more cores (taskset, --cpus-per-task, mpirun --bind-to none), or run fewer "
-              "workers and other jobs beside it",
               running.places};
 }
 

@@ -341,7 +341,8 @@ class host_track {
     const stack_node& node = line_.stacks[stack];
     const stack_node& next = line_.stacks[step.call->stack];
     if (node.activity == activity::compiling) return host_use::jit;
-    if (node.activity == activity::loading) return host_use::loading;
+    // The line that takes a batch also frees the one before, which unmaps a worker's shared memory.
+    if (node.activity == activity::loading || node.calls_loader) return host_use::loading;
     if (node.activity == activity::tracing_back && is_on(anomaly_detection)) return host_use::debugging;
     // The host is within the very line that launches, in code that has no Python frames.
     const bool is_in_launch = step.call->kind == call_kind::launch &&

@@ -15,6 +15,7 @@
 #include <gpuguard/detail/explain/explanation_format.hpp>
 #include <gpuguard/detail/explain/step_rules.hpp>
 #include <gpuguard/detail/explain/totals.hpp>
+#include <gpuguard/detail/explain/utilisation.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -41,14 +42,16 @@ inline explanation explain_gpu(const step_facts& facts) {
   why.phases = phase_totals(facts.line, facts.steady, facts.idle, facts.count());
   why.lines = line_totals(facts.line.stacks, facts.grouping, facts.times, facts.count());
   why.modules = module_totals(facts.line, facts.steady, facts.count());
-  why.operators = operator_totals(facts.line, facts.steady, facts.count());
+  why.operators = operator_totals(facts);
+  why.kinds = kind_totals(facts);
+  why.utilisation = utilisation_of(facts);
   why.notes = facts.steps.notes;
   if (10 * facts.replayer.time_past_graphs(facts.steady) > facts.steady.total())
     why.notes.push_back(cat("the GPU looks idler than it was: ", unseen_graph_text));
   if (run.program.has_first_lines)
     why.notes.emplace_back("a trace gives the line at which a function begins, and not the line within it");
   for (const timed_work& each : facts.line.work) {
-    if (!each.is_resident || each.role == kernel_kind::collective) continue;
+    if (!each.is_resident || each.is(kernel_kind::collective)) continue;
     why.notes.push_back(short_kernel_name(run.text(each.name)) +
                         " seems only to wait, so its time counts as idle");
     break;
@@ -149,8 +152,8 @@ GPUGUARD_DETAIL_INLINE std::string to_text(const explanation& why, const text_st
   std::string text = detail::verdict_text(why, style);
   if (why.gpu) {
     text += detail::lines_table(why, style.verbose ? 40 : 8);
-    text += detail::totals_table(why.modules, "module", style.verbose ? 30 : 6);
-    text += detail::totals_table(why.operators, "operator", style.verbose ? 30 : 0);
+    text += detail::modules_table(why.modules, style.verbose ? 30 : 6);
+    text += detail::operators_table(why.operators, style.verbose ? 30 : 6);
     text += detail::scopes_table(why, style.verbose);
     text += detail::kernels_table(why, style.verbose ? 30 : 5);
     text += detail::footnotes(why);

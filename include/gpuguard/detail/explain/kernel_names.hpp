@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_kinds.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -70,6 +70,38 @@ inline std::string short_kernel_name(std::string_view name) {
     if (!says_nothing && !holds(kept, word)) kept.push_back(word);
   }
   return shortened(cat(plain.substr(0, open), "<", join(kept), ">"), longest);
+}
+
+/// The operator that a kernel stands for, such as "gelu backward", where no framework has named it.
+inline std::string operator_of_kernel(std::string_view name) {
+  const kernel_traits traits = traits_of_kernel(name);
+  if (traits.kind == kernel_kind::product || traits.kind == kernel_kind::light_product)
+    return "matrix product";
+  if (traits.kind == kernel_kind::convolution) return "convolution";
+  if (traits.kind == kernel_kind::attention) return "fused attention";
+  const std::string plain = plain_kernel_name(name);
+  const std::string outer = plain.substr(0, plain.find_first_of("<("));
+  const bool passes_on = contains_any(outer, {"elementwise_kernel", "reduce_kernel", "multi_tensor_apply"});
+  const bool is_cupys = starts_with(outer, "cupy_");
+  if (!passes_on && !is_cupys && !traits.is_generated) return shortened(outer.empty() ? plain : outer, 100);
+  // PyTorch's templates have their function among their arguments, and CuPy's types follow two underscores.
+  const std::string named =
+      passes_on ? plain.substr(outer.size()) : outer.substr(0, is_cupys ? outer.find("__") : outer.size());
+  for (const std::string& identifier : split(named, "<>(){}[],:&*# ")) {
+    if (contains_any(identifier, {"gpu_kernel", "Metadata", "UnaryFunctor", "BinaryFunctor", "ReduceOp",
+                                  "func_wrapper", "binary_internal", "TensorIterator", "Float", "Half"}))
+      continue;
+    std::vector<std::string> words = words_of(replace_all(identifier, "CUDA", "_"));
+    stdx::erase_if(words, [](const std::string& word) {
+      return word.size() < 2 ||
+             is_any_of(word, {"kernel", "impl", "functor", "cuda", "ops",    "op",     "float",
+                              "double", "long", "int",     "bool", "direct", "launch", "on",
+                              "self",   "at",   "cupy",    "cub",  "pass",   "triton", "poi",
+                              "per",    "red",  "fused",   "loop", "input",  "fusion", "wrapped"});
+    });
+    if (!words.empty()) return shortened(join(words, " "), 80) + (traits.is_generated ? " (fused)" : "");
+  }
+  return traits.is_generated ? "fused rows" : shortened(outer, 100);
 }
 
 GPUGUARD_DETAIL_END_INTERNAL

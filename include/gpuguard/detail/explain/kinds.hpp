@@ -1,4 +1,4 @@
-// What the names of calls and of kernels say about them.
+// What the names of calls say about them, and the helpers for reading names.
 
 #pragma once
 
@@ -144,24 +144,6 @@ class text_memo {
   std::vector<std::optional<Result>> known_;
 };
 
-// What a kernel's name tells. Names come and go, so whatever is not recognised is `other`, and never blamed.
-
-enum class kernel_kind : std::uint8_t {
-  other,
-  /// A matrix product or convolution that is not known to do without tensor cores.
-  matrix,
-  matrix_without_tensor_cores,
-  /// It turns a convolution into a matrix product, or back.
-  unfold,
-  layout_change,
-  collective,
-  optimizer,
-};
-
-inline bool is_matrix(kernel_kind kind) {
-  return kind == kernel_kind::matrix || kind == kernel_kind::matrix_without_tensor_cores;
-}
-
 inline bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   for (const std::string_view part : parts) {
     if (contains(text, part)) return true;
@@ -169,39 +151,8 @@ inline bool contains_any(std::string_view text, std::initializer_list<std::strin
   return false;
 }
 
-inline bool is_convolution_kernel(std::string_view name) {
-  // cuDNN names its attention kernels as it does its convolutions.
-  if (contains_any(name, {"sdpa", "flash"})) return false;
-  return contains_any(lower_case(name),
-                      {"fprop", "dgrad", "wgrad", "convolve", "winograd", "scudnn", "4cudnn_", "6cudnn_"});
-}
-
-inline kernel_kind kind_of_kernel(std::string_view full_name) {
-  const std::string name = lower_case(full_name);
-  if (contains_any(name,
-                   {"nccl", "rccl", "all_reduce", "allreduce", "all_gather", "allgather", "reduce_scatter",
-                    "reducescatter", "all_to_all", "alltoall", "cross_device_reduce", "nvshmem", "deep_ep"}))
-    return kernel_kind::collective;
-  if (contains_any(name, {"nchwtonhwc", "nhwctonchw", "tensortransformgeneric"}))
-    return kernel_kind::layout_change;
-  if (contains_any(name,
-                   {"im2col_kernel", "col2im_kernel", "col2im_batched", "vol2col_kernel", "vol2im_kernel"})) {
-    return kernel_kind::unfold;
-  }
-  // Inductor gives the name triton_for_fused to what it makes of operations on lists of tensors.
-  if (contains_any(name, {"multi_tensor_apply", "triton_for_fused", "adam", "sgd", "optimizer"}) &&
-      !contains_any(name, {"hadamard", "copy"}))
-    return kernel_kind::optimizer;
-  // A matrix times a vector waits for memory, and a switch of precision does nothing for doubles.
-  if (contains(name, "gemv")) return kernel_kind::other;
-  if (contains_any(name, {"f64", "double", "dgemm", "zgemm"})) {
-    return contains(name, "gemm") ? kernel_kind::matrix : kernel_kind::other;
-  }
-  const bool multiplies = contains_any(name, {"gemm", "nvjet", "xmma"}) || is_convolution_kernel(name);
-  if (!multiplies) return kernel_kind::other;
-  return contains_any(name, {"ffma", "simt", "sgemm", "scudnn", "dgrad_engine", "wgrad_alg"})
-             ? kernel_kind::matrix_without_tensor_cores
-             : kernel_kind::matrix;
+inline bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return stdx::any_of(prefixes, [text](std::string_view prefix) { return starts_with(text, prefix); });
 }
 
 inline std::string shortened(const std::string& text, std::size_t longest) {

@@ -86,15 +86,18 @@ struct stack_time {
   }
 };
 
-/// It has an entry for each stack.
+inline stack_time time_of(const timed_work& work) {
+  return {work.time.length(), work.phase == phase::backward ? work.time.length() : nanoseconds(0), {}};
+}
+
+/// It has an entry for each stack. `stack_of` is the work's own stack, or its place.
 inline std::vector<stack_time> time_by_stack(const timeline& line, const span_set& steps,
-                                             const std::vector<idle_part>& idle) {
+                                             const std::vector<idle_part>& idle,
+                                             stack_id timed_work::*stack_of = &timed_work::place) {
   std::vector<stack_time> times(line.stacks.size());
   for (const timed_work& each : line.work) {
-    if (!steps.holds(each.time.start) || each.is_resident) continue;
-    const nanoseconds length = each.time.length();
-    times[static_cast<std::size_t>(each.place)].add(
-        {length, each.phase == phase::backward ? length : nanoseconds(0), {}});
+    if (steps.holds(each.time.start) && !each.is_resident)
+      times[static_cast<std::size_t>(each.*stack_of)].add(time_of(each));
   }
   for (const idle_part& each : idle) times[static_cast<std::size_t>(each.place)].idle += each.time.length();
   return times;
@@ -216,49 +219,35 @@ inline std::vector<line_total> line_totals(const stack_tree& stacks, const line_
   return lines;
 }
 
-/// `names_of` gives the names that a stack's work counts for.
-template <class NamesOf>
-std::vector<named_total> named_totals(const timeline& line, const span_set& judged, nanoseconds::rep steps,
-                                      NamesOf names_of) {
-  std::vector<stack_time> times(line.stacks.size());
-  for (const timed_work& each : line.work) {
-    if (judged.holds(each.time.start) && !each.is_resident)
-      times[static_cast<std::size_t>(each.stack)].add(
-          {each.time.length(), each.phase == phase::backward ? each.time.length() : nanoseconds(0), {}});
-  }
-  std::map<std::string, stack_time> by_name;
-  for (std::size_t i = 1; i < times.size(); ++i) {
-    if (times[i].gpu.count() == 0) continue;
-    for (const std::string& name : names_of(line.stacks[static_cast<stack_id>(i)]))
-      by_name[name].add(times[i]);
-  }
+inline void sort_by_time(std::vector<named_total>& totals) {
+  stdx::stable_sort(totals,
+                    [](const named_total& a, const named_total& b) { return a.gpu_time > b.gpu_time; });
+}
+
+inline std::vector<named_total> sorted_totals(const std::map<std::string, stack_time>& by_name,
+                                              nanoseconds::rep steps) {
   std::vector<named_total> totals;
   totals.reserve(by_name.size());
   for (const auto& [name, time] : by_name) totals.push_back({name, time.gpu / steps, time.backward / steps});
-  stdx::stable_sort(totals,
-                    [](const named_total& a, const named_total& b) { return a.gpu_time > b.gpu_time; });
+  sort_by_time(totals);
   return totals;
 }
 
 inline std::vector<named_total> module_totals(const timeline& line, const span_set& judged,
                                               nanoseconds::rep steps) {
-  return named_totals(line, judged, steps, [&line](const stack_node& node) {
+  const std::vector<stack_time> times = time_by_stack(line, judged, {}, &timed_work::stack);
+  std::map<std::string, stack_time> by_name;
+  for (std::size_t i = 1; i < times.size(); ++i) {
+    if (times[i].gpu.count() == 0) continue;
     std::set<std::string> names;
     int depth_left = 256;
-    for (stack_id module = node.module; module != stack_id::none && depth_left-- > 0;
+    for (stack_id module = line.stacks[static_cast<stack_id>(i)].module;
+         module != stack_id::none && depth_left-- > 0;
          module = line.stacks[line.stacks[module].caller].module)
       names.insert(module_text(line.stacks[module]));
-    return names;
-  });
-}
-
-/// A node of the backward pass may launch kernels without any operator.
-inline std::vector<named_total> operator_totals(const timeline& line, const span_set& judged,
-                                                nanoseconds::rep steps) {
-  return named_totals(line, judged, steps, [](const stack_node& node) {
-    const bool has_name = node.kind == frame_kind::operation || node.kind == frame_kind::backward;
-    return has_name ? std::vector{std::string(node.name)} : std::vector<std::string>();
-  });
+    for (const std::string& name : names) by_name[name].add(times[i]);
+  }
+  return sorted_totals(by_name, steps);
 }
 
 /// Calls `visit(time, phase)` once for each instant of the steps, though not in their order.
@@ -268,7 +257,7 @@ void visit_phases(const timeline& line, const span_set& steps, const std::vector
   nanoseconds busy_until = nanoseconds::min();
   for (const timed_work& each : line.work) {
     if (each.time.end <= busy_until || !line.busy.holds(each.time.start) ||
-        (each.is_resident && each.role != kernel_kind::collective))
+        (each.is_resident && !each.is(kernel_kind::collective)))
       continue;
     const time_span own{std::max(each.time.start, std::exchange(busy_until, each.time.end)), each.time.end};
     if (steps.overlap(own).count() > 0) visit(own, each.phase);

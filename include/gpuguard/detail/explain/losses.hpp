@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <chrono>
 #include <functional>
 #include <map>
 #include <optional>
@@ -12,29 +14,39 @@
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/terminal_text.hpp>
 #include <gpuguard/detail/explain/kernel_names.hpp>
-#include <gpuguard/detail/explain/step_facts.hpp>
+#include <gpuguard/detail/explain/program_signs.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 /// What a rule finds. An empty result means that the recording cannot tell.
 struct loss {
   loss() = default;
-  loss(std::function<void(what_if&)> how, std::string what, std::string seen, std::string remedy,
-       std::vector<line_group> where = {})
+  loss(std::function<void(what_if&)> how, std::string what, std::string shown,
+       std::vector<line_group> where = {}, seen::signs own = {})
       : mend(std::move(how)),
         summary(std::move(what)),
-        evidence(std::move(seen)),
-        fix(std::move(remedy)),
-        places(std::move(where)) {}
+        evidence(std::move(shown)),
+        places(std::move(where)),
+        signs(own) {}
 
   /// It takes the cause out of a replay. It is empty if the cause is not there.
   std::function<void(what_if&)> mend;
   std::string summary;
   std::string evidence;
-  std::string fix;
   /// The lines that cost most come first.
   std::vector<line_group> places;
+  /// These two are for the advice.
+  seen::signs signs;
+  std::array<std::string, 2> figures;
+  /// As in `step_finding`.
+  bool is_trade_off = false;
 };
+
+/// No kernel gets much shorter than this, so short ones gain little from any fix.
+inline nanoseconds shortened_to(nanoseconds length, double left) {
+  const nanoseconds least = std::min<nanoseconds>(length, std::chrono::microseconds(8));
+  return least + scaled(length - least, std::min(left, 1.0));
+}
 
 inline std::function<void(what_if&)> without(std::initializer_list<host_use> uses) {
   return [gone = std::vector(uses)](what_if& change) {
@@ -59,20 +71,6 @@ inline std::function<void(what_if&)> both(std::function<void(what_if&)> one,
   };
 }
 
-struct fixes {
-  const char* cuda;
-  const char* pytorch;
-  const char* jax;
-  const char* cupy;
-
-  [[nodiscard]] const char* in(const step_facts& facts) const {
-    const framework used = facts.line.run.framework;
-    if (used == framework::pytorch) return pytorch;
-    if (used == framework::jax) return jax;
-    return used == framework::cupy ? cupy : cuda;
-  }
-};
-
 /// "once a step", "576 times a step", "once in 8 steps".
 inline std::string how_often(double per_step) {
   if (per_step >= 1.5) return fixed(per_step, 0) + " times a step";
@@ -89,7 +87,6 @@ inline std::string copy_text(const gpu_work& copy) {
 class host_time {
  public:
   host_time(const step_facts& facts, std::initializer_list<host_use> uses) : facts_(facts) {
-    std::map<stack_id, nanoseconds> weights;
     const host_track& track = facts.track;
     for (std::size_t i = 0; i < track.steps.size(); ++i) {
       const host_step& step = track.steps[i];
@@ -98,7 +95,7 @@ class host_time {
           facts.steady.overlap({step.silence.start, step.call->time.end + nanoseconds(1)}).count() == 0)
         continue;
       if (holds(uses, step.pace) && step.first_pause == step.last_pause)
-        weights[place] += facts.steady.overlap(step.silence);
+        weights_[place] += facts.steady.overlap(step.silence);
       time_span own_pause{};
       for (std::uint32_t each = step.first_pause; each < step.last_pause; ++each) {
         const pause_part& pause = track.pauses[each];
@@ -108,7 +105,7 @@ class host_time {
         const bool is_launchs =
             pause.use == step.pace && facts.line.stacks.phase_of(pause.stack) == phase::backward;
         const nanoseconds length = facts.steady.overlap(pause.time);
-        weights[has_line && !is_launchs ? pause.stack : place] += length;
+        weights_[has_line && !is_launchs ? pause.stack : place] += length;
         sampled += has_line ? length : nanoseconds(0);
         own_pause = {step.silence.start,
                      (own_pause.end.count() == 0 ? step.silence.start : own_pause.end) + pause.time.length()};
@@ -119,7 +116,7 @@ class host_time {
         after_longest = i;
       }
       if (!holds(uses, step.use) || !facts.steady.holds(step.call->time.start)) continue;
-      weights[place] += facts.replayer.cost_of(i);
+      weights_[place] += facts.replayer.cost_of(i);
       if (step.use == host_use::waiting && !step.blocks) continue;
       // A copy and the wait after it count once.
       const host_step* next = i + 1 < track.steps.size() ? &track.steps[i + 1] : nullptr;
@@ -133,8 +130,8 @@ class host_time {
              own.example != nullptr && own.longest > step.call->time.length() ? own.example : &step,
              std::max(own.longest, step.call->time.length())};
     }
-    for (const auto& entry : weights) total += entry.second;
-    places = group_by_line(facts.line.stacks, facts.grouping, weights);
+    for (const auto& entry : weights_) total += entry.second;
+    places = group_by_line(facts.line.stacks, facts.grouping, weights_);
   }
 
   nanoseconds total{0};
@@ -146,6 +143,18 @@ class host_time {
   /// The place in the host's track of the call that ended it.
   std::size_t after_longest = 0;
   std::vector<line_group> places;
+
+  /// The share of the time whose stacks `is_wanted` picks.
+  template <class Wanted>
+  [[nodiscard]] double share_where(Wanted is_wanted) const {
+    nanoseconds sum{0};
+    for (const auto& [stack, weight] : weights_) sum += is_wanted(stack) ? weight : nanoseconds(0);
+    return share_of(sum, total);
+  }
+
+  [[nodiscard]] double share_in(library_part part) const {
+    return share_where([this, part](stack_id stack) { return facts_.libraries.is_in(stack, part); });
+  }
 
   /// The lines that cost most, each with its call.
   [[nodiscard]] std::string calls_text() const {
@@ -200,6 +209,7 @@ class host_time {
   }
 
   const step_facts& facts_;
+  std::map<stack_id, nanoseconds> weights_;
   std::map<stack_id, site> sites_;
 };
 
@@ -209,6 +219,15 @@ struct kernel_group {
   std::uint64_t calls = 0;
   std::string largest;
   std::vector<line_group> places;
+  std::vector<const timed_work*> work;
+
+  /// The share of its time that `is_wanted` picks.
+  template <class Wanted>
+  [[nodiscard]] double share_where(Wanted is_wanted) const {
+    nanoseconds sum{0};
+    for (const timed_work* each : work) sum += is_wanted(*each) ? each->time.length() : nanoseconds(0);
+    return share_of(sum, time);
+  }
 };
 
 template <class Wanted>
@@ -219,6 +238,7 @@ kernel_group kernels_where(const step_facts& facts, Wanted is_wanted) {
   for (const timed_work& each : facts.line.work) {
     if (!is_wanted(each) || !facts.steady.holds(each.time.start)) continue;
     ++group.calls;
+    group.work.push_back(&each);
     group.time += each.time.length();
     by_name[each.name] += each.time.length();
     by_stack[each.place] += each.time.length();
@@ -231,7 +251,7 @@ kernel_group kernels_where(const step_facts& facts, Wanted is_wanted) {
 }
 
 inline kernel_group kernels_of_kind(const step_facts& facts, kernel_kind kind) {
-  return kernels_where(facts, [kind](const timed_work& each) { return each.role == kind; });
+  return kernels_where(facts, [kind](const timed_work& each) { return each.is(kind); });
 }
 
 inline std::string group_text(const step_facts& facts, const kernel_group& group) {

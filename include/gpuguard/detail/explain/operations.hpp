@@ -150,21 +150,32 @@ class operation {
   /// What it must read and write, if it visits each element once.
   [[nodiscard]] double bytes() const {
     double read = 0;
-    double largest = 0;
+    int widest = 0;
+    // The output has each dimension at the largest size that an input has, counted from the last.
+    std::vector<double> output;
     for (const operand& each : inputs) {
+      if (each.type == nullptr || each.numbers.empty()) continue;
       read += each.bytes();
-      largest = std::max(largest, each.bytes());
+      widest = std::max(widest, each.type->bytes);
+      output.resize(std::max(output.size(), each.numbers.size()));
+      for (std::size_t i = 0; i < output.size(); ++i) output[i] = std::max(output[i], each.from_end(i));
     }
     if (is_product(name)) {
       const operand& left = (*this)[first_factor()];
-      return read + left.bytes() / std::max(left.from_end(0), 1.0) * (*this)[first_factor() + 1].from_end(0);
+      const operand& right = (*this)[first_factor() + 1];
+      return left.bytes() + right.bytes() +
+             left.bytes() / std::max(left.from_end(0), 1.0) * right.from_end(0);
     }
     // The first input of these is only written, and a reduction writes little.
     const bool writes_no_more =
         is_any_of(name, {"aten::copy_", "aten::fill_", "aten::zero_", "aten::sum", "aten::mean", "aten::amax",
                          "aten::max", "aten::min", "aten::argmax", "aten::linalg_vector_norm", "aten::any",
                          "aten::all"});
-    return writes_no_more ? read : read + largest;
+    if (writes_no_more) return read;
+    // The other inputs of a normalisation or of an indexing are not broadcast.
+    const bool is_broadcast = !contains_any(name, {"norm", "index", "scatter"});
+    return read + (is_broadcast ? widest * operand{nullptr, output}.product()
+                                : std::max((*this)[0].bytes(), (*this)[2].bytes()));
   }
 
  private:

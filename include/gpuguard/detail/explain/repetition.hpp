@@ -70,7 +70,8 @@ inline std::uint64_t identity_of(const timed_work& work) {
   const bool has_own_stack =
       work.stack != stack_id::none && work.launch != nullptr && work.launch->kind == call_kind::launch;
   if (!has_own_stack) return name_of(work);
-  return mixed(mixed(0, static_cast<std::uint64_t>(work.stack)), is_matrix(work.role) ? 0 : name_of(work));
+  return mixed(mixed(0, static_cast<std::uint64_t>(work.stack)),
+               is_matrix(work.traits.kind) ? 0 : name_of(work));
 }
 
 /// The places of each name, and of each pair of neighbours, as some loops use no kernel just once. A pause or
@@ -111,7 +112,7 @@ inline bool looks_alike(const work_list& work, const division& stretches) {
   const auto kernels_of = [&](std::size_t stretch) {
     std::vector<std::uint64_t> names;
     for (std::size_t i = stretches.cuts[stretch]; i < stretches.cuts[stretch + 1]; ++i) {
-      names.push_back(is_matrix(work[i]->role) ? 0 : name_of(*work[i]));
+      names.push_back(is_matrix(work[i]->traits.kind) ? 0 : name_of(*work[i]));
     }
     std::sort(names.begin(), names.end());
     return names;

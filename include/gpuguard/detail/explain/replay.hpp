@@ -377,8 +377,9 @@ class replay {
     node.own -= node.recording;
     node.tail -= node.recording;
     const nanoseconds silence = step.silence.length();
-    node.recording_before =
-        std::min(std::max(cost - node.recording, {}) + recording.overlap(step.silence), silence);
+    // What the further nodes cost lies within the call.
+    const nanoseconds outside = std::clamp(cost - node.recording, {}, line_.run.cost_per_launch);
+    node.recording_before = std::min(outside + recording.overlap(step.silence), silence);
     if (step.first_pause == step.last_pause) node.pace = silence - node.recording_before;
     node.pause_share = 1 - share_of(node.recording_before, silence);
   }

@@ -33,10 +33,6 @@ enum class activity : std::uint8_t {
   housekeeping,
 };
 
-inline bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
-  return stdx::any_of(prefixes, [text](std::string_view prefix) { return starts_with(text, prefix); });
-}
-
 /// What the name of a function or a range says.
 struct name_traits {
   detail::phase phase = phase::other;
@@ -126,6 +122,8 @@ struct stack_node {
   const recompiled_function* recompiled = nullptr;
   /// A backward pass continues this stack.
   bool has_backward = false;
+  /// It is a line of the user's that takes batches from a loader.
+  bool calls_loader = false;
 };
 
 /// "h.*.attn" for "h.11.attn", so that the layers of a model add up. An index at the end may be any kind of
@@ -167,8 +165,9 @@ class stack_tree {
     const std::vector<bool> trains = functions_that_train(run);
     for (const stack_frame& frame : run.frames) {
       stack_node node{frame.caller, frame.kind, run.text(frame.name), run.text(frame.file), frame.line};
-      // Python writes the methods of a dataclass itself.
-      if (node.file == "<string>" && starts_with(node.name, "__")) node.kind = frame_kind::library;
+      // Python writes the methods of a dataclass itself, and Inductor its launchers.
+      if (node.file == "<string>" && (starts_with(node.name, "__") || node.name == "launcher"))
+        node.kind = frame_kind::library;
       name_traits name = names(frame.name);
       if (name.phase != phase::forward && trains[static_cast<std::size_t>(frame.name)])
         name.phase = phase::other;
@@ -246,7 +245,7 @@ class stack_tree {
     node.name = frame.name;
     node.file = frame.file;
     node.line = frame.line;
-    node.has_backward = false;
+    node.has_backward = node.calls_loader = false;
     ++node.depth;
     // Whatever a loader or a compiler calls is a part of its work.
     const bool is_settled = node.activity != activity::unknown && node.activity != activity::dispatching;
@@ -278,6 +277,8 @@ class stack_tree {
           node.recompiled == nullptr)
         node.recompiled = &each;
     }
+    if (file.activity == activity::loading && node.own != stack_id::none)
+      nodes_[static_cast<std::size_t>(node.own)].calls_loader = true;
     node.is_in_loader = node.is_in_loader || file.activity == activity::loading;
     node.is_in_worker = node.is_in_worker || frame.kind == frame_kind::worker;
     nodes_.push_back(node);
@@ -326,6 +327,9 @@ class stack_tree {
       node.is_through_package = !file.is_plumbing;
       node.is_through_callback = is_callback(node);
     }
+    // The compiler's file also holds the function that replays its CUDA graphs.
+    if (node.file == "torch/_inductor/compile_fx.py" && node.name == "run")
+      file.activity = activity::dispatching;
     // A progress bar is what calls a loader.
     if (file.activity == activity::loading && node.activity == activity::housekeeping) is_settled = false;
     if (!is_settled && (!starts_with(node.file, "python/") || file.activity != activity::unknown))

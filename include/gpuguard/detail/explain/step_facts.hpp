@@ -12,9 +12,11 @@
 #include <gpuguard/explain.hpp>
 
 #include <gpuguard/detail/explain/host_state.hpp>
+#include <gpuguard/detail/explain/libraries.hpp>
 #include <gpuguard/detail/explain/lines.hpp>
 #include <gpuguard/detail/explain/replay.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
+#include <gpuguard/detail/explain/unfused_attention.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -22,14 +24,14 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 inline span_set time_on_unfolded_convolutions(const timeline& line) {
   std::vector<time_span> claimed;
   for (std::size_t i = 1; i + 1 < line.work.size(); ++i) {
-    if (line.work[i].role != kernel_kind::unfold) continue;
+    if (!line.work[i].is(kernel_kind::unfold)) continue;
     // A product may come with a kernel or two of its own.
     const std::size_t end = std::min(i + 4, line.work.size());
     for (std::size_t next = i + 1; next < end; ++next) {
-      if (line.work[next].role != kernel_kind::unfold) continue;
+      if (!line.work[next].is(kernel_kind::unfold)) continue;
       const auto first = line.work.begin() + static_cast<std::ptrdiff_t>(i);
       if (std::any_of(first, first + static_cast<std::ptrdiff_t>(next - i),
-                      [](const timed_work& each) { return is_matrix(each.role); })) {
+                      [](const timed_work& each) { return is_matrix(each.traits.kind); })) {
         claimed.push_back({line.work[i].time.start, line.work[next].time.end});
       }
       break;
@@ -60,12 +62,19 @@ class step_facts {
   const line_grouping grouping{line.stacks, times};
 
   const span_set computing = line.work_spans([](const timed_work& each) {
-    return each.kind == work_kind::kernel && each.role != kernel_kind::collective && !each.is_resident;
+    return each.kind == work_kind::kernel && !each.is(kernel_kind::collective) && !each.is_resident;
   });
   const span_set communicating =
-      line.work_spans([](const timed_work& each) { return each.role == kernel_kind::collective; });
+      line.work_spans([](const timed_work& each) { return each.is(kernel_kind::collective); });
   const step_budget budget = add_up_budget();
   const host_state host = read_host_state(line, windows);
+
+  const gpu_peaks peaks = peaks_of(line.card());
+  const work_costs costs{line};
+  const unfused_attention attention{line, costs, steady, windows.size()};
+  const library_code libraries{line.stacks};
+  /// The work that starts within the steps, and does not only wait.
+  const std::vector<const timed_work*> judged = work_in_steps();
 
   [[nodiscard]] nanoseconds::rep count() const { return static_cast<nanoseconds::rep>(windows.size()); }
   [[nodiscard]] nanoseconds per_step(nanoseconds total) const { return total / count(); }
@@ -89,6 +98,14 @@ class step_facts {
   [[nodiscard]] std::vector<time_span> whole_span() const {
     const nanoseconds start = line.work.front().time.start;
     return {{start, line.busy.spans().empty() ? start : line.busy.spans().back().end}};
+  }
+
+  [[nodiscard]] std::vector<const timed_work*> work_in_steps() const {
+    std::vector<const timed_work*> all;
+    for (const timed_work& each : line.work) {
+      if (!each.is_resident && steady.holds(each.time.start)) all.push_back(&each);
+    }
+    return all;
   }
 
   [[nodiscard]] span_set steps_with_jit() const {

@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <gpuguard/detail/explain/advice.hpp>
 #include <gpuguard/detail/explain/gpu_time_rules.hpp>
 #include <gpuguard/detail/explain/host_time_rules.hpp>
+#include <gpuguard/detail/explain/kernel_rules.hpp>
+#include <gpuguard/detail/explain/precision_rules.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -41,8 +45,13 @@ inline constexpr std::array step_checks{
     step_check{"host_sync", judge_host_sync},
     step_check{"launch_bound", judge_launch_bound},
     step_check{"communication", judge_communication, judges::any_span, false},
+    step_check{"attention", judge_attention, judges::any_span, false},
     step_check{"precision", judge_precision, judges::any_span, false},
+    step_check{"alignment", judge_alignment, judges::any_span, false},
     step_check{"layout", judge_layout, judges::any_span, false},
+    step_check{"slow_operator", judge_slow_operator, judges::any_span, false},
+    step_check{"fusion", judge_fusion, judges::any_span, false},
+    step_check{"underfilled", judge_underfilled, judges::any_span, false},
 };
 
 /// Shares of a mean step as it is without the recorder. Under the first, a loss is within the error of its
@@ -59,7 +68,7 @@ inline std::string saving_text(nanoseconds saving, nanoseconds unrecorded, nanos
 }
 
 inline step_finding finding_of(const step_facts& facts, const char* id, const loss& found) {
-  step_finding result{{id, status::pass, {}, found.summary, found.evidence, found.fix}};
+  step_finding result{{id, status::pass, {}, found.summary, found.evidence}};
   for (const line_group& group : found.places) {
     if (group.own == stack_id::none) continue;
     result.source = source_text(facts.line.stacks[group.own]);
@@ -67,6 +76,27 @@ inline step_finding finding_of(const step_facts& facts, const char* id, const lo
     break;
   }
   return result;
+}
+
+/// Gives the findings their edits, in the order in which they are read. `losses` has each one's, by its
+/// check.
+inline void advise(const step_facts& facts, const std::map<std::string, loss>& losses, explanation& why) {
+  const seen::signs program = signs_of_program(facts);
+  why.shapes_vary = program.has_any({seen::shapes_vary});
+  const stack_id model = line_of_model(facts);
+  std::vector<std::string> given;
+  for (step_finding& each : why.findings) {
+    const loss& found = losses.at(each.check);
+    const advice_figures figures{
+        each.source.empty() ? "those kernels" : each.source,
+        model != stack_id::none ? cat("what ", source_text(facts.line.stacks[model]), " calls") : "the model",
+        found.figures};
+    each.edits = choose_edits(each.check, program.with(found.signs), figures, given);
+    each.fix = fix_text(each.edits);
+    for (const step_edit& edit : each.edits) {
+      if (each.status == status::warn || each.is_trade_off) given.push_back(edit.id);
+    }
+  }
 }
 
 /// It also sets what the replay says of the whole step.
@@ -83,6 +113,7 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
 
   what_if mended = unrecorded;
   std::string warned;
+  std::map<std::string, loss> losses;
   for (const step_check& check : step_checks) {
     const bool applies = check.subject == judges::any_span || why.steps > 0;
     const std::optional<loss> found = applies ? check.rule(facts) : std::nullopt;
@@ -93,6 +124,7 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
     const nanoseconds saving = std::min(whole - facts.step_if(change), whole);
     if (share_of(saving, whole) < least_worth_telling) continue;
     step_finding& result = why.findings.emplace_back(finding_of(facts, check.id, *found));
+    losses.emplace(check.id, *found);
     result.saving = saving;
     result.summary += saving_text(saving, whole, recorded);
     if (share_of(saving, whole) < least_worth_a_warning) continue;
@@ -106,6 +138,8 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
       result.summary += "; mending " + warned + " gains that too";
       continue;
     }
+    result.is_trade_off = found->is_trade_off;
+    if (result.is_trade_off) continue;
     result.status = status::warn;
     append_item(warned, check.id, " and ");
     mended = std::move(change);
@@ -114,6 +148,7 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
   stdx::stable_sort(why.findings, [](const step_finding& a, const step_finding& b) {
     return std::pair(a.status, b.saving) < std::pair(b.status, a.saving);
   });
+  advise(facts, losses, why);
 }
 
 /// Stalls, allocations and compiling show only by coming back, so the absence of a warning proves nothing

@@ -94,6 +94,19 @@ inline std::size_t leave_out_other_work(candidate_steps& steps, bool keep_jit) {
   });
 }
 
+/// Noting the shapes slows the host down. Where most steps have them, they are all that there is to time.
+inline void leave_out_labelled(const timeline& line, candidate_steps& steps) {
+  candidate_steps rest = steps;
+  leave_out(rest, [&line](const candidate_step& step) {
+    const auto first = line.work.begin() + static_cast<std::ptrdiff_t>(line.work_before(step.time.start));
+    const auto labelled =
+        std::count_if(first, first + static_cast<std::ptrdiff_t>(step.work),
+                      [](const timed_work& each) { return each.operation() != text_id::none; });
+    return 10 * static_cast<std::size_t>(labelled) > step.work;
+  });
+  if (rest.size() >= 2 && 2 * rest.size() >= steps.size()) steps = std::move(rest);
+}
+
 /// A pause that comes back, as a data loader's does, is the step's own. One alone may be a checkpoint.
 inline std::size_t leave_out_rare_pauses(candidate_steps& steps) {
   const nanoseconds limit = 3 * median_length(times_of(steps));
@@ -338,6 +351,7 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
   found.keeps_compiling = keeps_compiling(steps);
   steps.erase(steps.begin(),
               steps.begin() + static_cast<std::ptrdiff_t>(warm_up_steps(steps, found.keeps_compiling)));
+  if (!found.keeps_compiling) leave_out_labelled(line, steps);
   constexpr std::size_t enough_to_tell_the_odd_ones = 5;
   if (steps.size() >= enough_to_tell_the_odd_ones) {
     const nanoseconds before = span_set(times_of(steps)).total();

@@ -14,7 +14,7 @@
 
 #include <gpuguard/recording.hpp>
 
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_kinds.hpp>
 #include <gpuguard/detail/explain/spans.hpp>
 #include <gpuguard/detail/explain/stacks.hpp>
 
@@ -28,7 +28,7 @@ struct timed_call : host_call {
 };
 
 struct timed_work : gpu_work {
-  kernel_kind role = kernel_kind::other;
+  kernel_traits traits = {};
   detail::phase phase = phase::other;
   /// It stays on the GPU and waits, while the program's own streams run dry.
   bool is_resident = false;
@@ -38,6 +38,8 @@ struct timed_work : gpu_work {
   /// Null if the call was not recorded.
   const timed_call* launch = nullptr;
 
+  [[nodiscard]] bool is(kernel_kind wanted) const { return traits.kind == wanted; }
+  [[nodiscard]] text_id operation() const { return launch != nullptr ? launch->operation : text_id::none; }
   [[nodiscard]] nanoseconds launched_at() const {
     return launch != nullptr ? launch->time.start : time.start;
   }
@@ -65,7 +67,7 @@ class timeline {
     find_phases();
     find_residents();
     busy = work_spans(
-        [](const timed_work& each) { return !each.is_resident || each.role == kernel_kind::collective; });
+        [](const timed_work& each) { return !each.is_resident || each.is(kernel_kind::collective); });
   }
   timeline(const timeline&) = delete;
   timeline& operator=(const timeline&) = delete;
@@ -106,6 +108,10 @@ class timeline {
       if (is_wanted(range_traits_(each.name))) spans.push_back(each.time);
     }
     return span_set(std::move(spans));
+  }
+
+  [[nodiscard]] std::size_t place_of(const timed_work& piece) const {
+    return static_cast<std::size_t>(&piece - work.data());
   }
 
   /// How many pieces of work start before `instant`.
@@ -206,18 +212,18 @@ class timeline {
     for (const timed_call& each : calls) {
       if (each.id != 0 && may_queue_work(each.kind)) launches.emplace(each.id, &each);
     }
-    text_memo<kernel_kind> role_of(run.texts, kind_of_kernel);
+    text_memo<kernel_traits> traits_of(run.texts, traits_of_kernel);
     work.reserve(run.work.size());
     for (const gpu_work& each : run.work) {
       if (each.gpu != gpu) continue;
       timed_work& added = work.emplace_back(
-          timed_work{each, each.kind == work_kind::kernel ? role_of(each.name) : kernel_kind::other});
+          timed_work{each, each.kind == work_kind::kernel ? traits_of(each.name) : kernel_traits()});
       if (const auto launch = launches.find(each.call); launch != launches.end()) {
         added.launch = launch->second;
         added.stack = added.launch->stack;
         // The gradients of many lines go into one collective, so it belongs to the line that started the
         // backward pass.
-        const bool is_of_gradients = added.role == kernel_kind::collective &&
+        const bool is_of_gradients = added.is(kernel_kind::collective) &&
                                      stacks[stacks[added.stack].backward].name == "AccumulateGrad";
         added.place = is_of_gradients ? sampled_during(*added.launch) : added.launch->place;
       }
@@ -245,7 +251,7 @@ class timeline {
         if (ranges[i].holds(each.launched_at())) each.phase = named[i];
       }
       if (each.phase != phase::other) continue;
-      if (each.role == kernel_kind::optimizer && stacks[each.stack].module == stack_id::none)
+      if (each.is(kernel_kind::optimizer) && stacks[each.stack].module == stack_id::none)
         each.phase = phase::optimizer;
       if (is_batch(each)) each.phase = phase::data;
     }

@@ -144,9 +144,10 @@ inline weight_updates find_updates(const timeline& line, const work_list& work) 
   for (std::size_t i = 0; i < work.size(); ++i) {
     const timed_work& each = *work[i];
     const bool is_update =
-        updates.is_by_stacks ? line.stacks[each.stack].is_update : each.role == kernel_kind::optimizer;
+        updates.is_by_stacks ? line.stacks[each.stack].is_update : each.is(kernel_kind::optimizer);
     if (is_update && std::exchange(has_computed, false)) updates.cuts.push_back(i);
-    has_computed = has_computed || (!is_update && (is_matrix(each.role) || each.phase == phase::backward));
+    has_computed =
+        has_computed || (!is_update && (is_matrix(each.traits.kind) || each.phase == phase::backward));
   }
   if (updates.is_by_stacks) updates.cuts = of_rarest_line(line, work, updates.cuts);
   find_rounds(line, work, updates);

@@ -51,7 +51,7 @@ class operator_shapes {
     if (!is_new && watch().handle.load(std::memory_order_relaxed) == 0) return;
     is_known = true;
     if (open_operator* own = open_operator::innermost()) {
-      call.operation = log_.add_text(own->text);
+      call.operation = log_.add_text(own->text, recording_tables::most_bytes_for_shapes);
       call.continues_operation = std::exchange(own->has_launched, true);
     }
     count_launch(is_new);

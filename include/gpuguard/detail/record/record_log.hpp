@@ -39,9 +39,9 @@ class record_log {
     data_.calls.reserve(most_records);
   }
 
-  text_id add_text(std::string_view text) {
+  text_id add_text(std::string_view text, std::size_t most_bytes = recording_tables::most_text_bytes) {
     const std::lock_guard lock(mutex_);
-    return tables_.add(text);
+    return tables_.add(text, most_bytes);
   }
 
   stack_id add_frame(stack_id caller, const named_frame& frame,

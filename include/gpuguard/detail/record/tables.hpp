@@ -28,6 +28,9 @@ struct named_frame {
 class recording_tables {
  public:
   static constexpr std::size_t most_frames = 200'000;
+  static constexpr std::size_t most_text_bytes = 8 << 20;
+  /// Operators whose shapes vary must leave room for the names.
+  static constexpr std::size_t most_bytes_for_shapes = most_text_bytes / 2;
 
   explicit recording_tables(recording& run) : texts_(run.texts), frames_(run.frames) {
     for (std::size_t i = 1; i < texts_.size(); ++i)
@@ -35,9 +38,8 @@ class recording_tables {
   }
 
   /// `none` for a new text, once the list has reached its bound.
-  text_id add(std::string_view text) {
+  text_id add(std::string_view text, std::size_t most_bytes = most_text_bytes) {
     constexpr std::size_t longest = 4096;
-    constexpr std::size_t most_bytes = 8 << 20;
     text = text.substr(0, longest);
     if (text.empty()) return text_id::none;
     const std::size_t hash = hash_of_text(text);

@@ -1,0 +1,128 @@
+// What was seen of a program and of one of its losses. The advice depends on nothing else.
+
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include <gpuguard/detail/base/config.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+namespace seen {
+
+enum sign : std::uint8_t {
+  // These are of the whole program.
+  cuda,
+  pytorch,
+  jax,
+  cupy,
+  trainer,
+  lightning,
+  /// It decodes, in `generate` of transformers.
+  generating,
+  compiled,
+  recompiles,
+  graphs,
+  shapes_vary,
+  /// The model itself waits for the GPU, again and again.
+  model_waits,
+  /// It runs several times between two updates, and a graph would overwrite its gradients or outputs.
+  model_repeats,
+  waits,
+  rollouts,
+  calls_cublas,
+  data_loader,
+  pageable_uploads,
+  no_bfloat16,
+  cupy_tf32,
+  expandable_segments,
+  platform_allocator,
+  latency_hiding,
+
+  // These say where much of a loss lies.
+  in_model,
+  /// It is in PyTorch's operators outside any module.
+  in_loose_code,
+  in_optimizer,
+  /// One operator makes many launches, as cuDNN's recurrent layers do.
+  in_library_launches,
+  in_metric_values,
+  in_metric_checks,
+  in_graph_normalisation,
+  in_graph_pooling,
+  /// It is in the loop of the Trainer, of Lightning or of `generate` itself.
+  in_framework,
+  /// Fusing would spare most of the launches.
+  mostly_chains,
+  /// JAX runs a primitive at a time.
+  unjitted,
+
+  reads_values,
+  masks,
+  waits_for_uploads,
+  checks_for_nans,
+  few_workers,
+  collects_garbage,
+  anomaly_mode,
+  debugging_variables,
+  empties_cache,
+  tunes_convolutions,
+  makes_kernels,
+  /// `torch.compile` compiles again for something else than a size.
+  changing_state,
+
+  to_float32,
+  to_tf32,
+  to_half,
+  slow_engine,
+  sdpa_fallback,
+  eager_attention,
+  returns_weights,
+  odd_size,
+  odd_vocabulary,
+  in_matrix_kernels,
+  fused_reduction,
+  indexing_backward,
+  atomics,
+  conv1d,
+  conv3d,
+
+  heat,
+  power_brake,
+  power_limit,
+  cpu_quota,
+};
+
+class signs {
+ public:
+  constexpr signs() = default;
+  constexpr signs(std::initializer_list<sign> all) {
+    for (const sign each : all) set(each);
+  }
+
+  constexpr void set(sign which, bool is_seen = true) {
+    words_[which / 64] |= std::uint64_t{is_seen} << (which % 64U);
+  }
+
+  [[nodiscard]] constexpr signs with(const signs& more) const {
+    signs both = *this;
+    for (std::size_t i = 0; i < words_.size(); ++i) both.words_[i] |= more.words_[i];
+    return both;
+  }
+  [[nodiscard]] constexpr bool has_any(const signs& some) const {
+    return ((words_[0] & some.words_[0]) | (words_[1] & some.words_[1])) != 0;
+  }
+  [[nodiscard]] constexpr bool has_all(const signs& some) const {
+    return ((~words_[0] & some.words_[0]) | (~words_[1] & some.words_[1])) == 0;
+  }
+
+ private:
+  std::array<std::uint64_t, 2> words_{};
+};
+
+}  // namespace seen
+
+GPUGUARD_DETAIL_END_INTERNAL
