@@ -38,6 +38,8 @@ class Meter:
         self.path, self.finish, self.seconds = path, finish, seconds
         self.result: dict[str, Any] = {}
         self.had_turn = False
+        # How many steps a tick stands for.
+        self.per = 1
         self._stages = self._measure(warm_up)
 
     def tick(self) -> bool:
@@ -71,12 +73,18 @@ class Meter:
         # The clocks must rise, and a loader must use up the batches that it made meanwhile.
         yield from self._time(self._count(0.4, 0) or 1)
         is_slow = self.result["seconds"] > 0.3
-        yield from self._time(self._count(1, 2 if is_slow else 6))
+        # Other tenants of a host slow it down for a second at a time, so a long loop gets the best of three.
+        rounds = []
+        for _ in range(3 if self.seconds > 1 and not is_slow else 1):
+            yield from self._time(self._count(min(1, 0.7 / self.seconds), 2 if is_slow else 6))
+            rounds.append(self.result["seconds"])
+        self.result["seconds"] = min(rounds)
         with gpuguard.record() as recording:
-            for _ in range(self._count(1.5, 4 if is_slow else 10)):
+            for _ in range(self._count(min(1.5, 1.5 / self.seconds), max(4 // self.per, 1) if is_slow else 10)):
                 yield False
             self.finish()
         recording.save(self.path)
+        self.result["seconds"] /= self.per
 
     def report(self, run: Callable[[], object]) -> None:
         try:

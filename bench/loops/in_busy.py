@@ -6,7 +6,7 @@ from typing import Any
 
 import harness
 import torch
-from models import Layers, convolutions, forever, gelu_by_hand, images, perceptron, reset, rows, trainer
+from models import Layers, convolutions, forever, gelu_by_hand, images, learner, perceptron, reset, rows, trainer
 from torch import nn
 from torch.nn import functional
 
@@ -41,11 +41,12 @@ def float16(faulty: bool) -> Iterator[None]:
         yield
 
 
-def odd_channels(faulty: bool) -> Iterator[None]:
-    width = 3 if faulty else 8
-    model = nn.Sequential(*(nn.Conv2d(width, width, 7, padding=3, bias=False) for _ in range(4)))
-    batch = rows(32, width, 256, 256, dtype=torch.bfloat16).contiguous(memory_format=torch.channels_last)
-    yield from forever(trainer(model.to("cuda", torch.bfloat16, memory_format=torch.channels_last)), batch)
+def patches(faulty: bool) -> Iterator[None]:
+    order, padding = (torch.contiguous_format, 0) if faulty else (torch.channels_last, 5)
+    step = learner(nn.Conv2d(3 + padding, 768, 16, 16).to("cuda", memory_format=order))
+    pad = (0, 0, 0, 0, 0, padding)
+    batch = rows(256, 3, 224, 224, dtype=torch.bfloat16)
+    yield from forever(lambda x: step(functional.pad(x, pad).contiguous(memory_format=order)), batch)
 
 
 def float64(faulty: bool) -> Iterator[None]:
@@ -97,11 +98,11 @@ def alignment(faulty: bool) -> Iterator[None]:
 
 def fusion(faulty: bool) -> Iterator[None]:
     model = Layers(gelu_by_hand, width=2048)
-    yield from forever(trainer(model if faulty else torch.compile(model)), rows(16384, 2048))
+    yield from forever(learner(model if faulty else torch.compile(model)), rows(16384, 2048))
 
 
 def loose_fusion(faulty: bool) -> Iterator[None]:
-    step, batch = trainer(perceptron(2, 2048)), rows(32768, 2048)
+    step, batch = learner(perceptron(2, 2048)), rows(32768, 2048)
     prepare = gelu_by_hand if faulty else torch.compile(gelu_by_hand)
     yield from forever(lambda x: step(prepare(x)), batch)
 
@@ -113,8 +114,8 @@ def optimizer_passes(faulty: bool) -> Iterator[None]:
 
 
 def underfilled(faulty: bool) -> Iterator[None]:
-    """A mended pass has eight times the samples, and counts as eight steps."""
-    times = 1 if faulty else 8
+    """A mended pass has 16 times the samples, and counts as 16 steps."""
+    times = 1 if faulty else 16
     query, memory = rows(times, 8, 64, 64, dtype=torch.bfloat16), rows(times, 8, 32768, 64, dtype=torch.bfloat16)
     while True:
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
@@ -138,6 +139,14 @@ def upsampling(faulty: bool) -> Iterator[None]:
     resize, batch = enlarge if faulty else torch.compile(enlarge), rows(256, 256, 14, 14)
     step = trainer(perceptron(2, 784))
     yield from forever(lambda x: step(resize(x).view(-1, 784)), batch)
+
+
+def short_rows(faulty: bool) -> Iterator[None]:
+    def normalise(x: Any) -> Any:
+        return functional.layer_norm(x, (8,))
+
+    prepare, step = normalise if faulty else torch.compile(normalise), learner(perceptron(2, 2048))
+    yield from forever(lambda x: step(prepare(x).view(-1, 2048)), rows(1 << 22, 8))
 
 
 def layout(faulty: bool) -> Iterator[None]:

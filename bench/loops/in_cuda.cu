@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "harness.hpp"
@@ -176,8 +177,11 @@ step_function jit([[maybe_unused]] bool faulty) {
   const auto load = [] {
     cudaLibrary_t library = nullptr;
     cudaKernel_t kernel = nullptr;
-    const char* code = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry nothing() { ret; }\n";
-    cudaLibraryLoadData(&library, code, nullptr, nullptr, 0, nullptr, nullptr, 0);
+    // The driver's cache must not have it.
+    const std::string code = ".version 7.0\n.target sm_70\n.address_size 64\n.global .u32 seed = " +
+                             std::to_string(std::random_device()()) +
+                             ";\n.visible .entry nothing() { ret; }\n";
+    cudaLibraryLoadData(&library, code.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
     cudaLibraryGetKernel(&kernel, library, "nothing");
     return kernel;
   };

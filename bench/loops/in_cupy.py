@@ -110,8 +110,13 @@ def fusion(faulty: bool) -> Iterator[None]:
 
 
 def fused_reduction(faulty: bool) -> Iterator[None]:
-    beyond = cupy.fuse(lambda squares, limit: cupy.sum(squares, axis=1) > limit)
-    row_sum = cupy.fuse(lambda squares: cupy.sum(squares, axis=1))
+    def beyond_limit(squares: Any, limit: Any) -> Any:
+        return cupy.sum(squares, axis=1) > limit
+
+    def sum_of_rows(squares: Any) -> Any:
+        return cupy.sum(squares, axis=1)
+
+    beyond, row_sum = cupy.fuse(beyond_limit), cupy.fuse(sum_of_rows)
     position, limit = cupy.ones((4_000_000, 2)), cupy.ones(4_000_000)
     while True:
         squares = position * position

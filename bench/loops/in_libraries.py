@@ -60,7 +60,7 @@ def trainer_bf16(faulty: bool, tick: Tick) -> None:
 
 
 def trainer_tf32(faulty: bool, tick: Tick) -> None:
-    train(tick, perceptron(48, 1024), 2048, bf16=False, tf32=not faulty)
+    train(tick, perceptron(48, 1024), 4096, bf16=False, tf32=not faulty)
 
 
 def trainer_fp16(faulty: bool, tick: Tick) -> None:
@@ -140,6 +140,15 @@ def odd_vocabulary(faulty: bool) -> Iterator[None]:
     if not faulty:
         model.resize_token_embeddings(pad_to_multiple_of=64, mean_resizing=False)
     yield from learn(model)
+
+
+def no_cache(faulty: bool) -> Iterator[None]:
+    model, prompts = language_model(1024, "sdpa").eval(), torch.randint(3, 1000, (32, 1024), device="cuda")
+    lengths = {"min_new_tokens": 8, "max_new_tokens": 8, "attention_mask": torch.ones_like(prompts)}
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+        while True:
+            model.generate(prompts, pad_token_id=0, use_cache=not faulty, **lengths)
+            yield
 
 
 if __name__ == "__main__":

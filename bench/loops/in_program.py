@@ -16,7 +16,7 @@ path, script, variants = sys.argv[1:]
 sys.argv = [script, variants]
 sys.path.insert(0, os.path.dirname(script))
 common = importlib.import_module("common")
-meter = harness.Meter(pathlib.Path(path), common.wait_for_gpu, 1.5, 5)
+meter = harness.Meter(pathlib.Path(path), common.wait_for_gpu, 1.5, 3 if "generate" in script else 5)
 compiles = "flax" in script or any(common.on(each) for each in ("compile", "graphs", "dynamic", "static"))
 
 
@@ -24,7 +24,7 @@ class Clock:
     def __init__(
         self, warm: int = 0, wait: Callable[[], object] = common.wait_for_gpu, per: int = 1, **_: object
     ) -> None:
-        meter.finish, self.done = wait, False
+        meter.finish, meter.per, self.done = wait, per, False
         # The others would run out of memory if all warmed up at once.
         if not compiles:
             meter.take_turn()

@@ -35,8 +35,8 @@ def input_stall(faulty: bool) -> Iterator[None]:
         yield
 
 
-def launch_bound(faulty: bool) -> Iterator[None]:
-    step, batch = trainer(perceptron(12, 512), autocast=False), torch.rand(256, 512, device="cuda")
+def launch_bound(faulty: bool, layers: int = 12) -> Iterator[None]:
+    step, batch = trainer(perceptron(layers, 512), autocast=False), torch.rand(256, 512, device="cuda")
     if faulty:
         yield from forever(step, batch)
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -48,9 +48,13 @@ def launch_bound(faulty: bool) -> Iterator[None]:
     yield from forever(lambda _: graph.replay(), None)
 
 
+def tiny_model(faulty: bool) -> Iterator[None]:
+    yield from launch_bound(faulty, 2)
+
+
 def host_sync(faulty: bool) -> Iterator[None]:
     model = resnet()
-    step, batch = trainer(model), images(512)
+    step, batch = trainer(model), images(384)
     while True:
         step(batch)
         if faulty:
@@ -271,13 +275,11 @@ def masks(faulty: bool) -> Iterator[None]:
         yield
 
 
-def short_memory(faulty: bool) -> Iterator[None]:
+def growing(faulty: bool) -> Iterator[None]:
     """The mended run has PYTORCH_CUDA_ALLOC_CONF set."""
-    torch.cuda.set_per_process_memory_fraction(3 * 2**30 / torch.cuda.get_device_properties(0).total_memory)
-    while True:
-        pieces = [rows(40 << 20).sin_() for _ in range(14)]
-        pieces.clear()
-        pieces.append(rows(560 << 20).sin_().sum())
+    torch.cuda.set_per_process_memory_fraction(8 * 2**30 / torch.cuda.get_device_properties(0).total_memory)
+    for length in itertools.count(100 << 20, 1 << 19):
+        assert rows(length).sum() is not None
         yield
 
 
@@ -294,7 +296,7 @@ def tuning_off(faulty: bool) -> Iterator[None]:
     step = trainer(convolutions(8, 64).to(memory_format=torch.channels_last))
     torch.backends.cudnn.benchmark = faulty
     for extra in itertools.count():
-        step(images(128, 100 + extra % 20))
+        step(images(128, 100 + extra))
         yield
 
 

@@ -27,6 +27,20 @@ def trainer(model: Any, autocast: bool = True, optimizer: Any = None) -> Step:
     return step
 
 
+def learner(model: Any) -> Step:
+    """It has no loss, whose own kernels could be fused."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-9, momentum=0.9, fused=True)
+
+    def step(batch: Any) -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            output = model(batch)
+        output.backward(output.detach())
+        optimizer.step()
+
+    return step
+
+
 def resnet() -> Any:
     return torchvision.models.resnet18().to("cuda", memory_format=torch.channels_last)
 

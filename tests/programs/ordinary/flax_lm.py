@@ -1,4 +1,4 @@
-"""A flax transformer with optax, 16 x 512 tokens. Variants: bf16 flash donate nosync."""
+"""A flax transformer with optax, 16 x 512 tokens. Variants: bf16 flash donate nosync scan (a tick is then eight steps)."""
 
 import os
 
@@ -41,15 +41,18 @@ def train_step(state, batch):
     return state.apply_gradients(grads=grads), loss
 
 
+one_step, steps = train_step, (8,) if on("scan") else ()
+if steps:
+    train_step = lambda state, batches: jax.lax.scan(one_step, state, batches)
 train_step = jax.jit(train_step, donate_argnums=0 if on("donate") else ())
 model = Model()
 create = lambda key: TrainState.create(
     apply_fn=model.apply, params=model.init(key, jnp.zeros((1, T), jnp.int32)), tx=optax.adamw(3e-4)
 )
 state = jax.jit(create)(jax.random.key(0))
-clock, losses = Clock(wait=lambda: jax.block_until_ready(state)), []
+clock, losses = Clock(wait=lambda: jax.block_until_ready(state), per=sum(steps) or 1), []
 while True:
-    state, loss = train_step(state, np.random.randint(V, size=(16, T + 1), dtype=np.int32))
-    losses.append(loss if on("nosync") else float(loss))
+    state, loss = train_step(state, np.random.randint(V, size=(*steps, 16, T + 1), dtype=np.int32))
+    losses.append(loss if on("nosync") else float(loss.mean() if steps else loss))
     if clock.tick():
         break

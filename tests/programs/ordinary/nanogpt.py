@@ -1,4 +1,4 @@
-"""A hand-written GPT-2 small, 8 x 1024 tokens. Variants: tf32 bf16 sdpa fused padvocab nosync compile."""
+"""A hand-written GPT-2 small, 8 x 1024 tokens. Variants: tf32 bf16 sdpa fused padvocab nosync upload compile graphs."""
 
 import math
 
@@ -47,7 +47,7 @@ clock = Clock()
 while True:
     starts = torch.randint(len(corpus) - T - 1, (B,))
     x, y = (torch.stack([corpus[i + shift : i + shift + T] for i in starts]) for shift in (0, 1))
-    x, y = (t.pin_memory().to(DEVICE, non_blocking=True) if on("nosync") and not TINY else t.to(DEVICE) for t in (x, y))
+    x, y = (t.pin_memory().to(DEVICE, non_blocking=True) if on("upload") and not TINY else t.to(DEVICE) for t in (x, y))
     with autocast():
         loss = model(x, y)
     optimizer.zero_grad()

@@ -39,20 +39,25 @@ struct advice {
 
 inline constexpr signs against_graphs{graphs,      recompiles,  generating,
                                       shapes_vary, model_waits, model_repeats};
+inline constexpr signs against_capturing{trainer,  lightning,   generating,  graphs,
+                                         compiled, recompiles,  shapes_vary, model_waits,
+                                         rollouts, distributed, in_optimizer};
 inline constexpr signs against_compiling{compiled, generating, model_waits, in_library_launches};
 
 // clang-format off
 inline constexpr std::array advice_table{
   // Launches, and the passes over memory that a compiler merges.
+  advice{"use_cache", "launch_bound fusion", first, {generating}, {keeps_keys, graphs, compiled}, same,
+         "pass use_cache=True to generate(), so that a new token does not run the whole prompt again"},
   advice{"static_cache", "launch_bound fusion", first, {generating}, {graphs, compiled}, same,
          "pass cache_implementation=\"static\" to generate(), which then compiles the step that decodes"},
   advice{"graphed_callables", "launch_bound", first, {pytorch, in_library_launches}, against_graphs, same,
          "the launches come from inside cuDNN, so capture them: model = torch.cuda.make_graphed_callables(model, (sample_input,))"},
-  advice{"trainer_graphs", "launch_bound", first, {trainer, in_model}, against_graphs, same,
+  advice{"trainer_graphs", "launch_bound fusion", first, {trainer, in_model, launch_bound}, against_graphs, same,
          "TrainingArguments(torch_compile=True, torch_compile_mode=\"reduce-overhead\")"},
-  advice{"lightning_graphs", "launch_bound", first, {lightning, in_model}, against_graphs, same,
+  advice{"lightning_graphs", "launch_bound fusion", first, {lightning, in_model, launch_bound}, against_graphs, same,
          "compile the network that your LightningModule holds: self.net = torch.compile(self.net, mode=\"reduce-overhead\")"},
-  advice{"graphs", "launch_bound", first, {pytorch, in_model}, against_graphs, same,
+  advice{"graphs", "launch_bound fusion", first, {pytorch, in_model, launch_bound}, against_graphs, same,
          "compile {model} into CUDA graphs: model = torch.compile(model, mode=\"reduce-overhead\"), and clone any output that you keep past the next call"},
   advice{"trainer_compile", "launch_bound fusion", first, {trainer, in_model, mostly_chains}, against_compiling, same,
          "TrainingArguments(torch_compile=True)"},
@@ -62,7 +67,9 @@ inline constexpr std::array advice_table{
          "compile the network that your LightningModule holds: self.net = torch.compile(self.net)"},
   advice{"compile", "launch_bound fusion", first, {pytorch, in_model, mostly_chains}, against_compiling, same,
          "compile {model}: model = torch.compile(model)"},
-  advice{"compile_function", "launch_bound fusion", fourth, {pytorch, in_loose_code, mostly_chains}, {generating}, same,
+  advice{"capture_step", "launch_bound", first, {pytorch}, against_capturing, same,
+         "after three steps on a side stream, capture one under `with torch.cuda.graph(graph):`, and then call graph.replay(); copy each batch into the same tensors, read values outside it, and give Adam capturable=True and a tensor as lr"},
+  advice{"compile_function", "fusion", fourth, {pytorch, in_loose_code}, {generating}, same,
          "put the code of {line} in a function under @torch.compile"},
   advice{"update_metrics", "launch_bound host_work host_sync", second, {in_metric_values}, {}, same,
          "call metrics.update(...) in place of metrics(...), and log once an epoch"},
@@ -238,11 +245,15 @@ inline constexpr std::array advice_table{
          "launch at least {1} blocks, by splitting the work over its elements"},
 
   // Other GPUs, the card and the host.
-  advice{"overlap_gradients", "communication", first, {pytorch}, {}, same,
-         "let DistributedDataParallel or FSDP send gradients during the backward pass, and accumulate batches under no_sync()"},
+  advice{"no_sync", "communication", first, {distributed, sends_each_pass}, {}, same,
+         "run all but the last of the accumulated batches under `with model.no_sync():`"},
+  advice{"compress_gradients", "communication", second, {distributed, sends_float32}, {no_bfloat16}, changed,
+         "send half the bytes: model.register_comm_hook(None, default_hooks.bf16_compress_hook)"},
+  advice{"overlap_gradients", "communication", first, {pytorch}, {distributed}, same,
+         "wrap the model in DistributedDataParallel, which sends gradients during the backward pass"},
   advice{"latency_hiding", "communication", first, {jax}, {latency_hiding}, same,
          "set XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true"},
-  advice{"overlap_collectives", "communication", first, {}, {jax}, same,
+  advice{"overlap_collectives", "communication", first, {}, {jax, pytorch}, same,
          "start each collective on a stream of its own, as soon as its data is ready"},
   advice{"cooling", "throttled", first, {heat}, {}, same, "check the fans and the airflow, or move the job to another card"},
   advice{"power_supply", "throttled", first, {power_brake}, {}, same, "check the power cables and supplies, or move the job to another host"},
@@ -296,11 +307,14 @@ inline std::vector<step_edit> choose_edits(std::string_view check, const seen::s
   return edits;
 }
 
-inline std::string fix_text(const std::vector<step_edit>& edits) {
+inline std::string fix_text(const std::vector<step_edit>& edits, bool have_others_edits) {
   std::string text;
   for (const step_edit& each : edits)
     append_item(text, cat(each.text, each.changes_numerics ? " (this changes the numerics)" : ""), "; and ");
-  return text.empty() ? "no edit is known that would help this program" : text;
+  if (!text.empty()) return text;
+  return have_others_edits
+             ? "no edit is known for this as the program stands; make the others, and record again"
+             : "no edit is known that would help this program";
 }
 
 GPUGUARD_DETAIL_END_INTERNAL

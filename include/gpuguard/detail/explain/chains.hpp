@@ -23,10 +23,11 @@ inline bool is_lone_primitive(const step_facts& facts, const timed_work& work) {
 class kernel_chains {
  public:
   explicit kernel_chains(const step_facts& facts) : facts_(facts), left_(facts.line.work.size(), 1) {
+    // A compiler merges only so many, a longer run is often a loop over tensors, and no step merges with the
+    // next.
+    const std::size_t longest = std::clamp<std::size_t>(facts.judged.size() / facts.windows.size(), 1, 16);
     for (const auto& entry : work_by_stream(facts.line)) {
       for (const timed_work* each : entry.second) {
-        // A compiler merges only so many, and a longer run is often a loop over tensors.
-        constexpr std::size_t longest = 16;
         const bool is_link = can_merge(*each);
         if (!is_link || chain_.size() == longest || !follows_on(*each)) close();
         if (is_link) chain_.push_back(each);
@@ -55,17 +56,11 @@ class kernel_chains {
     return work.kind == work_kind::kernel && is_pointwise(&work);
   }
 
-  [[nodiscard]] std::ptrdiff_t step_of(const timed_work& work) const {
-    return std::partition_point(facts_.windows.begin(), facts_.windows.end(),
-                                [&work](time_span step) { return step.end <= work.time.start; }) -
-           facts_.windows.begin();
-  }
-
   /// Of the program's own kernels, only the launch shapes show that they go over the same elements.
   [[nodiscard]] bool follows_on(const timed_work& work) const {
     if (chain_.empty()) return true;
     const timed_work& last = *chain_.back();
-    return work.phase == last.phase && step_of(work) == step_of(last) &&
+    return work.phase == last.phase &&
            (!work.traits.is_own || (work.shape.blocks == last.shape.blocks && work.shape.shared_bytes == 0));
   }
 

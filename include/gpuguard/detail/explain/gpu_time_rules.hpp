@@ -21,9 +21,28 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
   const auto hidden = [](const timed_work& each, nanoseconds length) {
     return each.is(kernel_kind::collective) ? nanoseconds(0) : length;
   };
-  return loss{with_lengths(facts, hidden), "collectives are not hidden behind compute",
-              cat(group_text(facts, collectives), "; that includes waiting for the other ranks"),
-              collectives.places};
+  loss found{with_lengths(facts, hidden), "collectives are not hidden behind compute",
+             cat(group_text(facts, collectives), "; that includes waiting for the other ranks"),
+             collectives.places};
+  std::size_t passes = 0;
+  bool has_sent = true;
+  for (const timed_work* each : facts.judged) {
+    if (each->is(kernel_kind::collective) && each->phase != phase::forward)
+      passes += std::exchange(has_sent, true) ? 0 : 1;
+    if (each->phase == phase::forward) has_sent = false;
+  }
+  // FSDP gathers the weights in every pass, and has no such hook.
+  const auto share_named = [&](const char* kind, const char* type) {
+    return collectives.share_where([&](const timed_work& each) {
+      const std::string& name = facts.line.run.text(each.name);
+      return contains(name, kind) && contains(name, type);
+    });
+  };
+  found.signs.set(seen::sends_each_pass,
+                  share_named("AllReduce", "") > 0.5 && 2 * passes > 3 * facts.windows.size());
+  found.signs.set(seen::sends_float32,
+                  share_named("AllReduce", "_f32") + share_named("AllReduce", "_float") > 0.5);
+  return found;
 }
 
 /// A collective ends on all ranks together, so the rank that spends least time in them is the last to arrive.

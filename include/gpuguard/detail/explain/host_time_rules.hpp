@@ -337,11 +337,6 @@ inline seen::signs signs_of_recompiling(const recompiled_function& function) {
 inline seen::signs signs_of_launches(const step_facts& facts, const host_time& launching) {
   seen::signs signs =
       signs_of_libraries([&launching](library_part part) { return launching.share_in(part); });
-  const auto share_in = [&](bool (*is_in)(const step_facts&, stack_id)) {
-    return launching.share_where([&](stack_id stack) { return is_in(facts, stack); });
-  };
-  signs.set(seen::in_model, share_in(is_in_model) > 0.2);
-  signs.set(seen::in_loose_code, share_in(is_loose_code) > 0.4);
   const kernel_chains chains(facts);
   std::size_t kernels = 0;
   std::size_t spared = 0;
@@ -363,6 +358,14 @@ inline seen::signs signs_of_launches(const step_facts& facts, const host_time& l
   const double in_optimizer = launching.share_in(library_part::adam) + launching.share_in(library_part::sgd);
   signs.set(seen::in_optimizer, unfused > 0 && !has_fused_optimizer(facts) &&
                                     (in_optimizer > 0.05 || facts.line.run.samples.empty()));
+  // A call of compiled code costs the host about as much as this many launches.
+  constexpr double cost_of_a_call = 40;
+  const double in_model =
+      launching.share_where([&facts](stack_id stack) { return is_in_model(facts, stack); });
+  const auto calls = static_cast<double>(std::max(passes_of(facts, phase::forward), facts.windows.size()));
+  signs.set(seen::in_model,
+            in_model > 0.2 && in_model * static_cast<double>(facts.judged.size()) > cost_of_a_call * calls);
+  signs.set(seen::launch_bound);
   signs.set(seen::mostly_chains, 5 * spared > 2 * kernels);
   signs.set(seen::unjitted, 3 * primitives > kernels);
   signs.set(seen::in_library_launches, 2 * recurrent > kernels);

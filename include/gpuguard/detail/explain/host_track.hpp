@@ -361,6 +361,9 @@ class host_track {
     const bool is_short = node.activity == activity::unknown && step.silence.length() < 1ms;
     // A model's own code is what a graph would replace.
     if (is_short && node.module != stack_id::none) return step.pace;
+    // A jitted function takes milliseconds to upload its small arguments, in code that has no Python frames.
+    constexpr std::uint64_t small_batch = 1 << 20;
+    if (batch != nullptr && batch->bytes < small_batch && jitted_lines_.count(stack) == 1) return step.pace;
     if (batch != nullptr && leads_to(stack, batch->place)) return host_use::loading;
     return is_short && follows_wait(step) ? step.pace : host_use::other_code;
   }
@@ -424,6 +427,8 @@ class host_track {
     std::unordered_map<std::uint64_t, stack_id> sampled;
     for (const host_step& step : steps) {
       if (step.work != nullptr && !step.is_aside) silences.push_back(step.silence.length());
+      if (line_.run.framework == framework::jax && step.call->kind == call_kind::launch)
+        jitted_lines_.insert(step.call->place);
       if (step.silence.length() < shortest_pause) continue;
       if (!jit_.shows_in({step.silence.start, step.call->time.end}) &&
           !compiling_steps_.holds(step.silence.start))
@@ -474,6 +479,7 @@ class host_track {
   std::deque<timed_call> made_up_;
   /// Their lengths in rising order, by `place_in_loop`.
   std::unordered_map<std::uint64_t, std::vector<nanoseconds>> pauses_without_jit_;
+  std::set<stack_id> jitted_lines_;
   /// Where a library loads the data, no other code does.
   bool has_loader_ = false;
 };

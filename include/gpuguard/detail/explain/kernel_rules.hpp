@@ -67,9 +67,10 @@ inline std::function<void(what_if&)> with_fewer_launches(const step_facts& facts
     return each.is(kernel_kind::product) ? shortened_to(length, each.traits.lacks_tensor_cores ? 0.75 : 0.6)
                                          : nanoseconds(0);
   };
-  const kernel_group softmaxes = kernels_where(facts, [&facts](const timed_work& each) {
-    return facts.attention.holds(each) && !each.is(kernel_kind::product) && each.phase != phase::backward;
+  const auto softmax = std::find_if(parts.work.begin(), parts.work.end(), [&facts](const timed_work* each) {
+    return each->is(kernel_kind::softmax) && facts.costs[*each].of != nullptr;
   });
+  const std::string scores = softmax != parts.work.end() ? facts.costs[**softmax].of->shapes : "";
   const auto is_mostly_in = [&](library_part part) {
     return parts.share_where(
                [&](const timed_work& each) { return facts.libraries.is_in(each.place, part); }) > 0.5;
@@ -79,9 +80,9 @@ inline std::function<void(what_if&)> with_fewer_launches(const step_facts& facts
   loss found{both(with_lengths(facts, fused), with_fewer_launches(facts, parts.calls * 3 / 4)),
              is_fallback ? "scaled_dot_product_attention has fallen back to unfused attention"
                          : "attention runs unfused",
-             cat("it writes its scores to memory, in ", fixed(facts.per_step(parts.calls), 0),
-                 " kernels a step that take ", duration_text(facts.per_step(parts.time)),
-                 shapes_text(facts, softmaxes)),
+             cat("it writes its scores", scores.empty() ? "" : " of " + scores.substr(0, scores.find(", ")),
+                 " to memory, in ", fixed(facts.per_step(parts.calls), 0), " kernels a step that take ",
+                 duration_text(facts.per_step(parts.time))),
              parts.places};
   found.signs.set(seen::sdpa_fallback, is_fallback);
   found.signs.set(seen::eager_attention, is_mostly_in(library_part::eager_attention));

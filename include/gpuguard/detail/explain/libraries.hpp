@@ -16,6 +16,8 @@ enum class library_part : std::uint8_t {
   trainer,
   lightning,
   generate,
+  key_cache,
+  distributed,
   eager_attention,
   multi_head_attention,
   /// These optimizers take `fused=True`.
@@ -44,6 +46,9 @@ inline constexpr std::array library_places{
     library_place{library_part::lightning, "lightning/pytorch/trainer/"},
     library_place{library_part::lightning, "pytorch_lightning/trainer/"},
     library_place{library_part::generate, "transformers/generation/utils.py"},
+    library_place{library_part::key_cache, "transformers/cache_utils.py"},
+    library_place{library_part::distributed, "torch/nn/parallel/distributed.py"},
+    library_place{library_part::distributed, "torch/distributed/fsdp/"},
     library_place{library_part::eager_attention, "transformers/", "eager_attention_forward"},
     library_place{library_part::multi_head_attention, "torch/nn/functional.py",
                   "multi_head_attention_forward"},

@@ -20,6 +20,22 @@ inline bool is_of_model(const timed_work& work) {
   return work.phase == phase::forward || work.phase == phase::backward;
 }
 
+/// How often the steps enter that phase. The pieces of a backward pass are one, unless a forward pass lies
+/// between them, while a wait ends a forward pass.
+inline std::size_t passes_of(const step_facts& facts, phase part) {
+  std::size_t count = 0;
+  bool is_within = false;
+  for (const timed_work* each : facts.judged) {
+    const bool ends_pass = is_of_model(*each) || each->phase == phase::optimizer ||
+                           (part == phase::forward && each->kind == work_kind::download);
+    if (!ends_pass) continue;
+    const bool is_of_pass =
+        each->phase == part && (part != phase::forward || each->kind != work_kind::download);
+    count += !std::exchange(is_within, is_of_pass) && is_of_pass ? 1 : 0;
+  }
+  return count;
+}
+
 /// A few different steps, such as a last batch that is short, or one that logs, do not count.
 inline bool do_shapes_vary(const step_facts& facts) {
   const bool has_phases =
@@ -56,8 +72,6 @@ inline void add_signs_of_work(const step_facts& facts, seen::signs& signs) {
   std::size_t compiled = 0;
   std::size_t in_graphs = 0;
   std::size_t of_model = 0;
-  std::size_t backward_passes = 0;
-  phase last = phase::other;
   text_memo<bool> is_graph(facts.line.run.texts,
                            [](std::string_view name) { return contains(name, "GraphLaunch"); });
   for (const timed_work* each : facts.judged) {
@@ -71,9 +85,8 @@ inline void add_signs_of_work(const step_facts& facts, seen::signs& signs) {
                     : 0;
     in_graphs += each->launch != nullptr && is_graph(each->launch->name) ? 1 : 0;
     of_model += is_of_model(*each) ? 1 : 0;
-    if (is_of_model(*each))
-      backward_passes +=
-          std::exchange(last, each->phase) != phase::backward && last == phase::backward ? 1 : 0;
+    signs.set(seen::keeps_keys, is_in(library_part::key_cache) != 0);
+    signs.set(seen::distributed, is_in(library_part::distributed) != 0);
     signs.set(seen::recompiles, facts.line.stacks[each->stack].recompiled != nullptr);
     signs.set(seen::calls_cublas, is_matrix(each->traits.kind) || each->is(kernel_kind::light_product));
     signs.set(seen::pageable_uploads, each->pageable && is_batch(*each));
@@ -84,7 +97,8 @@ inline void add_signs_of_work(const step_facts& facts, seen::signs& signs) {
   signs.set(seen::generating, 2 * in_generate > all);
   signs.set(seen::compiled, 4 * compiled > (of_model > 0 ? of_model : all));
   signs.set(seen::graphs, 4 * in_graphs > (of_model > 0 ? of_model : all));
-  signs.set(seen::model_repeats, 2 * backward_passes > 3 * facts.windows.size() || facts.steps.has_rounds);
+  signs.set(seen::model_repeats,
+            2 * passes_of(facts, phase::backward) > 3 * facts.windows.size() || facts.steps.has_rounds);
 }
 
 inline void add_signs_of_waits(const step_facts& facts, seen::signs& signs) {
@@ -99,7 +113,8 @@ inline void add_signs_of_waits(const step_facts& facts, seen::signs& signs) {
   }
   signs.set(seen::waits, 2 * all > facts.windows.size());
   // A compiler splits the model at each, and copes with a few.
-  signs.set(seen::model_waits, in_model > 3 * facts.windows.size());
+  signs.set(seen::model_waits,
+            in_model > 3 * std::max(facts.windows.size(), passes_of(facts, phase::backward)));
 }
 
 inline seen::signs signs_of_program(const step_facts& facts) {

@@ -23,6 +23,11 @@ enum sign : std::uint8_t {
   lightning,
   /// It decodes, in `generate` of transformers.
   generating,
+  keeps_keys,
+  /// The model is wrapped in DistributedDataParallel or FSDP.
+  distributed,
+  /// `launch_bound` warns, so a fix for anything else should mend that too.
+  launch_bound,
   compiled,
   recompiles,
   graphs,
@@ -90,6 +95,8 @@ enum sign : std::uint8_t {
   conv1d,
   conv3d,
 
+  sends_each_pass,
+  sends_float32,
   heat,
   power_brake,
   power_limit,

@@ -81,7 +81,9 @@ inline step_finding finding_of(const step_facts& facts, const char* id, const lo
 /// Gives the findings their edits, in the order in which they are read. `losses` has each one's, by its
 /// check.
 inline void advise(const step_facts& facts, const std::map<std::string, loss>& losses, explanation& why) {
-  const seen::signs program = signs_of_program(facts);
+  seen::signs program = signs_of_program(facts);
+  const step_finding* launches = why.find("launch_bound");
+  program.set(seen::launch_bound, launches != nullptr && launches->status == status::warn);
   why.shapes_vary = program.has_any({seen::shapes_vary});
   const stack_id model = line_of_model(facts);
   std::vector<std::string> given;
@@ -92,11 +94,11 @@ inline void advise(const step_facts& facts, const std::map<std::string, loss>& l
         model != stack_id::none ? cat("what ", source_text(facts.line.stacks[model]), " calls") : "the model",
         found.figures};
     each.edits = choose_edits(each.check, program.with(found.signs), figures, given);
-    each.fix = fix_text(each.edits);
     for (const step_edit& edit : each.edits) {
       if (each.status == status::warn || each.is_trade_off) given.push_back(edit.id);
     }
   }
+  for (step_finding& each : why.findings) each.fix = fix_text(each.edits, !given.empty());
 }
 
 /// It also sets what the replay says of the whole step.

@@ -1,0 +1,173 @@
+#!/usr/bin/env python3
+"""Applies gpuguard's advice to tests/programs/ordinary for three rounds, and prints the gains as Markdown.
+
+Each edit is one of the program's variants. Exits 1 if a goal is missed.
+"""
+
+import argparse
+import pathlib
+import re
+import statistics
+import sys
+from typing import Any, NamedTuple
+
+import turns
+
+HERE = pathlib.Path(__file__).resolve().parent
+ROUNDS = 3
+
+
+class Program(NamedTuple):
+    name: str
+    # The variants of the fastest form that is known.
+    best: str
+    # Those that it starts with.
+    given: str = ""
+    # Its gain needs advice on memory or on pauses, so it is left out of the mean.
+    is_counted: bool = True
+
+
+ALL = (
+    Program("hf_bert", "bf16 nofilter nonblock graphs"),
+    Program("hf_generate", "static"),
+    Program("lightning_cifar", "graphs epochlog novalidate fused pin workers8"),
+    Program("gnn", "workers8 pin fused prenorm poolsize nosync"),
+    Program("nanogpt", "bf16 sdpa padvocab fused graphs nosync upload"),
+    Program("flax_lm", "bf16 flash donate nosync"),
+    # With its leak it would run out of memory.
+    Program("leak", "graphs", given="fixed"),
+    Program("hf_llama_lora", "batch16 nockpt nofilter nonblock", is_counted=False),
+    Program("eval_ckpt", "", is_counted=False),
+)
+
+VARIANTS = {
+    "autocast trainer_bf16 lightning_bf16 jax_half": "bf16",
+    "tf32": "tf32",
+    "trainer_tf32": "trainertf32",
+    "sdpa": "sdpa",
+    "jax_attention": "bf16 flash",
+    "pad_size": "padvocab",
+    "compile trainer_compile lightning_compile": "compile",
+    "compile_dynamic": "dynamic",
+    "graphs trainer_graphs lightning_graphs": "graphs",
+    "static_cache": "static",
+    "fused_optimizer": "fused",
+    "jax_scan": "scan",
+    "read_rarely jax_read_rarely": "nosync",
+    "non_blocking": "upload",
+    "nan_filter": "nofilter",
+    "trainer_non_blocking": "nonblock",
+    "workers trainer_workers": "workers{}",
+    "pin_memory": "pin",
+    "update_metrics": "epochlog",
+    "unchecked_metrics": "novalidate",
+    "normalise_once": "prenorm",
+    "pool_size": "poolsize",
+    "channels_last": "cl",
+}
+# Each of these takes the place of the others.
+ALTERNATIVES = r"workers\d+|compile|graphs|dynamic"
+
+
+class Round(NamedTuple):
+    variants: frozenset[str]
+    edits: tuple[str, ...] = ()
+    # The gain that the report before it promised.
+    said: float = 1
+
+
+def name_of(program: Program, variants: frozenset[str]) -> str:
+    return f"{program.name}-{'+'.join(sorted(variants)) or 'base'}"
+
+
+def best_of(program: Program) -> frozenset[str]:
+    return frozenset(f"{program.given} {program.best}".split())
+
+
+def next_round(program: Program, last: Round, given: argparse.Namespace) -> Round:
+    why = turns.explained(given.directory / f"{name_of(program, last.variants)}.json", given.build)
+    findings = [each for each in turns.advised(why) if each["edits"]]
+    whole = turns.unrecorded_ns(why)
+    # A warning without an edit promises nothing.
+    is_all = all(each in findings for each in turns.advised(why))
+    warned = [each["saving_ns"] for each in findings if each["status"] == "warn"]
+    left = why["after_fixes_ns"] if is_all else whole - max(warned, default=0)
+    for each in findings:
+        left *= 1 - each["saving_ns"] / whole if each["is_trade_off"] else 1
+    variants, edits = set(last.variants), {edit["id"]: edit["text"] for each in findings for edit in each["edits"]}
+    for edit, text in edits.items():
+        for word in next((words for ids, words in VARIANTS.items() if edit in ids.split()), f"?{edit}").split():
+            variant = word.format(*re.findall(r"workers=(\d+)", text))
+            if re.fullmatch(ALTERNATIVES, variant):
+                kin = r"workers\d+" if "workers" in variant else "compile|graphs|dynamic"
+                variants -= {each for each in variants if re.fullmatch(kin, each)}
+            variants.add(variant)
+    return Round(frozenset(variants), tuple(edits), whole / left)
+
+
+def measure(wanted: list[tuple[Program, frozenset[str]]], given: argparse.Namespace) -> dict[str, Any]:
+    """What is in the directory already is not run again."""
+    jobs = {}
+    for program, variants in wanted:
+        name = name_of(program, variants)
+        script = HERE.parent / "tests" / "programs" / "ordinary" / f"{program.name}.py"
+        words = [HERE / "loops" / "in_program.py", given.directory / f"{name}.json", script, name.partition("-")[2]]
+        variables = {"JAX_COMPILATION_CACHE_DIR": str(given.directory / "jax")}
+        if name not in turns.load(given.directory) and not given.judge:
+            jobs[name] = turns.Job([sys.executable, *map(str, words)], [name], variables)
+    return turns.run(list(jobs.values()), given.directory, given.build) if jobs else turns.load(given.directory)
+
+
+def judge(program: Program, rounds: list[Round], results: dict[str, Any]) -> tuple[float, float, bool]:
+    """Prints its rows. Returns its gain, the best known, and whether no round failed or slowed it."""
+    runs = [results.get(name_of(program, each.variants), {"error": "it has not run"}) for each in rounds]
+    seconds = [each["seconds"] for each in runs if "error" not in each]
+    if not seconds:
+        print(f"| {program.name} | **missed: {runs[0]['error']}** |")
+        return 1, 1, False
+    fastest = min(*seconds, results.get(name_of(program, best_of(program)), {}).get("seconds", seconds[0]))
+    gain, best, is_sound = seconds[0] / seconds[-1], seconds[0] / fastest, True
+    known = f"{best:.2f}x" if program.best else ""
+    print(f"| **{program.name}** | | {seconds[0] * 1e3:.3g} | | **{gain:.2f}x** | {known} |")
+    for number in range(1, len(rounds)):
+        step, edits = runs[number].get("seconds"), ", ".join(f"`{each}`" for each in rounds[number].edits)
+        missed = runs[number].get("error") or ("slower" if step > 1.03 * seconds[number - 1] else "")
+        if any(each[0] == "?" for each in rounds[number].variants):
+            missed = "the program has no such variant"
+        is_sound = is_sound and not missed
+        figures = (
+            f"{step * 1e3:.3g} | {rounds[number].said:.2f}x | {seconds[number - 1] / step:.2f}x" if step else "| |"
+        )
+        print(f"| round {number} | {edits} | {figures} | {f'**missed: {missed}** ' if missed else ''}|")
+    return gain, best, is_sound
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=pathlib.Path, help="for the recordings")
+    parser.add_argument("names", nargs="*", help="the programs to run (default: all)")
+    parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
+    parser.add_argument("--judge", action="store_true", help="only judge the recordings that are there; needs no GPU")
+    given = parser.parse_intermixed_args()
+    given.directory.mkdir(parents=True, exist_ok=True)
+    programs = [each for each in ALL if not given.names or each.name in given.names]
+    rounds = {each: [Round(frozenset(each.given.split()))] for each in programs}
+    first = [(each, variants) for each in programs for variants in (rounds[each][0].variants, best_of(each))]
+    results = measure(first, given)
+    for number in range(ROUNDS):
+        for program, own in rounds.items():
+            if len(own) == number + 1 and "seconds" in results.get(name_of(program, own[-1].variants), {}):
+                advised = next_round(program, own[-1], given)
+                own += [advised] if advised.variants != own[-1].variants else []
+        results = measure([(program, own[-1].variants) for program, own in rounds.items()], given)
+    print("| Program | Edits | Step, ms | Predicted | Measured | Best known |")
+    print("|---" * 6 + "|")
+    judged = {program: judge(program, own, results) for program, own in rounds.items()}
+    counted = [figures for program, figures in judged.items() if program.is_counted] or [(1, 1, True)]
+    gain, best = (statistics.geometric_mean(each[column] for each in counted) for column in (0, 1))
+    print(f"\nThe geometric mean is {gain:.2f}x, which is {gain / best:.0%} of the best known {best:.2f}x.")
+    return gain < 0.85 * best or not all(is_sound for _, _, is_sound in judged.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
