@@ -15,6 +15,8 @@ import turns
 
 HERE = pathlib.Path(__file__).resolve().parent
 ROUNDS = 3
+# A shared host's speed drifts. So a program's variants take this many turns each, and the best turn counts.
+TURNS = 4
 
 
 class Program(NamedTuple):
@@ -64,6 +66,7 @@ VARIANTS = {
     "normalise_once": "prenorm",
     "pool_size": "poolsize",
     "channels_last": "cl",
+    "no_collect": "freeze",
 }
 # Each of these takes the place of the others.
 ALTERNATIVES = r"workers\d+|compile|graphs|dynamic"
@@ -105,17 +108,17 @@ def next_round(program: Program, last: Round, given: argparse.Namespace) -> Roun
     return Round(frozenset(variants), tuple(edits), whole / left)
 
 
-def measure(wanted: list[tuple[Program, frozenset[str]]], given: argparse.Namespace) -> dict[str, Any]:
-    """What is in the directory already is not run again."""
-    jobs = {}
-    for program, variants in wanted:
-        name = name_of(program, variants)
+def measure(wanted: dict[Program, list[frozenset[str]]], given: argparse.Namespace) -> dict[str, Any]:
+    """A program is not run again if the directory has all of its variants."""
+    results, jobs = turns.load(given.directory), []
+    for program, all_variants in wanted.items():
+        names = dict.fromkeys(name_of(program, each) for each in [*all_variants, best_of(program)])
         script = HERE.parent / "tests" / "programs" / "ordinary" / f"{program.name}.py"
-        words = [HERE / "loops" / "in_program.py", given.directory / f"{name}.json", script, name.partition("-")[2]]
-        variables = {"JAX_COMPILATION_CACHE_DIR": str(given.directory / "jax")}
-        if name not in turns.load(given.directory) and not given.judge:
-            jobs[name] = turns.Job([sys.executable, *map(str, words)], [name], variables)
-    return turns.run(list(jobs.values()), given.directory, given.build) if jobs else turns.load(given.directory)
+        for name in names if set(names) - set(results) and not given.judge else ():
+            words = [HERE / "loops" / "in_program.py", given.directory / f"{name}.json", script, name.partition("-")[2]]
+            variables = {"JAX_COMPILATION_CACHE_DIR": str(given.directory / "jax")}
+            jobs.append(turns.Job([sys.executable, *map(str, [*words, TURNS])], [name] * TURNS, variables))
+    return turns.run(jobs, given.directory, given.build) if jobs else results
 
 
 def judge(program: Program, rounds: list[Round], results: dict[str, Any]) -> tuple[float, float, bool]:
@@ -152,14 +155,13 @@ def main() -> bool:
     given.directory.mkdir(parents=True, exist_ok=True)
     programs = [each for each in ALL if not given.names or each.name in given.names]
     rounds = {each: [Round(frozenset(each.given.split()))] for each in programs}
-    first = [(each, variants) for each in programs for variants in (rounds[each][0].variants, best_of(each))]
-    results = measure(first, given)
+    results = measure({program: [own[0].variants] for program, own in rounds.items()}, given)
     for number in range(ROUNDS):
         for program, own in rounds.items():
             if len(own) == number + 1 and "seconds" in results.get(name_of(program, own[-1].variants), {}):
                 advised = next_round(program, own[-1], given)
                 own += [advised] if advised.variants != own[-1].variants else []
-        results = measure([(program, own[-1].variants) for program, own in rounds.items()], given)
+        results = measure({program: [each.variants for each in own] for program, own in rounds.items()}, given)
     print("| Program | Edits | Step, ms | Predicted | Measured | Best known |")
     print("|---" * 6 + "|")
     judged = {program: judge(program, own, results) for program, own in rounds.items()}

@@ -60,7 +60,10 @@ def run(jobs: list[Job], directory: pathlib.Path, build: pathlib.Path) -> dict[s
         ready = time.monotonic()
         for process, names in running:
             answer(process)
-            results[names.pop(0)] = hear(process) or {"error": "the process has ended"}
+            name = names.pop(0)
+            results[name] = hear(process) or {"error": "the process has ended"}
+            if "error" in results[name]:
+                names[:] = [each for each in names if each != name]
             (directory / "results.json").write_text(json.dumps(results, indent=1))
             if not names:
                 process.terminate()

@@ -6,12 +6,15 @@ usage: python3 in_FRAMEWORK.py [--wait | --turns DIRECTORY] NAME:faulty|NAME:men
 import gc
 import inspect
 import json
+import math
 import pathlib
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
+
+SLOW_TICK = 0.3
 
 
 def mean_step(steps: Iterator[None], count: int, finish: Callable[[], object], warm_up: int = 4) -> float:
@@ -32,15 +35,21 @@ def tell(message: dict[str, Any]) -> None:
 
 
 class Meter:
-    """Warms a loop up, waits for its turn on the GPU, times it, and then records it. A tick follows each step."""
+    """Warms a loop up, and times it in each of its turns on the GPU. In the first it also records it, to `path`.
 
-    def __init__(self, path: pathlib.Path, finish: Callable[[], object], seconds: float, warm_up: int) -> None:
+    A tick follows each step.
+    """
+
+    def __init__(
+        self, path: pathlib.Path | None, finish: Callable[[], object], seconds: float, warm_up: int, turns: int = 1
+    ) -> None:
         self.path, self.finish, self.seconds = path, finish, seconds
         self.result: dict[str, Any] = {}
         self.had_turn = False
         # How many steps a tick stands for.
         self.per = 1
-        self._stages = self._measure(warm_up)
+        self._tick_seconds = 0.0
+        self._stages = self._measure(warm_up, turns)
 
     def tick(self) -> bool:
         """True once the loop may end."""
@@ -57,34 +66,41 @@ class Meter:
         for _ in range(count):
             yield False
         self.finish()
-        self.result["seconds"] = (time.perf_counter() - began) / count
+        self._tick_seconds = (time.perf_counter() - began) / count
 
-    def _count(self, share: float, least: int) -> int:
-        return min(max(round(share * self.seconds / float(self.result["seconds"])), least), 5000)
+    def _count(self, seconds: float, least: int) -> int:
+        return min(max(round(seconds / self._tick_seconds), least), 5000)
 
-    def _measure(self, warm_up: int) -> Iterator[bool]:
+    def _record(self, path: pathlib.Path) -> Iterator[bool]:
         import gpuguard
 
-        for _ in range(warm_up - 1):
-            yield False
-        self.finish()
-        self.take_turn()
-        yield from self._time(1)
-        # The clocks must rise, and a loader must use up the batches that it made meanwhile.
-        yield from self._time(self._count(0.4, 0) or 1)
-        is_slow = self.result["seconds"] > 0.3
-        # Other tenants of a host slow it down for a second at a time, so a long loop gets the best of three.
-        rounds = []
-        for _ in range(3 if self.seconds > 1 and not is_slow else 1):
-            yield from self._time(self._count(min(1, 0.7 / self.seconds), 2 if is_slow else 6))
-            rounds.append(self.result["seconds"])
-        self.result["seconds"] = min(rounds)
+        least = max(4 // self.per, 1) if self._tick_seconds > SLOW_TICK else 10
         with gpuguard.record() as recording:
-            for _ in range(self._count(min(1.5, 1.5 / self.seconds), max(4 // self.per, 1) if is_slow else 10)):
+            for _ in range(self._count(min(3 * self.seconds, 1.5), least)):
                 yield False
             self.finish()
-        recording.save(self.path)
-        self.result["seconds"] /= self.per
+        recording.save(path)
+
+    def _measure(self, warm_up: int, turns: int) -> Iterator[bool]:
+        for _ in range(warm_up - 1):
+            yield False
+        for turn in range(turns):
+            self.finish()
+            # Those that wait would together run out of memory.
+            if "torch" in sys.modules and turns > 1:
+                sys.modules["torch"].cuda.empty_cache()
+            if turn > 0:
+                tell(self.result)
+                self.had_turn = False
+            self.take_turn()
+            yield from self._time(1)
+            # The clocks must rise, and a loader must use up the batches that it made meanwhile.
+            if self._tick_seconds < SLOW_TICK:
+                yield from self._time(self._count(0.5 * self.seconds, 1))
+            yield from self._time(self._count(self.seconds, 1 if self._tick_seconds > SLOW_TICK else 6))
+            self.result["seconds"] = min(self._tick_seconds / self.per, self.result.get("seconds", math.inf))
+            if turn == 0 and self.path is not None:
+                yield from self._record(self.path)
 
     def report(self, run: Callable[[], object]) -> None:
         try:

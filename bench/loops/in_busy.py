@@ -41,14 +41,6 @@ def float16(faulty: bool) -> Iterator[None]:
         yield
 
 
-def patches(faulty: bool) -> Iterator[None]:
-    order, padding = (torch.contiguous_format, 0) if faulty else (torch.channels_last, 5)
-    step = learner(nn.Conv2d(3 + padding, 768, 16, 16).to("cuda", memory_format=order))
-    pad = (0, 0, 0, 0, 0, padding)
-    batch = rows(256, 3, 224, 224, dtype=torch.bfloat16)
-    yield from forever(lambda x: step(functional.pad(x, pad).contiguous(memory_format=order)), batch)
-
-
 def float64(faulty: bool) -> Iterator[None]:
     step, batch, scale = trainer(perceptron(1, 1024)), rows(65536, 1024), rows(1024, dtype=torch.float64)
     while True:

@@ -1,6 +1,8 @@
 """Runs one of tests/programs/ordinary, with the harness's meter in place of its clock.
 
-usage: python3 in_program.py RECORDING SCRIPT VARIANTS
+usage: python3 in_program.py RECORDING SCRIPT VARIANTS TURNS
+
+A recording that is there already is kept, as later rounds rest on its advice.
 """
 
 import importlib
@@ -12,11 +14,12 @@ from collections.abc import Callable
 
 import harness
 
-path, script, variants = sys.argv[1:]
+path, script, variants, turns = sys.argv[1:]
 sys.argv = [script, variants]
 sys.path.insert(0, os.path.dirname(script))
 common = importlib.import_module("common")
-meter = harness.Meter(pathlib.Path(path), common.wait_for_gpu, 1.5, 3 if "generate" in script else 5)
+recording = None if os.path.exists(path) else pathlib.Path(path)
+meter = harness.Meter(recording, common.wait_for_gpu, 0.5, 3 if "generate" in script else 5, int(turns))
 compiles = "flax" in script or any(common.on(each) for each in ("compile", "graphs", "dynamic", "static"))
 
 

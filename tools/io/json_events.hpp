@@ -62,6 +62,11 @@ class json_events {
     input_.note_value();
     if (field_ == field::category) event_.category = value;
     if (field_ == field::name) event_.name = value;
+    if (depth_ == list_depth_ + 3 && (list_ == list::types || list_ == list::values)) {
+      std::vector<std::string>& texts = list_ == list::types ? event_.input_types : event_.input_values;
+      if (texts.size() < longest_row) texts.push_back(std::move(value));
+      return true;
+    }
     // Early traces have "25738" and "stream 7".
     if (std::int64_t number = 0;
         (field_ == field::thread || field_ == field::process) &&
@@ -76,6 +81,7 @@ class json_events {
     input_.note_value();
     if (part_ == part::events) {
       if (depth_ == list_depth_ + 1) in_arguments_ = name == std::string_view("args");
+      list_ = depth_ == list_depth_ + 2 && in_arguments_ ? argument_list(name) : list::other;
       field_ = depth_ == list_depth_ + 1
                    ? event_field(name)
                    : (depth_ == list_depth_ + 2 && in_arguments_ ? argument_field(name) : field::other);
@@ -100,6 +106,8 @@ class json_events {
       if (part_ == part::header) open_.push_back(add(json::array()));
       is_trace = is_trace || (part_ == part::events && depth_ == 1);
       list_depth_ = depth_ + 1;
+    } else if (list_ == list::sizes && depth_ == list_depth_ + 3 && event_.input_sizes.size() < longest_row) {
+      event_.input_sizes.emplace_back();
     }
     return descend();
   }
@@ -138,8 +146,12 @@ class json_events {
     stream,
     correlation,
     bytes,
-    sequence
+    sequence,
+    shared_bytes,
+    registers
   };
+  /// An argument whose value is a list.
+  enum class list { other, grid, block, types, sizes, values };
 
   static constexpr int deepest = 64;
   static constexpr std::size_t longest_row = 64;
@@ -162,11 +174,34 @@ class json_events {
     if (key == "stream") return field::stream;
     if (key == "correlation") return field::correlation;
     if (key == "Sequence number") return field::sequence;
+    if (key == "shared memory") return field::shared_bytes;
+    if (key == "registers per thread") return field::registers;
     return key == "bytes" ? field::bytes : field::other;
   }
 
+  static list argument_list(std::string_view key) {
+    if (key == "grid") return list::grid;
+    if (key == "block") return list::block;
+    if (key == "Input type") return list::types;
+    if (key == "Input Dims") return list::sizes;
+    return key == "Concrete Inputs" ? list::values : list::other;
+  }
+
+  void add_to_list(std::int64_t value) {
+    if (list_ == list::grid || list_ == list::block) {
+      double& product = list_ == list::grid ? event_.blocks : event_.threads;
+      product = std::max(product, 1.0) * static_cast<double>(std::max<std::int64_t>(value, 1));
+    } else if (list_ == list::sizes && depth_ == list_depth_ + 4 && !event_.input_sizes.empty() &&
+               event_.input_sizes.back().size() < longest_row) {
+      event_.input_sizes.back().push_back(value);
+    }
+  }
+
   void set_number(std::int64_t value, std::int64_t thousandths) {
+    if (list_ != list::other) return add_to_list(value);
     if (field_ == field::other) return;
+    if (field_ == field::shared_bytes) event_.shared_bytes = static_cast<double>(value);
+    if (field_ == field::registers) event_.registers = static_cast<double>(value);
     const auto id = static_cast<std::uint32_t>(value);
     if (field_ == field::thread) event_.thread = id;
     if (field_ == field::process) event_.process = id;
@@ -225,7 +260,11 @@ class json_events {
       // The strings keep their room.
       event_.category.clear();
       event_.name.clear();
-      event_ = {std::move(event_.category), std::move(event_.name), {}, {}, 0, 0, {}, {}, 0, 0, {}};
+      trace_event next;
+      next.category = std::move(event_.category);
+      next.name = std::move(event_.name);
+      event_ = std::move(next);
+      list_ = list::other;
     }
     if (trace.size() + stored.size() > most_records)
       throw common::input_error("it has more than 50 million records: record fewer steps");
@@ -242,6 +281,7 @@ class json_events {
 
   trace_event event_;
   field field_ = field::other;
+  list list_ = list::other;
   bool in_arguments_ = false;
   std::vector<std::int64_t> row_;
 };

@@ -1,10 +1,11 @@
 #include "io/trace_builder.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include <gpuguard/explain.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/operations.hpp>
 
 namespace io {
 namespace {
@@ -38,7 +39,22 @@ gpuguard::device_snapshot gpu_of(const nlohmann::json& properties) {
   if (major && !gpuguard::detail::contains_any(gpu.name, {"AMD", "Radeon", "Instinct"})) {
     gpu.capability = {*major, member<int>(properties, "computeMinor").value_or(0)};
   }
+  if (gpu.capability) gpu.processors = member<int>(properties, "numSms");
   return gpu;
+}
+
+template <class Count>
+Count clamped(double value) {
+  return static_cast<Count>(std::clamp(value, 0.0, static_cast<double>(std::numeric_limits<Count>::max())));
+}
+
+/// It is empty unless the profiler recorded shapes.
+std::string inputs_text(const trace_event& event) {
+  if (event.input_types.empty() || !starts_with(event.name, "aten::")) return {};
+  return gpuguard::detail::operation_text(
+      event.name, event.input_types, event.input_sizes, [&event](std::size_t place) {
+        return place < event.input_values.size() ? event.input_values[place] : "";
+      });
 }
 
 }  // namespace
@@ -55,7 +71,9 @@ void trace_builder::add(const trace_event& event) {
     if (contains(event.name, "(dynamo_timed)"))
       return run_.calls.push_back({time, texts_.add(event.name), 0, event.thread});
     if (is_traced_frame(event.name, category == "python_function"))
-      functions_.push_back({time, texts_.add(event.name), event.thread, event.sequence});
+      functions_.push_back(
+          {time, texts_.add(event.name), event.thread, event.sequence,
+           texts_.add(inputs_text(event), gpuguard::detail::recording_tables::most_bytes_for_shapes)});
   } else if (is_any_of(category, {"kernel", "Kernel"})) {
     add_work(event, time, work_kind::kernel);
   } else if (is_any_of(category, {"gpu_memset", "Memset"})) {
@@ -80,6 +98,8 @@ void trace_builder::add_work(const trace_event& event, gpuguard::time_span time,
       {time, event.bytes, kind == work_kind::kernel ? texts_.add(event.name) : gpuguard::text_id::none,
        event.correlation, event.device.value_or(event.process), event.stream.value_or(event.thread), kind,
        kind != work_kind::kernel && contains(event.name, "Pageable")});
+  run_.work.back().shape = {clamped<std::uint32_t>(event.blocks), clamped<std::uint32_t>(event.shared_bytes),
+                            clamped<std::uint16_t>(event.threads), clamped<std::uint16_t>(event.registers)};
 }
 
 gpuguard::recording trace_builder::finish(const nlohmann::json& header) {

@@ -28,6 +28,15 @@ struct trace_event {
   std::uint64_t bytes = 0;
   /// The number of the autograd node that an operator makes, or that is being run.
   std::optional<std::uint32_t> sequence;
+  /// A kernel's blocks and threads are the products of three numbers each.
+  double blocks = 0;
+  double threads = 0;
+  double shared_bytes = 0;
+  double registers = 0;
+  /// An operator's inputs, if shapes were recorded.
+  std::vector<std::string> input_types;
+  std::vector<std::vector<std::int64_t>> input_sizes;
+  std::vector<std::string> input_values;
 };
 
 /// Makes a recording of a trace's events.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
+#include <gpuguard/detail/explain/operations.hpp>
 #include <gpuguard/detail/explain/own_code.hpp>
 #include <gpuguard/detail/explain/spans.hpp>
 #include <gpuguard/detail/explain/stacks.hpp>
@@ -49,6 +51,12 @@ named_frame frame_named(std::string_view name) {
   return frame;
 }
 
+template <class Open>
+std::vector<Open>& still_open(std::vector<Open>& open, nanoseconds instant) {
+  while (!open.empty() && open.back().end <= instant) open.pop_back();
+  return open;
+}
+
 /// Goes through each thread's functions in the order of time.
 class stack_builder {
  public:
@@ -90,9 +98,7 @@ class stack_builder {
   };
 
   std::vector<open_function>& open_at(std::uint32_t thread, nanoseconds instant) {
-    std::vector<open_function>& open = open_[thread];
-    while (!open.empty() && open.back().end <= instant) open.pop_back();
-    return open;
+    return still_open(open_[thread], instant);
   }
 
   stack_id stack_of(std::vector<open_function>& open, bool with_operator) {
@@ -111,6 +117,42 @@ class stack_builder {
   std::unordered_map<std::uint32_t, std::vector<open_function>> open_;
   std::unordered_map<std::uint32_t, stack_id> forward_;
   stack_id last_forward_ = stack_id::none;
+};
+
+/// A call is of the innermost operator, but the operators within one that has a FLOP count are a part of it.
+class operator_labeller {
+ public:
+  explicit operator_labeller(const gpuguard::recording& run) : run_(run) {}
+
+  void enter(const traced_function& function) {
+    if (function.operation == gpuguard::text_id::none) return;
+    std::vector<open_call>& open = open_at(function.thread, function.time.start);
+    const bool is_counted = has_flop_count(run_.text(function.name));
+    if (is_counted || open.empty() || !open.back().is_counted)
+      open.push_back({function.time.end, function.operation, is_counted});
+  }
+
+  void label(gpuguard::host_call& call) {
+    std::vector<open_call>& open = open_at(call.thread, call.time.start);
+    if (open.empty()) return;
+    call.operation = open.back().operation;
+    call.continues_operation = std::exchange(open.back().has_called, true);
+  }
+
+ private:
+  struct open_call {
+    nanoseconds end;
+    gpuguard::text_id operation;
+    bool is_counted;
+    bool has_called = false;
+  };
+
+  std::vector<open_call>& open_at(std::uint32_t thread, nanoseconds instant) {
+    return still_open(open_[thread], instant);
+  }
+
+  const gpuguard::recording& run_;
+  std::unordered_map<std::uint32_t, std::vector<open_call>> open_;
 };
 
 /// An instant whose stack is wanted: a call's, or a sample's.
@@ -155,11 +197,18 @@ void add_stacks(std::vector<traced_function> functions, gpuguard::recording& run
   const bool has_python =
       stdx::any_of(run.texts, [](const std::string& text) { return contains(text, ".py("); });
   stack_builder stacks(run, tables);
+  operator_labeller operators(run);
   auto next = functions.begin();
   for (const wanted_stack& each : wanted_stacks(run, has_python)) {
-    for (; next != functions.end() && next->time.start <= each.at; ++next) stacks.enter(*next);
+    for (; next != functions.end() && next->time.start <= each.at; ++next) {
+      stacks.enter(*next);
+      operators.enter(*next);
+    }
     const stack_id stack = stacks.stack_at(each.thread, each.at, each.call != nullptr);
-    if (each.call != nullptr) each.call->stack = stack;
+    if (each.call != nullptr) {
+      each.call->stack = stack;
+      operators.label(*each.call);
+    }
     if (each.call == nullptr && stack != stack_id::none)
       run.samples.push_back({{each.at, each.at}, stack, each.thread});
   }

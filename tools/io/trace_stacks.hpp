@@ -18,11 +18,13 @@ struct traced_function {
   gpuguard::text_id name;
   std::uint32_t thread;
   std::optional<std::uint32_t> sequence;
+  /// As in `host_call::operation`.
+  gpuguard::text_id operation;
 };
 
 bool is_traced_frame(std::string_view name, bool is_python);
 
-/// Gives the calls of `run` their stacks, and adds samples for the pauses between them.
+/// Gives the calls of `run` their stacks and operators, and adds samples for the pauses between them.
 void add_stacks(std::vector<traced_function> functions, gpuguard::recording& run,
                 gpuguard::detail::recording_tables& tables);
 

@@ -66,6 +66,13 @@ json total_data(const gpuguard::named_total& each) {
       {"gpu", each.gpu_time.count()}, {"backward", each.backward_time.count()}, {"name", brief(each.name)}};
 }
 
+json operator_data(const gpuguard::named_total& each) {
+  return {{"gpu", each.gpu_time.count()},
+          {"rate", rate_of(each)},
+          {"share", each.share_of_peak ? percent_text(*each.share_of_peak) : ""},
+          {"name", brief(operator_text(each))}};
+}
+
 json flame_data(const flame& each) {
   return {each.depth, each.gpu_time.count(), each.idle.count(), brief(each.name, 100), each.style};
 }
@@ -126,6 +133,7 @@ json run_data(const analysed_run& analysed) {
   const double steps = std::max(static_cast<double>(why.steps), 1.0);
   json data{{"place", brief(place_of(why))},
             {"findings", first_of(why.findings, why.findings.size(), step_finding_data)},
+            {"isClean", is_clean(why)},
             {"doubts", doubts_of(why)},
             {"outlook", outlook_text(why)},
             {"others", first_of(why.others, 128, rank_data)},
@@ -155,7 +163,9 @@ json run_data(const analysed_run& analysed) {
        {"phases", phases},
        {"lines", first_of(why.lines, 16, line_data)},
        {"modules", first_of(why.modules, 20, total_data)},
-       {"operators", first_of(why.operators, 15, total_data)},
+       {"operators", first_of(why.operators, 15, operator_data)},
+       {"work", kinds_text(why)},
+       {"use", utilisation_text(why)},
        {"flames", first_of(analysed.flames, analysed.flames.size(), flame_data)},
        {"budget",
         {budget.compute.count(), budget.communication.count(), budget.copy.count(), budget.idle.count()}},

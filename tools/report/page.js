@@ -56,11 +56,10 @@ function headline(run) {
 }
 
 function findings(run) {
-  const isClean = run.steps > 0 && run.findings.every(({status}) => status === 'pass');
   const clean = {status: 'pass', check: '', summary: 'no known cause costs a tenth of the step'};
   const doubts = run.doubts.map(summary => ({status: 'unknown', check: '', summary}));
   return [
-    ...[...doubts, ...isClean ? [clean] : [], ...run.findings].map(findingBox),
+    ...[...doubts, ...run.isClean ? [clean] : [], ...run.findings].map(findingBox),
     run.outlook && element('p', {}, run.outlook)
   ];
 }
@@ -90,7 +89,10 @@ function details(run) {
     text
   }) => [time(gpu), time(backward), time(idle), element('span', {}, name, text && element('code', {}, text))];
   const named = ({gpu, backward, name}) => [time(gpu), time(backward), name];
+  const operator = ({gpu, rate, share, name}) => [time(gpu), rate || '-', share || '-', name];
   return [
+    section('What the GPU works on', run.work && element('p', {}, run.work)),
+    section('How near it comes to its limits', run.use && element('p', {}, run.use)),
     section(
         'Your lines, in a mean step',
         table(['GPU', 'of it backward', 'GPU idle', 'line'], run.lines.map(line), 3)),
@@ -100,7 +102,7 @@ function details(run) {
         run.timeline.length > 0 && timelineChart(run.timeline)),
     section('Each step, with that one marked', run.steps > 1 && stepChart(run)),
     section('Modules', table(['GPU', 'of it backward', 'module'], run.modules.map(named), 2)),
-    section('Operators', table(['GPU', 'of it backward', 'operator'], run.operators.map(named), 2)),
+    section('Operators', table(['GPU', 'rate', 'of peak', 'operator'], run.operators.map(operator), 3)),
     section('The longest kernels', table(['a step', 'share', 'calls', 'kernel'], run.kernels.map(kernel), 3)),
     section('Scopes', table(['calls', 'kernels a call', 'GPU idle', 'scope'], run.scopes.map(scope), 3)),
     others,

@@ -3,6 +3,7 @@
 Without a GPU the programs shrink to toy sizes. SECS sets how long to train.
 """
 
+import gc
 import os
 import statistics
 import sys
@@ -114,4 +115,7 @@ def run_trainer(model, data, collate=None, warm=5, **arguments):
         torch_compile_mode="reduce-overhead" if on("graphs") and not TINY else None,
         **arguments,
     )
-    transformers.Trainer(model, args, collate, data, callbacks=[Stop()]).train()
+    trainer = transformers.Trainer(model, args, collate, data, callbacks=[Stop()])
+    if on("freeze"):
+        gc.freeze()
+    trainer.train()

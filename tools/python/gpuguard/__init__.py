@@ -7,7 +7,20 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._errors import EfficiencyError, Error, PreflightError
-    from ._explanation import Budget, Explanation, Kernel, Line, Phases, StepFinding, Total, assert_efficient, explain
+    from ._explanation import (
+        Budget,
+        Edit,
+        Explanation,
+        Kernel,
+        Line,
+        Operator,
+        Phases,
+        StepFinding,
+        Total,
+        Utilisation,
+        assert_efficient,
+        explain,
+    )
     from ._preflight import assert_ready, run_preflight
     from ._recording import Recording, record
     from ._report import Finding, Report
@@ -16,12 +29,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "Edit",
     "EfficiencyError",
     "Error",
     "Explanation",
     "Finding",
     "Kernel",
     "Line",
+    "Operator",
     "Phases",
     "PreflightError",
     "Recording",
@@ -30,6 +45,7 @@ __all__ = [
     "StepFinding",
     "Timings",
     "Total",
+    "Utilisation",
     "assert_efficient",
     "assert_ready",
     "explain",

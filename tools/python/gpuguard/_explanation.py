@@ -17,12 +17,23 @@ from ._shown import Shown, filled
 
 
 @dataclass(frozen=True)
+class Edit:
+    """One change to the program."""
+
+    id: str
+    text: str
+    changes_numerics: bool
+
+
+@dataclass(frozen=True)
 class StepFinding(Finding):
     """A cause of lost time. `saving_ns` is what its fix alone would gain in each step, and `source` is its line."""
 
     saving_ns: int | None
     source: str
     place: str
+    edits: tuple[Edit, ...]
+    is_trade_off: bool
 
 
 @dataclass(frozen=True)
@@ -71,11 +82,36 @@ class Line:
 
 @dataclass(frozen=True)
 class Total:
-    """A module with all inside it, or an operator, in a mean step."""
+    """A module with all inside it, or a kind of kernel, in a mean step."""
 
     name: str
     gpu_ns: int
     backward_ns: int
+
+
+@dataclass(frozen=True)
+class Operator(Total):
+    """An operator with one set of inputs. Its figures are None where their shapes are not known."""
+
+    shapes: str
+    flops: float | None
+    bytes: float | None
+    share_of_peak: float | None
+
+
+@dataclass(frozen=True)
+class Utilisation:
+    """How near a mean step comes to the GPU's limits. A figure is None if it is not known."""
+
+    flops: float | None
+    flops_in: str
+    mfu: float | None
+    counted_share: float
+    peak_flops_per_second: float | None
+    peak_bytes_per_second: float | None
+    sm_active: float | None
+    tensor_active: float | None
+    dram_active: float | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +128,10 @@ class Explanation(Shown):
     phases: Phases
     lines: tuple[Line, ...]
     modules: tuple[Total, ...]
-    operators: tuple[Total, ...]
+    operators: tuple[Operator, ...]
+    kinds: tuple[Total, ...]
+    utilisation: Utilisation
+    shapes_vary: bool
     after_fixes_ns: int | None
     replay_error: float | None
     _source: HeldRecording | None
@@ -124,12 +163,17 @@ def explanation_of(source: HeldRecording) -> Explanation:
         Explanation,
         keys,
         budget=filled(Budget, keys["budget"]),
-        findings=tuple(filled(StepFinding, each) for each in keys["findings"]),
+        findings=tuple(
+            filled(StepFinding, each, edits=tuple(filled(Edit, edit) for edit in each["edits"]))
+            for each in keys["findings"]
+        ),
         kernels=tuple(filled(Kernel, each) for each in keys["kernels"]),
         phases=filled(Phases, keys["phases"]),
         lines=tuple(filled(Line, each) for each in keys["lines"]),
         modules=tuple(filled(Total, each) for each in keys["modules"]),
-        operators=tuple(filled(Total, each) for each in keys["operators"]),
+        operators=tuple(filled(Operator, each) for each in keys["operators"]),
+        kinds=tuple(filled(Total, each) for each in keys["kinds"]),
+        utilisation=filled(Utilisation, keys["utilisation"]),
         _forms=forms,
         _source=source,
     )

@@ -227,7 +227,7 @@ __attribute__((cold)) inline benchmark_mode_snapshot probe_benchmark_mode() {
     mode.enabled = tuners.enabled;
     mode.deterministic = tuners.deterministic > 0;
   } else if (libtorch.loaded()) {
-    mode.source = "libtorch";
+    mode.source = shared_library::if_loaded("libtorch_python.so") ? "PyTorch" : "libtorch";
     mode.enabled = libtorch.benchmark();
     mode.deterministic = libtorch.deterministic();
   }

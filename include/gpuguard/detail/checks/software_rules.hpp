@@ -123,10 +123,8 @@ inline finding judge_framework_without_cuda(const snapshot& host) {
 
 inline const char* how_to_switch_on(const std::string& source) {
   if (source == "tuner") return "call gpuguard::set_benchmark_mode(true) before the first convolution";
-  if (source == "libtorch") {
-    return "before the first convolution, call gpuguard::set_benchmark_mode(true) or set "
-           "torch.backends.cudnn.benchmark = True";
-  }
+  if (source == "libtorch") return "before the first convolution, call gpuguard::set_benchmark_mode(true)";
+  if (source == "PyTorch") return "before the first convolution, set torch.backends.cudnn.benchmark = True";
   return "pick convolution algorithms by timing them (gpuguard::tuner or cudnnFindConvolution*Algorithm) "
          "rather than by heuristic";
 }
@@ -171,7 +169,9 @@ inline const char* how_to_switch_on(const std::string& source) {
   }
   return verdict(
       status::warn, "benchmark mode is off, so convolutions may use slower algorithms", evidence,
-      cat(switch_on, "; if shapes vary, set requirements::fixed_shapes = false (--dynamic-shapes)"));
+      cat(switch_on, "; if shapes vary, ",
+          mode.source == "PyTorch" ? "pass fixed_shapes=False" : "set requirements::fixed_shapes = false",
+          " (--dynamic-shapes)"));
 }
 
 [[nodiscard]] inline std::vector<finding> judge_benchmark_mode(const snapshot& host,

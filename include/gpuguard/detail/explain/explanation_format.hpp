@@ -72,6 +72,12 @@ inline std::string budget_text(const explanation& why) {
              "\n");
 }
 
+inline bool is_clean(const explanation& why) {
+  return why.steps > 0 && std::all_of(why.findings.begin(), why.findings.end(), [](const step_finding& each) {
+           return each.status == status::pass && !each.is_trade_off;
+         });
+}
+
 /// "products 29%, attention 31%"; empty if nothing is known of any kernel.
 inline std::string kinds_text(const explanation& why) {
   nanoseconds all{0};
@@ -160,10 +166,7 @@ inline std::string step_findings_text(const explanation& why, const text_style& 
   std::string text;
   for (const std::string& doubt : doubts_of(why))
     text += cat(status_label(status::unknown, style.colour), printable(doubt), "\n");
-  const bool is_clean = std::all_of(why.findings.begin(), why.findings.end(), [](const step_finding& each) {
-    return each.status == status::pass && !each.is_trade_off;
-  });
-  if (is_clean && why.steps > 0)
+  if (is_clean(why))
     text += cat(status_label(status::pass, style.colour), "no known cause costs a tenth of the step\n");
   for (const step_finding& each : why.findings) text += step_finding_text(each, style);
   const std::string outlook = outlook_text(why);

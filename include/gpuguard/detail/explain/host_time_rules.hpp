@@ -126,43 +126,48 @@ inline std::string pauses_text(const step_facts& facts, const host_time& time) {
   return range.empty() || range == "ProfilerStep" ? text : cat(text, "; the host is in '", range, "'");
 }
 
-/// Where the loader's workers spend most of the time in which they are waited for; empty if none were
-/// sampled.
-inline std::string workers_text(const step_facts& facts) {
+/// The samples of the loader's workers in the steps. They are taken only while a batch is waited for.
+struct worker_samples {
+  explicit worker_samples(const step_facts& facts) {
+    for (const stack_sample& each : facts.line.run.samples) {
+      if (!facts.line.stacks[each.stack].is_in_worker || !facts.steady.holds(each.time.start)) continue;
+      ++counts[each.stack];
+      ++all;
+      idle += facts.libraries.is_in(each.stack, library_part::waiting_for_work) ? 1 : 0;
+    }
+  }
+
+  [[nodiscard]] bool are_idle() const { return 2 * idle > all; }
+
+  /// It is empty if none were sampled.
+  [[nodiscard]] std::string text(const step_facts& facts) const {
+    if (all == 0) return {};
+    if (are_idle()) return "; its workers are idle, so that time goes to taking their batches over";
+    const line_group most = group_by_line(facts.line.stacks, facts.grouping, counts).front();
+    return cat("; its workers spend ",
+               percent_text(static_cast<double>(most.weight.count()) / static_cast<double>(all)),
+               " of that time at ", most.text(facts.line.stacks));
+  }
+
   std::map<stack_id, nanoseconds> counts;
   std::size_t all = 0;
-  for (const stack_sample& each : facts.line.run.samples) {
-    if (!facts.line.stacks[each.stack].is_in_worker || !facts.steady.holds(each.time.start)) continue;
-    ++counts[each.stack];
-    ++all;
-  }
-  if (all == 0) return {};
-  const line_group most = group_by_line(facts.line.stacks, facts.grouping, counts).front();
-  return cat("; its workers spend ",
-             percent_text(static_cast<double>(most.weight.count()) / static_cast<double>(all)),
-             " of that time at ", most.text(facts.line.stacks));
-}
+  std::size_t idle = 0;
+};
 
-/// Workers must make batches as fast as the step could use them, which other fixes may yet halve.
-inline void advise_workers(const step_facts& facts, const host_time& loading, loss& found) {
+/// Workers must make batches as fast as the step could use them, and other fixes may yet cut that to a third.
+inline void advise_workers(const step_facts& facts, const host_time& loading, bool are_idle, loss& found) {
   const recorded_program& program = facts.line.run.program;
   const bool has_workers =
       program.loader_workers > 0 || loading.share_in(library_part::waiting_for_workers) > 0.25;
-  std::size_t samples = 0;
-  std::size_t idle = 0;
-  for (const stack_sample& each : facts.line.run.samples) {
-    if (!facts.line.stacks[each.stack].is_in_worker || !facts.steady.holds(each.time.start)) continue;
-    ++samples;
-    idle += facts.libraries.is_in(each.stack, library_part::waiting_for_work) ? 1 : 0;
-  }
   const nanoseconds whole = facts.steady.total();
   const double factor = std::min(
-      2 * share_of(has_workers ? whole : loading.total, std::max(whole - loading.total, whole / 64)), 64.0);
+      3 * share_of(has_workers ? whole : loading.total, std::max(whole - loading.total, whole / 64)), 64.0);
   const double now = static_cast<double>(program.loader_workers);
   // The main process needs a core too.
   const double most = program.cores > 0 ? std::max(static_cast<double>(program.cores) - 1, 1.0) : 16;
   const double wanted = std::min(std::ceil(factor * std::max(now, 1.0)) + 1, most);
-  found.signs.set(seen::few_workers, wanted > now && 2 * idle <= samples);
+  found.signs.set(seen::idle_workers, are_idle);
+  found.signs.set(seen::few_workers, wanted > now && !are_idle);
   found.figures[0] = has_workers && now == 0
                          ? cat(fixed(std::min(std::ceil(factor), 4.0), 0), " * num_workers")
                          : fixed(wanted, 0);
@@ -172,16 +177,18 @@ inline void advise_workers(const step_facts& facts, const host_time& loading, lo
 [[nodiscard]] inline std::optional<loss> judge_input_stall(const step_facts& facts) {
   const host_time loading(facts, {host_use::loading});
   if (loading.pauses == 0) return loss{};
-  // However many workers a DataLoader has, taking a batch over from them costs the main process about this
-  // long.
-  constexpr std::chrono::microseconds hand_over{1500};
+  const worker_samples workers(facts);
+  // However many workers a DataLoader has, taking a batch over from them costs the main thread about this
+  // long. With pin_memory, another thread does most of that.
+  const std::chrono::microseconds hand_over{
+      workers.are_idle() && signs_of_program(facts).has_any({seen::pageable_uploads}) ? 200 : 1500};
   const bool is_data_loader = facts.line.run.framework == framework::pytorch && !loading.places.empty() &&
                               facts.line.stacks[loading.places.front().stacks.front()].is_in_loader;
   const double left = is_data_loader ? std::min(share_of(hand_over * facts.count(), loading.total), 1.0) : 0;
   loss found{[left](what_if& change) { change[host_use::loading] *= left; },
-             "the GPU starves while the host loads data", pauses_text(facts, loading) + workers_text(facts),
+             "the GPU starves while the host loads data", pauses_text(facts, loading) + workers.text(facts),
              loading.places};
-  advise_workers(facts, loading, found);
+  advise_workers(facts, loading, workers.are_idle(), found);
   return found;
 }
 

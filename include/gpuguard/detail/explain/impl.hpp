@@ -42,7 +42,8 @@ inline explanation explain_gpu(const step_facts& facts) {
   why.phases = phase_totals(facts.line, facts.steady, facts.idle, facts.count());
   why.lines = line_totals(facts.line.stacks, facts.grouping, facts.times, facts.count());
   why.modules = module_totals(facts.line, facts.steady, facts.count());
-  why.operators = operator_totals(facts);
+  why.shapes_vary = do_shapes_vary(facts);
+  why.operators = operator_totals(facts, why.shapes_vary);
   why.kinds = kind_totals(facts);
   why.utilisation = utilisation_of(facts);
   why.notes = facts.steps.notes;

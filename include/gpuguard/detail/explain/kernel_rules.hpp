@@ -51,8 +51,9 @@ inline std::string shapes_text(const step_facts& facts, const kernel_group& grou
 
 /// Kernels that are gone need not be launched.
 inline std::function<void(what_if&)> with_fewer_launches(const step_facts& facts, std::uint64_t gone) {
-  const double left =
-      1 - static_cast<double>(gone) / static_cast<double>(std::max<std::size_t>(facts.judged.size(), 1));
+  const auto kernels = std::count_if(facts.judged.begin(), facts.judged.end(),
+                                     [](const timed_work* each) { return each->kind == work_kind::kernel; });
+  const double left = 1 - static_cast<double>(gone) / std::max(static_cast<double>(kernels), 1.0);
   return [left](what_if& change) { change[host_use::launching] *= std::max(left, 0.0); };
 }
 

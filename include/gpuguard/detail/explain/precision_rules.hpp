@@ -71,8 +71,10 @@ inline std::function<void(what_if&)> with_products_in(const step_facts& facts, c
                ? shortened_to(length, shortfall * rates[now] / rates[target])
                : length;
   };
-  return both(with_lengths(facts, faster), [casts = is_half && used == framework::pytorch](what_if& change) {
-    // Autocast launches a cast for each weight and for its gradient.
+  // Autocast launches a cast for each weight and for its gradient, unless a compiler has merged them.
+  const bool casts = is_half && used == framework::pytorch &&
+                     !signs_of_program(facts).has_any({seen::compiled, seen::graphs});
+  return both(with_lengths(facts, faster), [casts](what_if& change) {
     if (casts) change[host_use::launching] *= 1.3;
   });
 }
@@ -107,37 +109,22 @@ inline arithmetic best_precision(const step_facts& facts, const cycle_rates& rat
       facts, [&](const timed_work& each) { return is_float32(each) && each.traits.lacks_tensor_cores; });
   const kernel_group doubles =
       kernels_where(facts, [](const timed_work& each) { return each.traits.type == arithmetic::float64; });
-  const auto is_slow_engine = [](const timed_work& each) {
-    return each.is(kernel_kind::convolution) && each.traits.lacks_tensor_cores &&
-           each.traits.type == arithmetic::half;
-  };
-  const kernel_group engines = kernels_where(facts, is_slow_engine);
-  if (all.calls + doubles.calls + engines.calls == 0) return loss{};
+  if (all.calls + doubles.calls == 0) return loss{};
   const device_snapshot* card = facts.line.card();
   if (card == nullptr || !card->capability) return std::nullopt;
   if (card->capability->major < 7) return loss{};
   // A later GPU is taken to gain as little as any since Ampere.
   const cycle_rates rates = facts.peaks.rates.value_or(cycle_rates{{4, 256, 256, 512, 0}});
-  if (doubles.time > std::max(slow.time, engines.time)) return judge_float64(facts, doubles, rates);
+  if (doubles.time > slow.time) return judge_float64(facts, doubles, rates);
   if (rates[arithmetic::half] == 0) return loss{};
-  const char* without_tensor_cores = "matrix work runs without the GPU's tensor cores";
-  if (engines.time > all.time) {
-    const auto faster = [is_slow_engine](const timed_work& each, nanoseconds length) {
-      return is_slow_engine(each) ? shortened_to(length, 0.4) : length;
-    };
-    return loss{with_lengths(facts, faster),
-                without_tensor_cores,
-                group_text(facts, engines),
-                engines.places,
-                {seen::slow_engine}};
-  }
 
   const bool is_on_tensor_cores = 10 * slow.time < facts.steady.total() && 2 * slow.time < all.time;
   const arithmetic target = is_on_tensor_cores ? arithmetic::half : best_precision(facts, rates, slow);
   if (target == arithmetic::half && is_mostly_half(facts)) return loss{};
   const kernel_group& shown = is_on_tensor_cores ? all : slow;
   loss found{with_products_in(facts, rates, target),
-             is_on_tensor_cores ? "matrix work runs in TF32, and not in 16 bits" : without_tensor_cores,
+             is_on_tensor_cores ? "matrix work runs in TF32, and not in 16 bits"
+                                : "matrix work runs without the GPU's tensor cores",
              group_text(facts, shown),
              shown.places,
              {target == arithmetic::half ? seen::to_half : seen::to_tf32}};

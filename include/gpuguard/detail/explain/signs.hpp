@@ -70,6 +70,8 @@ enum sign : std::uint8_t {
   waits_for_uploads,
   checks_for_nans,
   few_workers,
+  /// The loader's workers wait for work, so it is taking their batches over that costs.
+  idle_workers,
   collects_garbage,
   anomaly_mode,
   debugging_variables,
@@ -82,7 +84,6 @@ enum sign : std::uint8_t {
   to_float32,
   to_tf32,
   to_half,
-  slow_engine,
   sdpa_fallback,
   eager_attention,
   returns_weights,

@@ -84,7 +84,6 @@ inline void advise(const step_facts& facts, const std::map<std::string, loss>& l
   seen::signs program = signs_of_program(facts);
   const step_finding* launches = why.find("launch_bound");
   program.set(seen::launch_bound, launches != nullptr && launches->status == status::warn);
-  why.shapes_vary = program.has_any({seen::shapes_vary});
   const stack_id model = line_of_model(facts);
   std::vector<std::string> given;
   for (step_finding& each : why.findings) {

@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -71,7 +72,8 @@ inline std::string operator_name(const step_facts& facts, stack_id stack, text_i
                                    : names.at(static_cast<std::size_t>(kind));
 }
 
-inline std::vector<named_total> operator_totals(const step_facts& facts) {
+/// Where shapes vary, one set of them stands for all that a line gives an operator.
+inline std::vector<named_total> operator_totals(const step_facts& facts, bool shapes_vary) {
   struct sums {
     stack_time time;
     double flops = 0;
@@ -92,17 +94,22 @@ inline std::vector<named_total> operator_totals(const step_facts& facts) {
                                     : share_of_peak(cost.flops, facts.peaks.flops_per_second(cost.type)))
                              .value_or(0);
   }
+  std::map<std::pair<stack_id, std::string_view>, std::string_view> examples;
+  for (const auto& entry : by_site) {
+    if (const operation* called = std::get<const operation*>(entry.first)) {
+      std::string_view& example = examples[{std::get<stack_id>(entry.first), called->name}];
+      example = std::max<std::string_view>(example, called->shapes);
+    }
+  }
   std::map<std::pair<std::string, std::string>, sums> by_name;
   for (const auto& [site, part] : by_site) {
     const auto [stack, kernel, kind, called] = site;
     // The shapes are those of one part of what the program called, such as the cast within a linear layer.
     const std::string name = operator_name(facts, stack, kernel, kind, called);
-    const std::string shapes =
-        called == nullptr || called->shapes.empty()
-            ? ""
-            : (called->name == name
-                   ? called->shapes
-                   : cat(called->name.substr(called->name.rfind(':') + 1), " of ", called->shapes));
+    std::string shapes = called != nullptr ? called->shapes : "";
+    if (shapes_vary && !shapes.empty()) shapes = cat(examples[{stack, called->name}], " and the like");
+    if (!shapes.empty() && called->name != name)
+      shapes = cat(called->name.substr(called->name.rfind(':') + 1), " of ", shapes);
     sums& own = by_name[{name, shapes}];
     own.time.add(part.time);
     own.flops += part.flops;
