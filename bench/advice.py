@@ -91,10 +91,7 @@ def next_round(program: Program, last: Round, given: argparse.Namespace) -> Roun
     why = turns.explained(given.directory / f"{name_of(program, last.variants)}.json", given.build)
     findings = [each for each in turns.advised(why) if each["edits"]]
     whole = turns.unrecorded_ns(why)
-    # A warning without an edit promises nothing.
-    is_all = all(each in findings for each in turns.advised(why))
-    warned = [each["saving_ns"] for each in findings if each["status"] == "warn"]
-    left = why["after_fixes_ns"] if is_all else whole - max(warned, default=0)
+    left = why["after_fixes_ns"]
     for each in findings:
         left *= 1 - each["saving_ns"] / whole if each["is_trade_off"] else 1
     variants, edits = set(last.variants), {edit["id"]: edit["text"] for each in findings for edit in each["edits"]}

@@ -8,15 +8,16 @@ from typing import Any
 OWN_FRAME = 0
 
 
-def last_part(run: Any, span_ns: int) -> Any:
-    """It keeps only the texts and frames that are still used, and no host's name or directory."""
-    since = max(row[0] for row in run["work"]) - span_ns
-    work = [row for row in run["work"] if row[0] >= since]
+def first_part(run: Any, span_ns: int) -> Any:
+    """The first steps are those with shapes. It keeps only the texts and frames in use, and no host or directory."""
+    everything = sorted(run["work"])
+    # The first launches may be held up while the recorder starts, so the last ones tell how many fill the span.
+    work = everything[: sum(row[0] >= everything[-1][0] - span_ns for row in everything)]
     launches = {row[3] for row in work}
-    first_call = min(row[0] for row in run["calls"] if row[3] in launches)
-    calls = [row for row in run["calls"] if row[0] >= first_call]
-    ranges = [row for row in run["ranges"] if row[0] >= first_call]
-    samples = [row for row in run["samples"] if row[0] >= first_call]
+    last_call = max(row[0] + row[1] for row in run["calls"] if row[3] in launches)
+    calls, ranges, samples = (
+        [row for row in run[table] if row[0] + row[1] <= last_call] for table in ("calls", "ranges", "samples")
+    )
 
     frames: list[list[int]] = []
     new_ids = {0: 0}
@@ -32,7 +33,7 @@ def last_part(run: Any, span_ns: int) -> Any:
         for row in rows:
             row[column : column + 1] = map(keep, row[column : column + 1])
     used = {row[2] for row in work + calls + ranges + frames} | {row[5] for row in calls} | {row[3] for row in frames}
-    used |= {row[9] for row in work if len(row) > 9}
+    used |= {row[9] for row in work + calls if len(row) > 9}
     own_files = {row[3] for row in frames if row[1] == OWN_FRAME}
     texts = [
         (text.rpartition("/")[2] if i in own_files else text[:400]) if i in used else ""
@@ -43,5 +44,5 @@ def last_part(run: Any, span_ns: int) -> Any:
 
 
 def write(recording: pathlib.Path, span_ns: int, directory: pathlib.Path) -> None:
-    text = json.dumps(last_part(json.loads(recording.read_text()), span_ns), separators=(",", ":"))
+    text = json.dumps(first_part(json.loads(recording.read_text()), span_ns), separators=(",", ":"))
     (directory / f"{recording.name}.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

@@ -18,7 +18,7 @@ HERE = pathlib.Path(__file__).resolve().parent
 STATES = ("faulty", "mended")
 # How many processes share the loops of each file.
 PROCESSES = {"cuda": 2, "cublas": 1, "pytorch": 5, "busy": 4, "libraries": 2, "jax": 2, "cupy": 2}
-# Their fixtures are cut from a loop's last steps.
+# Their fixtures are cut from a loop's first steps.
 FIXTURE_STEPS = 7
 
 
@@ -101,7 +101,7 @@ def judge(trial: Trial, results: dict[str, Any], given: argparse.Namespace) -> b
 
 
 def write_fixtures(trials: list[Trial], results: dict[str, Any], given: argparse.Namespace) -> None:
-    """The last steps of each recording, and a line with the loop's own step before and after the edit."""
+    """The first steps of each recording, and a line with the loop's own step before and after the edit."""
     lines = []
     for trial in trials:
         for state in STATES:

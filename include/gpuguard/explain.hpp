@@ -221,7 +221,7 @@ struct explanation {
   std::vector<line_total> lines = {};
   std::vector<named_total> modules = {};
   std::vector<named_total> operators = {};
-  /// A mean step with every warning mended, and without the recorder.
+  /// A mean step with the edits of every warning made, and without the recorder.
   std::chrono::nanoseconds after_fixes{0};
   /// How far a replay with nothing changed is from the recorded step, as a share of that.
   double replay_error = 0;

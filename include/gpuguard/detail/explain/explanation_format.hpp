@@ -137,10 +137,11 @@ inline std::string step_finding_text(const step_finding& each, const text_style&
 
 /// What follows the findings; empty if nothing warns.
 inline std::string outlook_text(const explanation& why) {
-  const auto warnings = std::count_if(why.findings.begin(), why.findings.end(),
-                                      [](const step_finding& each) { return each.status <= status::warn; });
+  const auto warnings = std::count_if(why.findings.begin(), why.findings.end(), [](const step_finding& each) {
+    return each.status <= status::warn && !each.edits.empty();
+  });
   if (warnings == 0 || !why.gpu) return {};
-  return cat("With ", warnings == 1 ? "this" : "these", " fixed, ", why.steps > 0 ? "a step" : "the span",
+  return cat("With ", warnings == 1 ? "this fix, " : "these fixes, ", why.steps > 0 ? "a step" : "the span",
              " should take about ", duration_text(why.after_fixes), ".");
 }
 

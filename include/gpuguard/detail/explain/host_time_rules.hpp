@@ -28,13 +28,16 @@ inline bool is_frameworks_own(const step_facts& facts, stack_id stack) {
 
 /// `share_in` gives the share of a loss that lies in a part of a library.
 template <class ShareIn>
-seen::signs signs_of_libraries(ShareIn share_in) {
-  constexpr double least = 0.08;
+std::vector<loss_part> parts_in_libraries(ShareIn share_in) {
+  return {{seen::in_metric_values, share_in(library_part::metric_value)},
+          {seen::in_metric_checks, share_in(library_part::metric_checks)},
+          {seen::in_graph_normalisation, share_in(library_part::graph_normalisation)},
+          {seen::in_graph_pooling, share_in(library_part::graph_pooling)}};
+}
+
+inline seen::signs signs_of(const std::vector<loss_part>& parts) {
   seen::signs signs;
-  signs.set(seen::in_metric_values, share_in(library_part::metric_value) > least);
-  signs.set(seen::in_metric_checks, share_in(library_part::metric_checks) > least);
-  signs.set(seen::in_graph_normalisation, share_in(library_part::graph_normalisation) > least);
-  signs.set(seen::in_graph_pooling, share_in(library_part::graph_pooling) > least);
+  for (const loss_part& each : parts) signs.set(each.sign, each.share > 0.08);
   return signs;
 }
 
@@ -50,9 +53,9 @@ inline seen::signs signs_of_waits(const step_facts& facts) {
     return static_cast<double>(std::count_if(waits.begin(), waits.end(), is_wanted)) /
            std::max(static_cast<double>(waits.size()), 1.0);
   };
-  seen::signs signs = signs_of_libraries([&](library_part part) {
+  seen::signs signs = signs_of(parts_in_libraries([&](library_part part) {
     return share_where([&](const host_step* each) { return facts.libraries.is_in(each->call->place, part); });
-  });
+  }));
   std::map<seen::sign, std::size_t> counts;
   for (const host_step* each : waits) {
     const stack_node& node = facts.line.stacks[each->call->place];
@@ -182,8 +185,9 @@ inline void advise_workers(const step_facts& facts, const host_time& loading, bo
   // long. With pin_memory, another thread does most of that.
   const std::chrono::microseconds hand_over{
       workers.are_idle() && signs_of_program(facts).has_any({seen::pageable_uploads}) ? 200 : 1500};
-  const bool is_data_loader = facts.line.run.framework == framework::pytorch && !loading.places.empty() &&
-                              facts.line.stacks[loading.places.front().stacks.front()].is_in_loader;
+  const bool is_data_loader =
+      facts.line.run.framework == framework::pytorch &&
+      loading.share_where([&facts](stack_id stack) { return facts.line.stacks[stack].is_in_loader; }) > 0.5;
   const double left = is_data_loader ? std::min(share_of(hand_over * facts.count(), loading.total), 1.0) : 0;
   loss found{[left](what_if& change) { change[host_use::loading] *= left; },
              "the GPU starves while the host loads data", pauses_text(facts, loading) + workers.text(facts),
@@ -197,14 +201,17 @@ inline void advise_workers(const step_facts& facts, const host_time& loading, bo
   const host_time code(facts, {host_use::other_code});
   if (code.pauses == 0) return loss{};
   const bool collects = facts.line.stacks[code.places.front().through].kind == frame_kind::garbage_collection;
-  seen::signs signs = signs_of_libraries([&code](library_part part) { return code.share_in(part); });
+  const auto parts = parts_in_libraries([&code](library_part part) { return code.share_in(part); });
+  seen::signs signs = signs_of(parts);
   signs.set(seen::collects_garbage, collects);
   signs.set(seen::in_framework,
             code.share_where([&facts](stack_id stack) { return is_frameworks_own(facts, stack); }) > 0.5);
-  return loss{without({host_use::other_code}),
-              collects ? "the GPU starves while Python collects garbage"
-                       : "the GPU starves while the host runs other code",
-              pauses_text(facts, code), code.places, signs};
+  loss found{without({host_use::other_code}),
+             collects ? "the GPU starves while Python collects garbage"
+                      : "the GPU starves while the host runs other code",
+             pauses_text(facts, code), code.places, signs};
+  found.parts = parts;
+  return found;
 }
 
 /// These switches trade speed for a better error message.
@@ -313,12 +320,15 @@ inline seen::signs signs_of_recompiling(const recompiled_function& function) {
   const host_time eager(facts, {host_use::not_compiled});
   if (eager.calls > 0 && eager.total > compiling.total) return judge_return_to_eager(facts, eager);
   if (steps_affected == 0 && compiling.total.count() == 0) return loss{};
-  const bool tunes = 2 * facts.steady.overlap(facts.jit.tuning) > compiling.total;
+  const nanoseconds tuning = facts.steady.overlap(facts.jit.tuning);
+  // cuDNN takes several times as long to plan its candidates as to time them.
+  const bool tunes_convolutions =
+      10 * tuning > compiling.total && stdx::any_of(facts.judged, [&facts](const timed_work* each) {
+        return each->is(kernel_kind::convolution) && facts.jit.tuning.holds(each->launched_at());
+      });
+  const bool tunes = tunes_convolutions || 2 * tuning > compiling.total;
   seen::signs signs;
-  signs.set(seen::tunes_convolutions, tunes && stdx::any_of(facts.judged, [&facts](const timed_work* each) {
-                                        return each->is(kernel_kind::convolution) &&
-                                               facts.jit.tuning.holds(each->launched_at());
-                                      }));
+  signs.set(seen::tunes_convolutions, tunes_convolutions);
   signs.set(seen::makes_kernels,
             !tunes && holds(std::array{framework::cuda, framework::cupy}, facts.line.run.framework));
   const char* what = tunes ? "tuning" : "compiling or loading kernels";
@@ -341,9 +351,9 @@ inline seen::signs signs_of_recompiling(const recompiled_function& function) {
               cat(what, " goes on after the first steps"), evidence, compiling.places, signs};
 }
 
-inline seen::signs signs_of_launches(const step_facts& facts, const host_time& launching) {
-  seen::signs signs =
-      signs_of_libraries([&launching](library_part part) { return launching.share_in(part); });
+inline void note_what_launches(const step_facts& facts, const host_time& launching, loss& found) {
+  found.parts = parts_in_libraries([&launching](library_part part) { return launching.share_in(part); });
+  seen::signs& signs = found.signs = signs_of(found.parts);
   const kernel_chains chains(facts);
   std::size_t kernels = 0;
   std::size_t spared = 0;
@@ -362,7 +372,12 @@ inline seen::signs signs_of_launches(const step_facts& facts, const host_time& l
                      ? 1
                      : 0;
   }
-  const double in_optimizer = launching.share_in(library_part::adam) + launching.share_in(library_part::sgd);
+  // Lightning runs the whole step within the optimizer's.
+  const double in_optimizer = launching.share_where([&facts](stack_id stack) {
+    return facts.line.stacks[stack].phase == phase::optimizer &&
+           (facts.libraries.is_in(stack, library_part::adam) ||
+            facts.libraries.is_in(stack, library_part::sgd));
+  });
   signs.set(seen::in_optimizer, unfused > 0 && !has_fused_optimizer(facts) &&
                                     (in_optimizer > 0.05 || facts.line.run.samples.empty()));
   // A call of compiled code costs the host about as much as this many launches.
@@ -376,7 +391,13 @@ inline seen::signs signs_of_launches(const step_facts& facts, const host_time& l
   signs.set(seen::mostly_chains, 5 * spared > 2 * kernels);
   signs.set(seen::unjitted, 3 * primitives > kernels);
   signs.set(seen::in_library_launches, 2 * recurrent > kernels);
-  return signs;
+  found.parts.push_back({seen::in_model, in_model});
+  // Without stacks, the optimizer's kernels stand for its share.
+  found.parts.push_back(
+      {seen::in_optimizer,
+       facts.line.run.samples.empty()
+           ? static_cast<double>(unfused) / static_cast<double>(std::max<std::size_t>(facts.judged.size(), 1))
+           : in_optimizer});
 }
 
 /// The host takes longer to make its launches than the GPU takes to run them.
@@ -393,8 +414,10 @@ inline seen::signs signs_of_launches(const step_facts& facts, const host_time& l
           duration_text(quantile(lengths, 0.5)), "; launching them takes ",
           duration_text(facts.per_step(launching.total)));
   if (const std::string lines = launching.lines_text(); !lines.empty()) evidence += ": " + lines;
-  return loss{without(uses), "the kernels are shorter than the host takes to launch them", evidence,
-              launching.places, signs_of_launches(facts, launching)};
+  loss found{without(uses), "the kernels are shorter than the host takes to launch them", evidence,
+             launching.places};
+  note_what_launches(facts, launching, found);
+  return found;
 }
 
 /// A host that is ready to launch but has no core to run on is late through no fault of the program.

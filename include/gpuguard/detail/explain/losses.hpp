@@ -18,6 +18,12 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
+/// The share of a loss that lies where a sign says. An edit that needs that sign mends no more.
+struct loss_part {
+  seen::sign sign;
+  double share;
+};
+
 /// What a rule finds. An empty result means that the recording cannot tell.
 struct loss {
   loss() = default;
@@ -35,8 +41,9 @@ struct loss {
   std::string evidence;
   /// The lines that cost most come first.
   std::vector<line_group> places;
-  /// These two are for the advice.
+  /// These three are for the advice.
   seen::signs signs;
+  std::vector<loss_part> parts;
   std::array<std::string, 2> figures;
   /// As in `step_finding`.
   bool is_trade_off = false;

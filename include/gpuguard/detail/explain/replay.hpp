@@ -379,7 +379,11 @@ class replay {
     const nanoseconds silence = step.silence.length();
     // What the further nodes cost lies within the call.
     const nanoseconds outside = std::clamp(cost - node.recording, {}, line_.run.cost_per_launch);
-    node.recording_before = std::min(outside + recording.overlap(step.silence), silence);
+    // Noting an operator's shapes makes it about a third slower. A long silence is not that operator's.
+    const nanoseconds for_shapes = step.call->operation != text_id::none
+                                       ? std::min<nanoseconds>(silence / 4, std::chrono::microseconds(50))
+                                       : nanoseconds(0);
+    node.recording_before = std::min(outside + for_shapes + recording.overlap(step.silence), silence);
     if (step.first_pause == step.last_pause) node.pace = silence - node.recording_before;
     node.pause_share = 1 - share_of(node.recording_before, silence);
   }

@@ -100,6 +100,33 @@ inline void advise(const step_facts& facts, const std::map<std::string, loss>& l
   for (step_finding& each : why.findings) each.fix = fix_text(each.edits, !given.empty());
 }
 
+/// The share of a loss that its edits mend.
+inline double reach_of(const std::vector<step_edit>& edits, const loss& found) {
+  double reach = 0;
+  for (const seen::advice& row : seen::advice_table) {
+    if (!stdx::any_of(edits, [&row](const step_edit& each) { return each.id == row.id; })) continue;
+    const auto part = std::find_if(found.parts.begin(), found.parts.end(),
+                                   [&row](const loss_part& each) { return row.needs.has_any({each.sign}); });
+    reach += part != found.parts.end() ? part->share : 1;
+  }
+  return std::min(reach, 1.0);
+}
+
+inline nanoseconds step_after_edits(const step_facts& facts, const std::map<std::string, loss>& losses,
+                                    const explanation& why) {
+  what_if edited = facts.unrecorded();
+  for (const step_check& check : step_checks) {
+    const step_finding* each = why.find(check.id);
+    if (each == nullptr || each->status != status::warn || each->edits.empty()) continue;
+    const auto before = edited.kept;
+    losses.at(check.id).mend(edited);
+    const double reach = reach_of(each->edits, losses.at(check.id));
+    for (std::size_t i = 0; i < before.size(); ++i)
+      edited.kept[i] += (1 - reach) * (before[i] - edited.kept[i]);
+  }
+  return std::max(facts.step_if(edited), {});
+}
+
 /// It also sets what the replay says of the whole step.
 inline void apply_rules(const step_facts& facts, explanation& why) {
   const nanoseconds recorded = facts.per_step(facts.steady.total());
@@ -150,6 +177,7 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
     return std::pair(a.status, b.saving) < std::pair(b.status, a.saving);
   });
   advise(facts, losses, why);
+  if (!warned.empty()) why.after_fixes = step_after_edits(facts, losses, why);
 }
 
 /// Stalls, allocations and compiling show only by coming back, so the absence of a warning proves nothing
