@@ -2,6 +2,8 @@
 #include <stdexcept>
 #include <string>
 
+#include <gpuguard/detail/base/peaks.hpp>
+
 #include "support/timings.hpp"
 
 using namespace std::chrono_literals;
@@ -27,6 +29,25 @@ TEST_CASE_FIXTURE(fresh_timings, "it measures the GPU's time without waiting for
   CHECK(kernel.measured == 1);
   CHECK(kernel.device == 0);
   CHECK(milliseconds(kernel.total) == Approx(20).epsilon(0.02));
+}
+
+TEST_CASE_FIXTURE(fresh_timings, "FLOPs and bytes are shown as shares of the GPU's peaks") {
+  const auto peaks = gpuguard::detail::read_peaks(0);
+  const double flops = peaks.flops_per_second(gpuguard::arithmetic::float32);
+  REQUIRE(flops > 1e12);
+  gate stalled(work);
+  for (int call = 0; call < 3; ++call) {
+    GPUGUARD_ASYNC_TIMER("product", work,
+                         scope_options()
+                             .flops(flops / 200, gpuguard::arithmetic::float32)
+                             .bytes(static_cast<std::uint64_t>(peaks.bytes_per_second / 400)));
+    keep_busy(work, 10ms);
+  }
+  stalled.open();
+  const auto product = scope_at({"product"});
+  CHECK(product.flops_per_second.value() == Approx(flops / 2).epsilon(0.02));
+  CHECK(product.flops_share_of_peak.value() == Approx(0.5).epsilon(0.02));
+  CHECK(product.bytes_share_of_peak.value() == Approx(0.25).epsilon(0.02));
 }
 
 TEST_CASE_FIXTURE(fresh_timings, "nested scopes give self time, a warm-up, statistics and rates") {

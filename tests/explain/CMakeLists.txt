@@ -1,5 +1,5 @@
-add_executable(explain_tests steps_test.cpp causes_test.cpp lines_test.cpp report_test.cpp recorded_loops_test.cpp reader_test.cpp
-  recorder_test.cpp run_test.cpp results_test.cpp gate_test.cpp native_source_test.cpp comparison_test.cpp compare_command_test.cpp cupti_declarations_test.cpp)
+add_executable(explain_tests steps_test.cpp causes_test.cpp lines_test.cpp utilisation_test.cpp advice_test.cpp
+  report_test.cpp recorded_loops_test.cpp reader_test.cpp recorder_test.cpp run_test.cpp results_test.cpp gate_test.cpp native_source_test.cpp comparison_test.cpp compare_command_test.cpp cupti_declarations_test.cpp)
 target_link_libraries(explain_tests PRIVATE test_main recording_reader reports stand_in_cupti stand_in_nvml ZLIB::ZLIB)
 target_compile_definitions(explain_tests PRIVATE
   FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures" SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
@@ -14,7 +14,7 @@ target_link_libraries(pretend_training PRIVATE stand_in_cupti stand_in_nvml)
 target_compile_options(pretend_training PRIVATE -g1)
 define_path(explain_tests PRETEND_TRAINING pretend_training)
 define_path(explain_tests GPUGUARD gpuguard-cli)
-add_suites(explain_tests explain steps causes lines report recorded_loops reader recorder native_source run results
+add_suites(explain_tests explain steps causes lines utilisation advice report recorded_loops reader recorder native_source run results
   comparison gate compare_command)
 # A sanitizer's runtime cannot be loaded into Python afterwards.
 if(NOT GPUGUARD_SANITIZE)

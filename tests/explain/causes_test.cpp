@@ -138,7 +138,8 @@ TEST_CASE("convolutions by hand are the cause of their many launches, but unfold
 
 TEST_CASE("kernels are blamed by their names, where the GPU could do better") {
   const auto in_floats = [](simulated_loop& loop, bool faulty, int) {
-    faulty ? loop.model(1200us, "sm80_xmma_gemm_f32f32_ffma") : loop.model();
+    // An H100's peak in TF32 is 7.4 times that in float32.
+    faulty ? loop.model(2200us, "sm80_xmma_gemm_f32f32_ffma") : loop.model();
   };
   CHECK(check_fault("precision", in_floats).fix == mentions("numerics"));
   simulated_loop old_card;
@@ -295,14 +296,14 @@ TEST_CASE("a saving ends where the host would limit the step, and the fixes toge
     loop.launch_time = 300us;
     loop.model(1ms, "sgemm"), loop.update();
   });
-  // The products would shrink from 30 to 8 ms, but their launches take 16.
+  // The products would shrink from 30 to 4.7 ms, but their launches take 16.
   REQUIRE(warnings_of(why) == "precision");
   CHECK(milliseconds_of(why.after_fixes) == doctest::Approx(16.2).epsilon(0.1));
   const auto both = explained(30, [](simulated_loop& loop, int) {
     loop.load(20ms), loop.model(1ms, "sgemm"), loop.update(), loop.wait();
   });
   CHECK(warnings_of(both) == "precision input_stall");
-  CHECK(milliseconds_of(both.after_fixes) == doctest::Approx(7.8).epsilon(0.05));
+  CHECK(milliseconds_of(both.after_fixes) == doctest::Approx(4.7).epsilon(0.05));
   CHECK(both.find("host_sync")->summary == mentions("mending input_stall gains that too"));
 }
 
@@ -374,7 +375,7 @@ TEST_CASE(
     CHECK(why.after_fixes <= why.budget.total());
     for (const gpuguard::step_finding& each : why.findings) {
       CHECK(each.saving <= why.budget.total());
-      if (each.status == gpuguard::status::warn)
+      if (each.status == gpuguard::status::warn && !each.edits.empty())
         CHECK(why.after_fixes <= why.budget.total() - each.saving + 1us);
     }
     std::reverse(loop.run.work.begin(), loop.run.work.end());

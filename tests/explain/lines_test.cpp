@@ -86,8 +86,13 @@ TEST_CASE("every instant has its line and its phase, and backward time goes to t
   CHECK(std::tuple(why.phases.backward, why.phases.optimizer) == std::tuple(4ms, 1ms));
   CHECK(json["modules"][1] ==
         nlohmann::json{{"name", "Net.layers.*.mlp"}, {"gpu_ns", 6'000'000}, {"backward_ns", 4'000'000}});
-  CHECK(json["operators"][1] ==
-        nlohmann::json{{"name", "aten::linear"}, {"gpu_ns", 2'000'000}, {"backward_ns", 0}});
+  CHECK(json["operators"][1] == nlohmann::json{{"name", "aten::linear"},
+                                               {"gpu_ns", 2'000'000},
+                                               {"backward_ns", 0},
+                                               {"shapes", ""},
+                                               {"flops", nullptr},
+                                               {"bytes", nullptr},
+                                               {"share_of_peak", nullptr}});
 }
 
 TEST_CASE("a pause is judged by its stack, though an upload follows it") {

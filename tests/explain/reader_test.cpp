@@ -79,7 +79,7 @@ TEST_CASE_FIXTURE(explain_command, "a trace is read with or without the host's e
   CHECK(why["kernels"][0] == nlohmann::json{{"name", "é<float>"}, {"calls", 4}, {"ns", 16'000'000}});
   CHECK(why["lines"][0]["file"] == "train.py");
   CHECK(why["lines"][0]["line"] == 7);
-  CHECK(why["operators"][0]["name"] == "aten::item");
+  CHECK(why["operators"][1]["name"] == "aten::item");
   CHECK(why["notes"].dump() == mentions("the line at which a function begins"));
   CHECK(parse_json(of(trace_text(0, false)).out)["step_ns"] == 10'000'000);
 }
@@ -104,14 +104,51 @@ TEST_CASE_FIXTURE(explain_command, "a file gives the same result however it was 
 }
 
 TEST_CASE("a recording of format 1 opens whole") {
-  // The keys that came later are written empty.
-  const auto empty = parse_json(to_json(gpuguard::recording()));
-  for (const std::string name : {"every-key", "with-software", "with-stacks"}) {
+  // The keys and columns that came later are written empty.
+  gpuguard::recording blank;
+  blank.gpus.emplace_back();
+  const auto empty = parse_json(to_json(blank));
+  for (const std::string name : {"every-key", "with-software", "with-stacks", "with-shapes"}) {
     const std::string path = FIXTURES "/recordings/format-1-" + name + ".json";
     auto stored = parse_json(read_file(path));
     for (const char* key : {"software", "program", "frames", "samples"}) stored.emplace(key, empty[key]);
+    for (const char* key : {"switches", "loader_workers", "cores"})
+      stored["program"].emplace(key, empty["program"][key]);
+    for (const char* key : {"processors", "rated_sm_clock_mhz", "memory_bytes_per_second", "pcie_generation",
+                            "pcie_width", "pcie_bypassed"})
+      stored["gpus"][0].emplace(key, empty["gpus"][0][key]);
+    for (auto& sample : stored["gpus"][0]["samples"]) {
+      while (sample.size() < 8) sample.push_back(nullptr);
+    }
     CHECK(parse_json(to_json(io::load_recording(path))) == stored);
   }
+}
+
+TEST_CASE_FIXTURE(explain_command, "a trace gives launch shapes, and its operators' inputs") {
+  const gpuguard::recording run = io::load_recording(write("shapes.json", R"({
+    "deviceProperties": [{"id": 0, "computeMajor": 9, "numSms": 132}], "traceEvents": [
+    {"cat": "cpu_op", "name": "aten::convolution", "ts": 0, "dur": 90, "args": {
+      "Concrete Inputs": ["", "", "", "[2, 2]", "False"], "Input type": ["c10::Half", "c10::Half", "", "ScalarList", "Scalar"],
+      "Input Dims": [[8, 3, 32, 32], [16, 3, 3, 3], [], [], []], "Input Strides": [[1, 2]]}},
+    {"cat": "cpu_op", "name": "aten::add_", "ts": 30, "dur": 20, "args": {"Input type": ["float"], "Input Dims": [[5]]}},
+    {"cat": "cpu_op", "name": "aten::cat", "ts": 100, "dur": 20, "args": {
+      "Input type": ["TensorList", "Scalar"], "Input Dims": [[[4], [4]], []], "Concrete Inputs": ["", "1234"]}},
+    {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": 10, "dur": 5},
+    {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": 40, "dur": 5},
+    {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": 110, "dur": 5},
+    {"cat": "kernel", "name": "k", "args": {"grid": [2, 3, 4], "block": [32, 4, 1], "registers per thread": 40,
+      "shared memory": 1024}, "ts": 20, "dur": 7}]})"));
+  CHECK(run.gpus.at(0).processors == 132);
+  const gpuguard::launch_shape shape = run.work.at(0).shape;
+  CHECK(std::tuple(shape.blocks, shape.threads, shape.registers, shape.shared_bytes) ==
+        std::tuple(24U, 128, 40, 1024U));
+  CHECK(run.work.at(0).time.length() == std::chrono::microseconds(7));
+  CHECK(run.text(run.calls.at(0).operation) ==
+        "aten::convolution(float16[8,3,32,32]; float16[16,3,3,3]; ; [2,2]; false)");
+  CHECK(run.calls.at(1).operation == run.calls.at(0).operation);
+  CHECK(run.calls.at(1).continues_operation);
+  // Any other operator's values may be the program's data.
+  CHECK(run.text(run.calls.at(2).operation) == "aten::cat(; )");
 }
 
 TEST_CASE_FIXTURE(explain_command,

@@ -9,6 +9,7 @@
 
 #include "io/recording_reader.hpp"
 #include "stand_in/cupti.hpp"
+#include "stand_in/machine.hpp"
 #include "support/host.hpp"
 
 using namespace std::chrono_literals;
@@ -64,6 +65,32 @@ TEST_CASE("a recording has the program's steps, scopes, kernels and source lines
   CHECK(why.findings.at(0).evidence == "cudaStreamSynchronize, 50 times a step, from recorder_test.cpp:" +
                                            std::to_string(line_of_wait) + " in check_weights");
   CHECK(recorder.stop().work.empty());
+}
+
+TEST_CASE("a recording has the GPU's peaks, and its activity where NVML has that") {
+  for (const bool has_activity : {true, false}) {
+    stand_in::state().cards[0].sm_activity_percent = has_activity ? std::optional(80.0) : std::nullopt;
+    gpuguard::recorder recorder;
+    train(1);
+    const gpuguard::recording run = recorder.stop();
+    const gpuguard::gpu_utilisation use = gpuguard::explain(run).utilisation;
+    CHECK(use.peak_flops_per_second.value() == doctest::Approx(989e12).epsilon(0.005));
+    CHECK(use.peak_bytes_per_second.value() == doctest::Approx(3.35e12).epsilon(0.005));
+
+    const gpuguard::detail::nvml_session nvml;
+    gpuguard::detail::nvml::device card = nullptr;
+    REQUIRE(nvml.by_bus_id("0000:01:00.0", &card) == 0);
+    gpuguard::detail::activity_meter meter(nvml, card);
+    gpuguard::device_sample sample;
+    meter.add_to(sample);
+    CHECK_FALSE(sample.sm_percent);
+    meter.add_to(sample);
+    const auto percent = [has_activity](int value) {
+      return has_activity ? std::optional(value) : std::nullopt;
+    };
+    CHECK(std::tuple(sample.sm_percent, sample.tensor_percent, sample.dram_percent) ==
+          std::tuple(percent(80), percent(40), percent(20)));
+  }
 }
 
 TEST_CASE("scopes inside a capture get the graph's kernels, below the scope that launches it") {

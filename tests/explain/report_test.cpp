@@ -30,17 +30,22 @@ TEST_CASE("the JSON has its keys") {
   };
   const auto json = parse_json(to_json(gpuguard::explain(stalling_loop())));
   CHECK(keys_of(json) ==
-        "after_fixes_ns budget findings format gpu gpu_busy gpu_name host kernels lines lost_records modules "
-        "not_measured notes ok operators others "
-        "own_cost_ns phases rank replay_error scopes start_up step_kind step_ns steps ");
+        "after_fixes_ns budget findings format gpu gpu_busy gpu_name host kernels kinds lines lost_records "
+        "modules not_measured notes ok operators others own_cost_ns phases rank replay_error scopes "
+        "shapes_vary start_up step_kind step_ns steps utilisation ");
+  CHECK(keys_of(json["utilisation"]) ==
+        "counted_share dram_active flops flops_in mfu peak_bytes_per_second peak_flops_per_second sm_active "
+        "tensor_active ");
+  CHECK(keys_of(json["findings"][0]["edits"][0]) == "changes_numerics id text ");
   CHECK(keys_of(json["phases"]) == "backward_ns data_ns forward_ns optimizer_ns other_ns ");
   CHECK(keys_of(json["budget"]) == "communication_ns compute_ns copy_ns idle_ns ");
-  CHECK(keys_of(json["findings"][0]) == "check evidence fix place saving_ns source status subject summary ");
+  CHECK(keys_of(json["findings"][0]) ==
+        "check edits evidence fix is_trade_off place saving_ns source status subject summary ");
   CHECK(keys_of(json["kernels"][0]) == "calls name ns ");
   CHECK(keys_of(json["scopes"][0]) == "calls depth gpu_ns idle_ns kernel_ns name ");
   CHECK(json["ok"] == true);
   CHECK(json["gpu_busy"] == doctest::Approx(0.5).epsilon(0.01));
-  CHECK(json["not_measured"] == nlohmann::json{"throttled", "cpu_starved"});
+  CHECK(json["not_measured"] == nlohmann::json{"throttled", "cpu_starved", "underfilled"});
 }
 
 TEST_CASE("a fix is in the words of the framework") {
@@ -48,7 +53,7 @@ TEST_CASE("a fix is in the words of the framework") {
   gpuguard::recording run = stalling_loop();
   for (const auto& [used, word] :
        {std::pair(framework::cuda, "prefetch_ring"), std::pair(framework::pytorch, "num_workers"),
-        std::pair(framework::jax, "jax.device_put")}) {
+        std::pair(framework::jax, "ThreadPoolExecutor")}) {
     run.framework = used;
     CHECK(gpuguard::explain(run).findings.at(0).fix.find(word) != std::string::npos);
   }

@@ -22,6 +22,8 @@ class simulated_loop {
   std::string source;
   gpuguard::stack_id stack = gpuguard::stack_id::none;
   std::uint32_t thread = 1;
+  /// Of the kernels from now on.
+  std::uint32_t blocks = 0;
 
   simulated_loop() {
     gpuguard::device_snapshot& gpu = run.gpus.emplace_back();
@@ -69,7 +71,14 @@ class simulated_loop {
     for (int i = 0; i < times; ++i) {
       call("cudaLaunchKernel", launch_time + run.cost_per_launch);
       queue({{}, 0, text(kernel), calls_}, length);
+      run.work.back().shape.blocks = blocks;
     }
+  }
+
+  /// One call of an operator such as "aten::mm(float32[8,3]; float32[3,5])".
+  void operate(const std::string& operation, const std::string& kernel, nanoseconds length) {
+    launch(kernel, length);
+    run.calls.back().operation = text(operation);
   }
 
   /// On a second stream, once the work so far is done.
@@ -173,6 +182,14 @@ inline std::string warnings_of(const gpuguard::explanation& why) {
     if (each.status < gpuguard::status::pass) checks += (checks.empty() ? "" : " ") + each.check;
   }
   return checks;
+}
+
+/// Such as "compile fused_optimizer"; "none" if that check has found nothing.
+inline std::string edits_of(const gpuguard::explanation& why, const std::string& check) {
+  if (why.find(check) == nullptr) return "none";
+  std::string ids;
+  for (const gpuguard::step_edit& each : why.find(check)->edits) ids += (ids.empty() ? "" : " ") + each.id;
+  return ids;
 }
 
 inline double milliseconds_of(nanoseconds time) {

@@ -124,7 +124,7 @@ TEST_CASE("rollouts are not told to load ahead") {
     });
     loop.repeat(16, [](simulated_loop& learn, int) { learn.model(), learn.update(); });
   });
-  CHECK(why.findings.at(0).fix == mentions("step them in parallel"));
+  CHECK(why.findings.at(0).fix == mentions("step all environments at once"));
 }
 
 TEST_CASE("a round may end early, and is certain only if its other work draws actions") {

@@ -68,7 +68,7 @@ def train():
             gc.collect()  # collect
         if MODE == "profile" and step == 8:
             with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-                model(batch)
+                model(batch[:1])
             assert any(each.name == "aten::linear" for each in profile.events())
     if MODE == "recompile":
         time.sleep(0.7)

@@ -99,10 +99,46 @@ def test_backward_time_goes_to_its_forward_line(way):
         assert {each.name for each in why.operators[:2]} == {"aten::linear", "aten::mm"}
 
 
+@pytest.mark.parametrize("source", ["recording", "trace"])
+def test_a_product_has_its_flops_and_its_rate(source, tmp_path):
+    matrix = torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)
+    watcher = gpuguard.record() if source == "recording" else torch.profiler.profile(record_shapes=True)
+    with watcher:
+        for _ in range(30):
+            with torch.profiler.record_function("step"):
+                (matrix @ matrix).relu()
+        torch.cuda.synchronize()
+    if source == "trace":
+        watcher.export_chrome_trace(str(tmp_path / "trace.json"))
+    why = watcher.explain() if source == "recording" else gpuguard.explain(tmp_path / "trace.json")
+    product, relu = why.operators[:2]
+    assert product.shapes.endswith("bfloat16[4096,4096], bfloat16[4096,4096]"), why
+    assert why.utilisation.flops == product.flops == pytest.approx(2 * 4096**3, rel=0.05), why
+    assert relu.bytes == pytest.approx(4 * 4096**2, rel=0.05), why
+    assert source == "trace" or 0 < why.utilisation.mfu <= product.share_of_peak < 1.05, why
+
+
+def test_a_timer_gives_its_share_of_the_peaks():
+    matrix = torch.ones(8192, 8192, device="cuda", dtype=torch.float16)
+    for _ in range(2):
+        gpuguard.reset_timings()
+        for _ in range(10):
+            with gpuguard.timer("product", flops=2 * 8192**3):
+                matrix @ matrix
+            with gpuguard.timer("sum", bytes=4 * 8192**2):
+                matrix + 1
+    report = gpuguard.timings()
+    print(report)
+    assert 0.3 < report.find("product").flops_share_of_peak < 1.05
+    assert 0.3 < report.find("sum").bytes_share_of_peak < 1.05
+
+
 def test_the_preflight_sees_pytorchs_cudnn_and_benchmark_mode():
     for mode in (False, True):
         torch.backends.cudnn.benchmark = mode
         assert gpuguard.run_preflight(cudnn="required", benchmark_mode="required").ok == mode
+    torch.backends.cudnn.benchmark = False
+    assert "fixed_shapes=False" in gpuguard.run_preflight().find("benchmark_mode").fix
 
 
 @pytest.mark.parametrize(

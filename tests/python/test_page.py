@@ -54,6 +54,15 @@ def test_it_shows_the_verdict_and_marks_the_blamed_gap(show, recordings):
     assert "input_stall" in tips
 
 
+def test_it_shows_what_a_busy_gpu_works_on(show, recordings):
+    path = recordings / "nanogpt-round-1.json.gz"
+    page, why = show("explain", path), gpuguard.explain(path)
+    assert (why.kinds[0].name, why.findings[0].edits[0].id) == ("products", "pad_size")
+    expect(page.locator("main")).to_contain_text(f"an MFU of {why.utilisation.mfu:.0%}")
+    row = page.locator("tr", has_text=f"{why.operators[0].name}: {why.operators[0].shapes}")
+    expect(row).to_contain_text(f"TFLOP/s{why.operators[0].share_of_peak:.0%}")
+
+
 def test_it_shows_lines_phases_and_a_flame_graph_that_zooms(show, recordings):
     page = show("explain", recordings / "gc_each_step.json.gz")
     expect(page.locator("tr").nth(1)).to_contain_text("gc_each_step.py:34 in <module>, through garbage collection")

@@ -54,6 +54,9 @@ def test_lines_have_their_modules_and_their_backward_pass_and_the_job_is_left_al
     assert (product["backward_ns"], activation["backward_ns"]) == (15 * 2000, 9 * 2000)
     assert lines[line_of("update")]["through"].startswith("torch/optim/adam.py:")
     assert {"aten::linear", "aten::mm", "aten::tanh_backward"} <= {each["name"] for each in why["operators"]}
+    linear = next(each for each in why["operators"] if each["name"] == "aten::linear")
+    assert linear["shapes"] == "addmm of float32[64], float32[64,64], float32[64,64]"
+    assert linear["flops"] == pytest.approx(9 * 2 * 64**3)
     assert [each["name"] for each in why["scopes"]] == ["my model"]
 
 

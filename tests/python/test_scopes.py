@@ -35,6 +35,19 @@ def test_a_timer_follows_the_current_stream(on_stand_ins, framework):
     """)
 
 
+def test_a_timer_gives_flops_as_a_share_of_the_peak(on_stand_ins):
+    on_stand_ins("""
+        for _ in range(3):
+            with gpuguard.timer("product", flops=1e12, flops_in="tf32"):
+                keep_busy(None, 10 * MS)
+        product = gpuguard.timings().find("product")
+        assert product.flops_share_of_peak == pytest.approx(product.flops_per_second / 495e12, abs=0.001)
+        assert "of the TF32 peak" in str(gpuguard.timings())
+        with pytest.raises(ValueError, match="flops_in='bf16' will not do"):
+            gpuguard.timer("product", flops=1, flops_in="bf16")
+    """)
+
+
 def test_a_sync_timer_parts_its_own_work_from_the_backlog(on_stand_ins):
     on_stand_ins("""
         with gpuguard.sync_timer("starts CUDA") as first:

@@ -126,6 +126,7 @@ TEST_CASE("benchmark mode never passes by default") {
   CHECK(mode("'source': 'libtorch', 'enabled': true", requirements::cudnn_training()) == is("pass"));
   CHECK(mode("'source': 'libtorch', 'enabled': true", varying) == is("warn", "shapes vary"));
   CHECK(mode("'source': 'libtorch', 'enabled': false, 'deterministic': true") == is("pass", "deterministic"));
+  CHECK(mode("'source': 'PyTorch', 'enabled': false") == is("warn", "pass fixed_shapes=False"));
   CHECK(mode("'observable': false", requirements::cudnn_training()) == is("skipped"));
 }
 

@@ -35,6 +35,8 @@ struct card {
   /// The link's generation and width once something has been copied. Until then it is Gen 1 x8.
   std::pair<unsigned, unsigned> busy_link{1, 8};
   std::optional<unsigned> utilization_percent;
+  /// How active its SMs are, if it has GPM. Its tensor cores are half as active, and its memory a quarter.
+  std::optional<double> sm_activity_percent;
   std::optional<int> thermal_margin_c;
   bool remaps_rows = true;
   /// By NVML's ids. Others are not supported.

@@ -22,6 +22,10 @@ struct nvmlEventSet_st {
   nvmlDevice_t device = nullptr;
 };
 
+struct nvmlGpmSample_st {
+  double sm_activity_percent = 0;
+};
+
 namespace {
 
 /// For what the calls of two watches change.
@@ -253,6 +257,33 @@ nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, uns
 nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t,
                                     nvmlGpuP2PStatus_t* status) {
   *status = state().has_peer_access ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t* sample) {
+  *sample = new nvmlGpmSample_st;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t sample) {
+  delete sample;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
+  const auto percent = card_of(device).sm_activity_percent;
+  return percent ? answer(device, &sample->sm_activity_percent, *percent) : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t* asked) {
+  if (asked->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_INVALID_ARGUMENT;
+  const std::map<unsigned, double> shares{{NVML_GPM_METRIC_SM_UTIL, 1},
+                                          {NVML_GPM_METRIC_ANY_TENSOR_UTIL, 0.5},
+                                          {NVML_GPM_METRIC_DRAM_BW_UTIL, 0.25}};
+  for (nvmlGpmMetric_t* each = asked->metrics; each != asked->metrics + asked->numMetrics; ++each) {
+    each->nvmlReturn = NVML_SUCCESS;
+    each->value = shares.at(each->metricId) * asked->sample2->sm_activity_percent;
+  }
   return NVML_SUCCESS;
 }
 

@@ -86,6 +86,9 @@ AGREES(nvml_session::compute_processes, nvmlDeviceGetComputeRunningProcesses_v3)
 AGREES(nvml_session::peer_status, nvmlDeviceGetP2PStatus);
 AGREES(nvml_session::register_events, nvmlDeviceRegisterEvents);
 AGREES(nvml_session::next_event, nvmlEventSetWait_v2);
+AGREES(nvml_session::create_counters, nvmlGpmSampleAlloc);
+AGREES(nvml_session::read_counters, nvmlGpmSampleGet);
+AGREES(nvml_session::metrics_between, nvmlGpmMetricsGet);
 
 static_assert(same(cu::stub_library, CUDA_ERROR_STUB_LIBRARY) &&
               same(cu::driver_too_old, cudaErrorInsufficientDriver));
@@ -140,6 +143,14 @@ static_assert(sizeof(nvml::field) == sizeof(nvmlFieldValue_t) &&
               offsetof(nvml::field, value) == offsetof(nvmlFieldValue_t, value));
 static_assert(sizeof(nvml::process) == sizeof(nvmlProcessInfo_t) &&
               sizeof(nvml::event) == sizeof(nvmlEventData_t));
+static_assert(same(cu::attribute_memory_clock_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) &&
+              same(cu::attribute_memory_bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH));
+static_assert(same(nvml::sm_activity, NVML_GPM_METRIC_SM_UTIL) &&
+              same(nvml::tensor_activity, NVML_GPM_METRIC_ANY_TENSOR_UTIL) &&
+              same(nvml::dram_activity, NVML_GPM_METRIC_DRAM_BW_UTIL));
+static_assert(sizeof(nvml::metric) == sizeof(nvmlGpmMetric_t) &&
+              sizeof(nvml::metrics) >= sizeof(nvmlGpmMetricsGet_t) &&
+              offsetof(nvml::metrics, list) == offsetof(nvmlGpmMetricsGet_t, metrics));
 #ifdef NVML_FI_DEV_GET_GPU_RECOVERY_ACTION
 static_assert(same(nvml::field_id::recovery_action, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) &&
               same(nvml::recover_by_reset, NVML_GPU_RECOVERY_ACTION_GPU_RESET) &&

@@ -96,6 +96,19 @@ static_assert(has_fields(field<step_kind>(&explanation::step_kind), field<step_p
                          field<vector<named_total>>(&explanation::operators),
                          field<nanoseconds>(&explanation::after_fixes),
                          field<double>(&explanation::replay_error)));
+static_assert(has_fields(field<string>(&step_edit::id), field<string>(&step_edit::text),
+                         field<bool>(&step_edit::changes_numerics)));
+static_assert(has_fields(field<vector<step_edit>>(&step_finding::edits),
+                         field<bool>(&step_finding::is_trade_off)));
+static_assert(has_fields(field<string>(&named_total::shapes),
+                         field<std::optional<double>>(&named_total::flops),
+                         field<std::optional<double>>(&named_total::bytes),
+                         field<std::optional<double>>(&named_total::share_of_peak)));
+static_assert(has_fields(field<vector<named_total>>(&explanation::kinds),
+                         field<gpu_utilisation>(&explanation::utilisation),
+                         field<bool>(&explanation::shapes_vary)));
+static_assert(has_fields(field<std::optional<double>>(&gpu_utilisation::mfu),
+                         field<double>(&gpu_utilisation::counted_share)));
 
 YIELDS(recording, recorder().stop());
 YIELDS(explanation, explain(recording()));
