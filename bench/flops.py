@@ -84,7 +84,7 @@ def main() -> bool:
         flops = turns.explained(given.directory / f"{number}.json", given.build)["utilisation"]["flops"] or 0
         errors.append(abs(flops / count - 1))
         print(f"| {name} | {count / 1e9:.1f} | {flops / 1e9:.1f} | {errors[-1]:.2%} |")
-    return max(errors) > 0.02
+    return bool(max(errors) > 0.02)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 #include <stdexcept>
 #include <string>
 
-#include <gpuguard/detail/base/peaks.hpp>
+#include <gpuguard/detail/base/peaks_probe.hpp>
 
 #include "support/timings.hpp"
 

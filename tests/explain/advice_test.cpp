@@ -71,7 +71,11 @@ TEST_CASE("an edit fits the library, and is never one that is on, or that would 
   const signs eager{pytorch, launch_bound, in_model, mostly_chains};
   for (const example& each : std::vector<example>{
            {"launch_bound", eager, "graphs"},
-           {"launch_bound", eager.with({trainer, in_optimizer}), "trainer_graphs trainer_fused"},
+           {"launch_bound", eager.with({trainer, in_optimizer, uses_adam}), "trainer_graphs trainer_fused"},
+           {"launch_bound", eager.with({trainer, in_optimizer}), "trainer_graphs fused_optimizer"},
+           {"launch_bound", {pytorch, model_repeats}, ""},
+           {"communication", {pytorch, all_reduces}, "overlap_gradients"},
+           {"communication", {pytorch, all_reduces, distributed}, ""},
            {"launch_bound", eager.with({lightning}), "lightning_graphs"},
            {"launch_bound", eager.with({shapes_vary}), "compile_dynamic"},
            {"launch_bound", eager.with({model_repeats}), "compile"},
@@ -182,6 +186,7 @@ TEST_CASE("pinned memory is said to reach what the link can carry") {
 TEST_CASE("a simulation that is all in float64 means it, and JAX picks its own layouts") {
   CHECK(explained(9, [](simulated_loop& loop, int) {
           loop.launch("advect(double*)", 2ms), loop.launch("dgemm", 1ms);
+          loop.launch("half_kick(int, double*)", 1ms), loop.launch("kick(double*, float)", 1ms);
         }).findings.empty());
   CHECK(in_pytorch([](simulated_loop& loop, int) { loop.launch("nchwToNhwcKernel", 9ms), loop.model(); },
                    [](gpuguard::recording& run) { run.framework = gpuguard::framework::jax; })

@@ -48,13 +48,14 @@ TEST_CASE("a kernel's name tells its kind") {
            {"ncclDevKernel_AllReduce_Sum_f32_RING_LL", "collectives"},
            {"advect(float*, int)", "unknown"}}) {
     const auto why = explained(5, [name = kernel](simulated_loop& loop, int) { loop.launch(name, 1ms); });
-    CHECK_MESSAGE(why.kinds.at(0).name == kind, kernel);
+    INFO(to_text(why));
+    CHECK(why.kinds.at(0).name == kind);
   }
 }
 
 // The counts are those of PyTorch's FlopCounterMode.
 TEST_CASE("an operator's shapes give its FLOPs") {
-  const std::string heads = "bfloat16[2,4,16,8]; ";
+  const std::string heads = "bfloat16[2,4,16,8]; bfloat16[2,4,16,8]; bfloat16[2,4,16,8])";
   for (const auto& [text, flops] : std::vector<std::pair<std::string, double>>{
            {"aten::mm(float32[8,3]; float32[3,5])", 240},
            {"aten::addmm(float32[5]; float32[8,3]; float32[3,5]; ; )", 240},
@@ -65,13 +66,12 @@ TEST_CASE("an operator's shapes give its FLOPs") {
            {"aten::convolution_backward(float32[2,4,5,5]; float32[2,6,9,9]; float32[4,6,3,3]; [0]; [2,2]; "
             "[1,1]; [1,1]; false; [0,0]; 1; [false,true,false])",
             21600},
-           {"aten::_scaled_dot_product_flash_attention(" + heads + heads + heads + ")", 65536},
-           {"aten::_scaled_dot_product_flash_attention_backward(" + heads + heads + heads + heads + ")",
-            163840},
+           {"aten::_scaled_dot_product_flash_attention(" + heads, 65536},
+           {"aten::_scaled_dot_product_flash_attention_backward(bfloat16[2,4,16,8]; " + heads, 163840},
            {"aten::relu(float32[8,3])", 0},
            {"aten::mm(", 0},
            {"aten::convolution(float32[1,1,1]; float32[1,1,1]; ; [0])", 0}})
-    CHECK_MESSAGE(gpuguard::detail::operation(text).flops() == flops, text);
+    CHECK(std::pair(text, gpuguard::detail::operation(text).flops()) == std::pair(text, flops));
 }
 
 TEST_CASE("the peaks are those of NVIDIA's data sheets") {
@@ -123,6 +123,16 @@ TEST_CASE("the shapes of a few steps give every step's rates, and the count says
 
   loop.run.gpus[0].capability = {15, 0};
   CHECK(to_text(gpuguard::explain(loop.run)) == mentions("400 TFLOP/s, on a GPU whose peak is not known"));
+}
+
+TEST_CASE("absurd figures give a report, and no tensor is kept as a setting") {
+  simulated_loop loop = on_an_h100().repeat(9, multiply_and_add);
+  loop.run.gpus[0].memory_bytes_per_second = 1e-300;
+  CHECK_FALSE(gpuguard::explain(loop.run).utilisation.peak_bytes_per_second);
+  CHECK(gpuguard::detail::fixed(HUGE_VAL, 0) == "?");
+  CHECK(gpuguard::detail::operation("aten::mm(" + std::string(100'000, ';')).inputs.size() == 16);
+  CHECK(gpuguard::detail::operation_text("aten::convolution", {"short unsigned int", "Bool"}, {{4}, {}},
+                                         [](std::size_t) { return "1"; }) == "aten::convolution(; 1)");
 }
 
 TEST_CASE("an operator whose shapes vary has one row") {

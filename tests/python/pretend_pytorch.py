@@ -64,6 +64,8 @@ def train():
             loss.backward()
         optimizer.step()  # update
         optimizer.zero_grad()
+        if MODE == "nested":
+            torch.nested.nested_tensor([torch.ones(3), torch.ones(2)]).relu()
         if MODE == "gc":
             gc.collect()  # collect
         if MODE == "profile" and step == 8:

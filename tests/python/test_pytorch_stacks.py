@@ -60,6 +60,13 @@ def test_lines_have_their_modules_and_their_backward_pass_and_the_job_is_left_al
     assert [each["name"] for each in why["scopes"]] == ["my model"]
 
 
+def test_no_more_shapes_are_asked_for_once_a_tensor_has_had_none(tmp_path):
+    result = run("nested", "--save", tmp_path / "run.json")
+    assert result.returncode == 0, result.stderr
+    calls = json.loads((tmp_path / "run.json").read_text())["calls"]
+    assert 0 < sum(len(each) > 9 for each in calls) < len(calls) / 10
+
+
 def test_garbage_collection_is_shown_as_such(explained):
     found = finding(explained("gc"), "host_work")
     assert found["place"] == f"{PROGRAM.name}:{line_of('collect')} in train, through garbage collection"

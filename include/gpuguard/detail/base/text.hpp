@@ -148,8 +148,9 @@ __attribute__((noinline)) inline std::string hex(std::uint64_t value, int digits
   return out;
 }
 
-/// A finite number with a decimal point, whatever the application's locale.
+/// A number with a decimal point, whatever the application's locale; "?" unless it is finite.
 inline std::string fixed(double value, int decimals) {
+  if (!std::isfinite(value)) return "?";
   const double scaled = std::round(std::fabs(value) * std::pow(10.0, decimals));
   if (scaled >= 1e19) return fixed(value / 1e6, 0) + "000000";
   std::string digits = std::to_string(static_cast<std::uint64_t>(scaled));

@@ -39,9 +39,9 @@ struct advice {
 
 inline constexpr signs against_graphs{graphs,      recompiles,  generating,
                                       shapes_vary, model_waits, model_repeats};
-inline constexpr signs against_capturing{trainer,  lightning,   generating,  graphs,
-                                         compiled, recompiles,  shapes_vary, model_waits,
-                                         rollouts, distributed, in_optimizer};
+inline constexpr signs against_capturing{trainer,  lightning,   generating,   graphs,
+                                         compiled, recompiles,  shapes_vary,  model_waits,
+                                         rollouts, distributed, in_optimizer, model_repeats};
 inline constexpr signs against_compiling{compiled, generating, model_waits, in_library_launches};
 
 // clang-format off
@@ -77,10 +77,10 @@ inline constexpr std::array advice_table{
          "normalise each graph once, with the transform GCNNorm(), and give its edge_weight to GCNConv(..., normalize=False)"},
   advice{"unchecked_metrics", "launch_bound host_work host_sync", second, {in_metric_checks}, {}, same,
          "make the metrics with validate_args=False"},
-  advice{"trainer_fused", "launch_bound fusion", third, {trainer, in_optimizer}, {}, same,
+  advice{"trainer_fused", "launch_bound fusion", third, {trainer, in_optimizer, uses_adam}, {}, same,
          "TrainingArguments(optim=\"adamw_torch_fused\")"},
   advice{"fused_optimizer", "launch_bound fusion", third, {pytorch, in_optimizer}, {}, same,
-         "make the optimizer with fused=True"},
+         "make the optimizer with fused=True, and without foreach=True"},
   advice{"jax_jit", "launch_bound fusion", first, {jax, unjitted}, {}, same,
          "put the whole step in one function under @jax.jit"},
   advice{"jax_scan", "launch_bound", first, {jax}, {}, same,
@@ -102,7 +102,7 @@ inline constexpr std::array advice_table{
   advice{"pool_size", "host_sync", third, {in_graph_pooling}, {}, same,
          "tell the pooling how many graphs there are: global_mean_pool(x, batch.batch, size=batch.num_graphs)"},
   advice{"no_masks", "host_sync", fourth, {pytorch, masks}, {}, same,
-         "keep the shapes fixed: use torch.where(mask, x, 0) in place of x[mask] or nonzero()"},
+         "keep the shapes fixed: use torch.where(mask, x, 0) in place of x[mask] or nonzero(), with a mask that broadcasts to x, and divide by its count for a mean"},
   advice{"trainer_non_blocking", "host_sync", fifth, {trainer, waits_for_uploads, in_framework}, {}, same,
          "TrainingArguments(accelerator_config={\"non_blocking\": True})"},
   advice{"non_blocking", "host_sync", fifth, {pytorch, waits_for_uploads}, {in_framework}, same,
@@ -118,13 +118,13 @@ inline constexpr std::array advice_table{
   advice{"rollouts", "input_stall host_work", first, {rollouts}, {data_loader, collects_garbage}, same,
          "the next input depends on the last output, so make that code faster: step all environments at once, as one array"},
   advice{"trainer_workers", "input_stall", first, {trainer, few_workers}, {}, same,
-         "TrainingArguments(dataloader_num_workers={0})"},
+         "TrainingArguments(dataloader_num_workers={0}); an IterableDataset must then give each worker its own part"},
   advice{"workers", "input_stall", first, {data_loader, few_workers}, {}, same,
-         "DataLoader(..., num_workers={0})"},
+         "DataLoader(..., num_workers={0}); an IterableDataset must then give each worker its own part"},
   advice{"cheaper_loading", "input_stall", first, {data_loader}, {idle_workers}, same,
          "more workers would not help, so give them less to do: decode and transform the samples once beforehand, or on the GPU"},
   advice{"data_loader", "input_stall", first, {pytorch}, {data_loader}, same,
-         "put that code in a Dataset, and read it through DataLoader(dataset, batch_size, num_workers={0}, pin_memory=True)"},
+         "put that code in the __getitem__ of a Dataset, and read it through DataLoader(dataset, batch_size, num_workers={0}, pin_memory=True)"},
   advice{"pin_memory", "input_stall pageable_copy", second, {pytorch, data_loader, pageable_uploads}, {trainer}, same,
          "DataLoader(..., pin_memory=True), and upload with .to(device, non_blocking=True)"},
   advice{"pin_tensors", "pageable_copy", second, {pytorch}, {}, same,
@@ -163,7 +163,7 @@ inline constexpr std::array advice_table{
   advice{"dynamic_shapes", "jit", first, {recompiles}, {}, same, "pass dynamic=True to torch.compile"},
   advice{"load_once", "jit", first, {makes_kernels}, {}, same,
          "make or load each kernel once, before the loop, and pass what changes as an argument"},
-  advice{"few_shapes", "jit", second, {}, {changing_state, makes_kernels}, same, "pad or bucket the inputs to a few shapes"},
+  advice{"few_shapes", "jit", second, {}, {changing_state, makes_kernels}, changed, "pad or bucket the inputs to a few shapes"},
 
   // Precision.
   advice{"float32", "precision", first, {pytorch, to_float32}, {}, changed,
@@ -211,9 +211,9 @@ inline constexpr std::array advice_table{
          "call cuDNN's fused attention on 16-bit tensors, through Graph::sdpa of cudnn-frontend"},
 
   // Shapes and layouts.
-  advice{"pad_vocabulary", "alignment", first, {odd_vocabulary}, {}, same,
-         "pad the vocabulary of {0} to {1}: model.resize_token_embeddings(pad_to_multiple_of=64)"},
-  advice{"pad_size", "alignment", first, {odd_size}, {}, same, "pad the size {0} to {1}, and leave the added entries unused"},
+  advice{"pad_vocabulary", "alignment", first, {odd_vocabulary}, {}, changed,
+         "pad the vocabulary of {0} to {1}: model.resize_token_embeddings(pad_to_multiple_of=64, mean_resizing=False), and never generate the added ids"},
+  advice{"pad_size", "alignment", first, {odd_size}, {}, changed, "pad the size {0} to {1}, and leave the added entries unused"},
   advice{"pad_sizes", "alignment", first, {}, {}, same,
          "pad the rows and columns of those matrices to a multiple of 64, and begin any slice at a multiple of 8"},
   advice{"conv1d_as_2d", "layout", first, {conv1d}, {}, same,
@@ -234,7 +234,7 @@ inline constexpr std::array advice_table{
   advice{"cupy_reduce_last", "underfilled", first, {cupy, fused_reduction}, {}, same,
          "end the @cupy.fuse function with its reduction, and do what follows outside it"},
   advice{"index_select", "slow_operator", first, {indexing_backward}, {}, changed,
-         "write table[indices] as torch.index_select(table, 0, indices) or F.embedding(indices, table), whose backward pass copes with repeated indices"},
+         "write table[indices] as torch.index_select(table, 0, indices), whose backward pass copes with repeated indices; they must be flat, and not negative"},
   advice{"spread_atomics", "slow_operator", first, {atomics}, {}, changed,
          "many threads add to the same few places, so add into some thousand copies of them, and sum the copies"},
   advice{"compile_operator", "underfilled slow_operator", first, {pytorch}, {compiled}, same,
@@ -247,7 +247,7 @@ inline constexpr std::array advice_table{
          "run all but the last of the accumulated batches under `with model.no_sync():`"},
   advice{"compress_gradients", "communication", second, {distributed, sends_float32}, {no_bfloat16}, changed,
          "send half the bytes: model.register_comm_hook(None, default_hooks.bf16_compress_hook)"},
-  advice{"overlap_gradients", "communication", first, {pytorch}, {distributed}, same,
+  advice{"overlap_gradients", "communication", first, {pytorch, all_reduces}, {distributed}, same,
          "wrap the model in DistributedDataParallel, which sends gradients during the backward pass"},
   advice{"latency_hiding", "communication", first, {jax}, {latency_hiding}, same,
          "set XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true"},

@@ -38,6 +38,10 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
       return contains(name, kind) && contains(name, type);
     });
   };
+  // Without Python's stacks, a PyTorch program is taken to have its wrapper.
+  found.signs.set(seen::distributed,
+                  facts.line.run.framework == framework::pytorch && facts.line.run.samples.empty());
+  found.signs.set(seen::all_reduces, share_named("AllReduce", "") > 0.5);
   found.signs.set(seen::sends_each_pass,
                   share_named("AllReduce", "") > 0.5 && 2 * passes > 3 * facts.windows.size());
   found.signs.set(seen::sends_float32,

@@ -68,10 +68,11 @@ inline std::function<void(what_if&)> with_fewer_launches(const step_facts& facts
     return each.is(kernel_kind::product) ? shortened_to(length, each.traits.lacks_tensor_cores ? 0.75 : 0.6)
                                          : nanoseconds(0);
   };
-  const auto softmax = std::find_if(parts.work.begin(), parts.work.end(), [&facts](const timed_work* each) {
-    return each->is(kernel_kind::softmax) && facts.costs[*each].of != nullptr;
-  });
-  const std::string scores = softmax != parts.work.end() ? facts.costs[**softmax].of->shapes : "";
+  std::string scores;
+  for (const timed_work* each : parts.work) {
+    const operation* called = facts.costs[*each].of;
+    if (scores.empty() && called != nullptr && each->is(kernel_kind::softmax)) scores = called->shapes;
+  }
   const auto is_mostly_in = [&](library_part part) {
     return parts.share_where(
                [&](const timed_work& each) { return facts.libraries.is_in(each.place, part); }) > 0.5;

@@ -63,7 +63,7 @@ inline std::function<void(what_if&)> without(std::initializer_list<host_use> use
 
 /// `new_length` is given each piece of work, and the length that it has so far.
 template <class NewLength>
-std::function<void(what_if&)> with_lengths(const step_facts& facts, NewLength new_length) {
+std::function<void(what_if&)> with_lengths(const step_facts& facts, const NewLength& new_length) {
   return [&facts, new_length](what_if& change) {
     for (std::size_t i = 0; i < change.lengths.size(); ++i)
       change.lengths[i] = new_length(facts.line.work[i], change.lengths[i]);
@@ -238,7 +238,7 @@ struct kernel_group {
 };
 
 template <class Wanted>
-kernel_group kernels_where(const step_facts& facts, Wanted is_wanted) {
+kernel_group kernels_where(const step_facts& facts, const Wanted& is_wanted) {
   kernel_group group;
   std::map<text_id, nanoseconds> by_name;
   std::map<stack_id, nanoseconds> by_stack;

@@ -44,6 +44,9 @@ inline const element_type* element_type_named(std::string_view name) {
   return nullptr;
 }
 
+/// PyTorch writes the kinds of its other values with a capital.
+inline bool is_tensor_type(std::string_view name) { return !name.empty() && name.front() >= 'a'; }
+
 /// A convolution's settings decide its arithmetic. Any other argument may be the program's data, and is not
 /// kept.
 inline bool keeps_settings(std::string_view name) {
@@ -63,17 +66,19 @@ inline bool has_flop_count(std::string_view name) {
   return is_product(name) || keeps_settings(name) || is_fused_attention(name);
 }
 
+inline constexpr std::size_t most_arguments = 16;
+
 /// As in `host_call::operation`. `setting_at` gives the text of the argument at a place.
 template <class SettingAt>
 std::string operation_text(std::string_view name, const std::vector<std::string>& types,
                            const std::vector<std::vector<std::int64_t>>& sizes, SettingAt setting_at) {
-  constexpr std::size_t most_arguments = 16;
   std::string text = cat(name, "(");
   for (std::size_t i = 0; i < std::min({types.size(), sizes.size(), most_arguments}); ++i) {
     if (i > 0) text += "; ";
     const element_type* type = element_type_named(types[i]);
     if (type == nullptr) {
-      if (keeps_settings(name) && !types[i].empty()) text += replace_all(lower_case(setting_at(i)), " ", "");
+      if (keeps_settings(name) && !types[i].empty() && !is_tensor_type(types[i]))
+        text += replace_all(lower_case(setting_at(i)), " ", "");
       continue;
     }
     text += cat(type->name, "[");
@@ -108,8 +113,9 @@ struct operand {
 class operation {
  public:
   explicit operation(std::string_view text) : name(text.substr(0, text.find('('))) {
-    text.remove_prefix(std::min(name.size() + 1, text.size()));
-    while (!text.empty()) {
+    constexpr std::size_t longest = 1024;
+    text = text.substr(std::min(name.size() + 1, text.size()), longest);
+    while (!text.empty() && inputs.size() < most_arguments) {
       const std::string_view argument = trim(text.substr(0, text.find_first_of(";)")));
       text.remove_prefix(std::min(text.find_first_of(";)"), text.size() - 1) + 1);
       operand& added = inputs.emplace_back();

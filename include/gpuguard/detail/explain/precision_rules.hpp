@@ -17,9 +17,11 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
                                         const cycle_rates& rates) {
   const framework used = facts.line.run.framework;
   const bool is_mixed = stdx::any_of(facts.judged, [&facts](const timed_work* each) {
+    const std::string& name = facts.line.run.text(each->name);
     // CuPy names a kernel after all of its types, and calls a Python number "float".
-    if (starts_with(facts.line.run.text(each->name), "cupy_"))
-      return contains_any(facts.line.run.text(each->name), {"float32", "float16"});
+    if (starts_with(name, "cupy_")) return contains_any(name, {"float32", "float16"});
+    // Its arrays say more than a number that it is given, or a word in its name.
+    if (contains_any(name, {"double*", "double const*"})) return false;
     return each->traits.type && each->traits.type != arithmetic::float64 &&
            each->time.length() > std::chrono::microseconds(10);
   });

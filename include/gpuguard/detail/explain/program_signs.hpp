@@ -85,6 +85,7 @@ inline void add_signs_of_work(const step_facts& facts, seen::signs& signs) {
                     : 0;
     in_graphs += each->launch != nullptr && is_graph(each->launch->name) ? 1 : 0;
     of_model += is_of_model(*each) ? 1 : 0;
+    signs.set(seen::uses_adam, is_in(library_part::adam) != 0);
     signs.set(seen::keeps_keys, is_in(library_part::key_cache) != 0);
     signs.set(seen::distributed, is_in(library_part::distributed) != 0);
     signs.set(seen::recompiles, facts.line.stacks[each->stack].recompiled != nullptr);

@@ -26,6 +26,7 @@ enum sign : std::uint8_t {
   keeps_keys,
   /// The model is wrapped in DistributedDataParallel or FSDP.
   distributed,
+  uses_adam,
   /// `launch_bound` warns, so a fix for anything else should mend that too.
   launch_bound,
   compiled,
@@ -96,6 +97,7 @@ enum sign : std::uint8_t {
   conv1d,
   conv3d,
 
+  all_reduces,
   sends_each_pass,
   sends_float32,
   heat,

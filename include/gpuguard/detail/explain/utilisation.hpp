@@ -117,6 +117,7 @@ inline std::vector<named_total> operator_totals(const step_facts& facts, bool sh
     own.least_seconds += part.least_seconds;
   }
   std::vector<named_total> totals;
+  totals.reserve(by_name.size());
   const auto in_a_step = [&facts](double sum) {
     return sum > 0 ? std::optional(sum / static_cast<double>(facts.count())) : std::nullopt;
   };

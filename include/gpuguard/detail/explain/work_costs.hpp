@@ -25,7 +25,7 @@ inline gpu_peaks peaks_of(const device_snapshot* card) {
   if (card == nullptr) return {};
   return {card->capability ? cycle_rates_of(card->capability->number(), card->name) : std::nullopt,
           card->processors.value_or(0), card->rated_sm_clock_mhz.value_or(0),
-          card->memory_bytes_per_second.value_or(0)};
+          card->memory_bytes_per_second >= 1 ? *card->memory_bytes_per_second : 0};
 }
 
 /// A kernel's part of its operator's work, by its part of the operator's time.
@@ -112,7 +112,7 @@ class work_costs {
     const double bytes = has_flop_count(called.name) && flops == 0 ? 0 : called.bytes();
     // Sizes from a damaged file could make any sum meaningless.
     constexpr double most = 1e20;
-    if (!(flops < most && bytes < most)) return;
+    if (flops >= most || bytes >= most || std::isnan(flops + bytes)) return;
     for (const std::size_t place : members) {
       const timed_work& each = line_.work[place];
       const double share = seconds_of(each.time.length()) / seconds;

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include <gpuguard/detail/base/peaks.hpp>
+#include <gpuguard/detail/base/peaks_probe.hpp>
 #include <gpuguard/detail/base/sysfs.hpp>
 #include <gpuguard/detail/checks/gpu_probe.hpp>
 #include <gpuguard/detail/record/record_log.hpp>

@@ -66,6 +66,8 @@ class operator_shapes {
     static constexpr const char* shared_name = "watch of operators";
     std::atomic<std::uint64_t> handle{0};
     std::atomic<unsigned> generation{0};
+    std::atomic<unsigned> operators_since_launch{0};
+    std::atomic<bool> has_failed{false};
   };
 
   static running_watch& watch() { return shared<running_watch>(); }
@@ -76,12 +78,13 @@ class operator_shapes {
     constexpr std::size_t fewest_launches = 2000;
     constexpr std::size_t most_launches = 200'000;
     const std::lock_guard lock(mutex_);
+    watch().operators_since_launch = 0;
     since_new_ = is_new ? 0 : since_new_ + 1;
     new_stacks_ += is_new ? 1 : 0;
     if (++launches_ > most_launches || since_new_ > std::max(fewest_launches, 2 * new_stacks_)) {
       new_stacks_ = 0;
       stop();
-    } else if (is_new && watch().handle == 0) {
+    } else if (is_new && watch().handle == 0 && !watch().has_failed) {
       watch().generation = process().generation.load();
       watch().handle = pytorch_api::found()->watch_operators(on_operator);
     }
@@ -90,6 +93,9 @@ class operator_shapes {
   static std::unique_ptr<pytorch_range> on_operator(const void* function) noexcept {
     // A data loader's worker that was forked meanwhile would pay for the rest of its life.
     if (watch().generation != process().generation) return stop(), nullptr;
+    // So would a program that has gone on to work on the CPU.
+    constexpr unsigned most_without_launch = 5000;
+    if (++watch().operators_since_launch > most_without_launch) return stop(), nullptr;
     std::unique_ptr<open_operator> opened;
     const auto open = [&] {
       const std::string_view name = pytorch_api::found()->name_of_range(function);
@@ -101,7 +107,11 @@ class operator_shapes {
       opened = std::make_unique<open_operator>(std::move(text));
       opened->is_counted = is_counted;
     };
-    run_or_tell(open, [](const char*) {});
+    // A nested tensor has no sizes, and PyTorch takes milliseconds to say so each time.
+    run_or_tell(open, [](const char*) {
+      watch().has_failed = true;
+      stop();
+    });
     return opened;
   }
 

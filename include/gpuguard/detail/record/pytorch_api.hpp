@@ -132,9 +132,7 @@ class pytorch_api {
     const std::vector<std::string> types = input_types_(function);
     if (types.empty()) return {};
     for (std::size_t i = 0; i < types.size(); ++i) {
-      // PyTorch writes the kinds of its other values with a capital.
-      const bool is_tensor = !types[i].empty() && types[i].front() >= 'a';
-      if (is_tensor && has_dispatch_(inputs.first + i * value_bytes)) return {};
+      if (is_tensor_type(types[i]) && has_dispatch_(inputs.first + i * value_bytes)) return {};
     }
     return operation_text(name, types, input_sizes_(function, false), [&](std::size_t place) {
       return text_of_(inputs.first + place * value_bytes, false);

@@ -20,6 +20,7 @@
 
 #include <gpuguard/detail/base/context.hpp>
 #include <gpuguard/detail/base/events.hpp>
+#include <gpuguard/detail/base/peaks_probe.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/timing/engines.hpp>
 #include <gpuguard/detail/timing/scope_tree.hpp>
