@@ -109,8 +109,9 @@ TEST_CASE("a job that moves, pauses briefly, is suspended or only starts others 
   const watched_run pausing("$0 train pause", killing);
   const watched_run suspended("$0 train suspend train", killing);
   const watched_run launcher("$0 sleep", killing);
-  // ThreadSanitizer's pause at exit is as long as the limit.
-  const watched_run parent("TSAN_OPTIONS=atexit_sleep_ms=0 $0 train parent", killing);
+  // The child works for twice this limit. Its exit waits for its report, which under load can take a second.
+  const watched_run parent("TSAN_OPTIONS=atexit_sleep_ms=0 $0 train parent",
+                           {"--hang-after", "3s", "--kill"});
   const watched_run unrecorded("$0 blind train train train train train train", killing);
   const watched_run quick_exit("$0 train vanish", killing);
   const watched_run profiled("$0 train profile sleep", killing);

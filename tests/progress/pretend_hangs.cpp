@@ -136,8 +136,7 @@ int main(int argc, char** argv) {
       {"polite", [] { std::signal(SIGTERM, [](int) { std::_Exit(EXIT_SUCCESS); }); }},
       {"stubborn", [] { std::signal(SIGTERM, SIG_IGN); }},
       {"forever", [] { std::this_thread::sleep_for(1min); }},
-      {"parent",
-       [argv] { run_in_shell(argv[0] + std::string(" train train train train train train train")); }},
+      {"parent", [argv] { run_in_shell(argv[0] + std::string(" train crawl train train train")); }},
       {"profiling_parent", [argv] { run_in_shell(argv[0] + std::string(" profile sleep")); }},
       {"unwatched_parent",
        [argv] {
