@@ -117,7 +117,7 @@ class work_costs {
       const timed_work& each = line_.work[place];
       const double share = seconds_of(each.time.length()) / seconds;
       costs_[place] = {&called, share * flops, share * bytes,
-                       flops > 0 ? arithmetic_of(called, *main) : arithmetic::half};
+                       main != nullptr && flops > 0 ? arithmetic_of(called, *main) : arithmetic::half};
       remember(each, costs_[place]);
     }
   }
