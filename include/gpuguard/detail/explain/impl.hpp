@@ -42,7 +42,7 @@ inline explanation explain_gpu(const step_facts& facts) {
   why.phases = phase_totals(facts.line, facts.steady, facts.idle, facts.count());
   why.lines = line_totals(facts.line.stacks, facts.grouping, facts.times, facts.count());
   why.modules = module_totals(facts.line, facts.steady, facts.count());
-  why.shapes_vary = do_shapes_vary(facts);
+  why.shapes_vary = signs_of_program(facts).has_any({seen::shapes_vary});
   why.operators = operator_totals(facts, why.shapes_vary);
   why.kinds = kind_totals(facts);
   why.utilisation = utilisation_of(facts);

@@ -119,6 +119,7 @@ inline void add_signs_of_waits(const step_facts& facts, seen::signs& signs) {
 }
 
 inline seen::signs signs_of_program(const step_facts& facts) {
+  if (facts.program_signs) return *facts.program_signs;
   const recording& run = facts.line.run;
   constexpr std::array frameworks{seen::cuda, seen::pytorch, seen::jax, seen::cupy};
   seen::signs signs{frameworks.at(static_cast<std::size_t>(run.framework))};
@@ -139,6 +140,7 @@ inline seen::signs signs_of_program(const step_facts& facts) {
   signs.set(seen::expandable_segments, is_on("PYTORCH_CUDA_ALLOC_CONF") || is_on("PYTORCH_ALLOC_CONF"));
   signs.set(seen::platform_allocator, is_on("XLA_PYTHON_CLIENT_ALLOCATOR"));
   signs.set(seen::latency_hiding, is_on("XLA_FLAGS"));
+  facts.program_signs = signs;
   return signs;
 }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include <gpuguard/detail/explain/libraries.hpp>
 #include <gpuguard/detail/explain/lines.hpp>
 #include <gpuguard/detail/explain/replay.hpp>
+#include <gpuguard/detail/explain/signs.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
 #include <gpuguard/detail/explain/unfused_attention.hpp>
 
@@ -75,6 +77,8 @@ class step_facts {
   const library_code libraries{line.stacks};
   /// The work that starts within the steps, and does not only wait.
   const std::vector<const timed_work*> judged = work_in_steps();
+  /// Only `signs_of_program` uses it, so that its passes over the work are made once.
+  mutable std::optional<seen::signs> program_signs;
 
   [[nodiscard]] nanoseconds::rep count() const { return static_cast<nanoseconds::rep>(windows.size()); }
   [[nodiscard]] nanoseconds per_step(nanoseconds total) const { return total / count(); }
