@@ -39,3 +39,8 @@ if(CUDNN_FRONTEND_INCLUDE_DIR AND NVRTC_LIBRARY AND TARGET CUDA::cublas)
   target_link_libraries(loops_in_cublas PRIVATE loop_harness CUDA::cublas CUDNN::cudnn ${NVRTC_LIBRARY})
   add_dependencies(benchmarks loops_in_cublas)
 endif()
+
+add_executable(memory_in_cuda ${PROJECT_SOURCE_DIR}/tests/programs/memory/in_cuda.cpp)
+target_link_libraries(memory_in_cuda PRIVATE library_with_runtime)
+target_compile_options(memory_in_cuda PRIVATE -g)
+add_dependencies(benchmarks memory_in_cuda)

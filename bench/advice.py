@@ -143,12 +143,7 @@ def judge(program: Program, rounds: list[Round], results: dict[str, Any]) -> tup
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", type=pathlib.Path, help="for the recordings")
-    parser.add_argument("names", nargs="*", help="the programs to run (default: all)")
-    parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
-    parser.add_argument("--judge", action="store_true", help="only judge the recordings that are there; needs no GPU")
-    given = parser.parse_intermixed_args()
+    given = turns.parser_for(__doc__, "the programs to run").parse_intermixed_args()
     given.directory.mkdir(parents=True, exist_ok=True)
     programs = [each for each in ALL if not given.names or each.name in given.names]
     rounds = {each: [Round(frozenset(each.given.split()))] for each in programs}

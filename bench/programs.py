@@ -5,7 +5,6 @@ Each program prints its own step. Where it has a mended twin, both are also time
 Exits 1 if a goal is missed.
 """
 
-import argparse
 import json
 import os
 import pathlib
@@ -17,6 +16,7 @@ import time
 from typing import Any, NamedTuple
 
 import fixtures
+import turns
 
 HERE = pathlib.Path(__file__).resolve().parent
 PROGRAMS = HERE.parent / "tests" / "programs"
@@ -215,11 +215,7 @@ def judge(program: Program, build: pathlib.Path, directory: pathlib.Path) -> tup
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", type=pathlib.Path, help="for the recordings and the programs' output")
-    parser.add_argument("names", nargs="*", help="the programs to run (default: all)")
-    parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
-    parser.add_argument("--judge", action="store_true", help="only judge the recordings that are there; needs no GPU")
+    parser = turns.parser_for(__doc__, "the programs to run")
     parser.add_argument("--no-twins", action="store_true", help="only record, and time no mended twin")
     parser.add_argument("--fixtures", type=pathlib.Path, help="also cut some recordings down into this directory")
     given = parser.parse_intermixed_args()

@@ -3,6 +3,7 @@
 Each prints a line that begins with @@ when it is ready, and another with its result. It waits for a line after each.
 """
 
+import argparse
 import json
 import os
 import pathlib
@@ -83,7 +84,18 @@ def load(directory: pathlib.Path) -> dict[str, Any]:
 
 def explained(recording: pathlib.Path, build: pathlib.Path) -> Any:
     words: list[str | pathlib.Path] = [build / "gpuguard", "explain", "--json", recording]
-    return json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+    # The status is 1 for a job that has died for lack of memory.
+    return json.loads(subprocess.run(words, stdout=subprocess.PIPE).stdout)
+
+
+def parser_for(description: str | None, names: str) -> argparse.ArgumentParser:
+    """With the arguments that every script takes which records and then judges."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("directory", type=pathlib.Path, help="for the recordings and the programs' output")
+    parser.add_argument("names", nargs="*", help=f"{names} (default: all)")
+    parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
+    parser.add_argument("--judge", action="store_true", help="only judge the recordings that are there; needs no GPU")
+    return parser
 
 
 def advised(why: Any) -> list[Any]:

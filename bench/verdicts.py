@@ -114,11 +114,7 @@ def write_fixtures(trials: list[Trial], results: dict[str, Any], given: argparse
 
 
 def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", type=pathlib.Path, help="for the recordings")
-    parser.add_argument("names", nargs="*", help="files such as jax, or loops such as jax-fusion (default: all)")
-    parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
-    parser.add_argument("--judge", action="store_true", help="only judge the recordings that are there; needs no GPU")
+    parser = turns.parser_for(__doc__, "files such as jax, or loops such as jax-fusion")
     parser.add_argument("--fixtures", type=pathlib.Path, help="also cut the recordings down into this directory")
     given = parser.parse_intermixed_args()
     trials = [each for each in all_trials() if not given.names or {each.file, each.name} & set(given.names)]

@@ -179,6 +179,37 @@ struct scope_total {
   std::chrono::nanoseconds gpu_time{0};
   /// How long the GPU stood idle before its work.
   std::chrono::nanoseconds idle{0};
+  /// What it has allocated from the driver or a stream-ordered pool, freed or not.
+  std::uint64_t allocated_bytes = 0;
+};
+
+/// A part of what is taken on a GPU.
+struct memory_holder {
+  /// The program's own are "parameters", "gradients", "optimizer", "activations", "other" and "unattributed".
+  /// The rest of its process is "library", "context" and "cache". Then come "other process" and "driver".
+  std::string kind;
+  std::uint64_t bytes = 0;
+  /// Such as a line with its function, "PyTorch's idle cache" or "process 4711 (python)".
+  std::string name = {};
+  /// Such as "train.py:12"; empty if it has no line.
+  std::string source = {};
+  /// 0 if they were not counted.
+  std::uint64_t blocks = 0;
+};
+
+/// An empty value is not known.
+struct memory_use {
+  std::optional<std::uint64_t> capacity_bytes;
+  /// A pool's own limit, where that is lower.
+  std::optional<std::uint64_t> limit_bytes;
+  /// The most that the process had in use, with its context and without the pools' idle caches.
+  std::optional<std::uint64_t> peak_bytes;
+  /// What the process held then, with those caches. It is NVML's figure.
+  std::optional<std::uint64_t> held_bytes;
+  /// In each step; 0 if memory does not grow steadily.
+  std::optional<double> growth_bytes;
+  /// At the peak, or at the failure that ended the job. The largest comes first.
+  std::vector<memory_holder> holders;
 };
 
 struct start_up_cost {
@@ -190,7 +221,7 @@ struct start_up_cost {
 struct explanation {
   std::string host;
   std::optional<int> rank;
-  /// Empty if no GPU work was recorded. The one finding, `recording`, then says why.
+  /// Empty if no GPU work was recorded. The finding `recording` then says why.
   std::optional<int> gpu;
   std::string gpu_name;
   /// 0 if nothing repeats: the whole span then counts as one step.
@@ -230,6 +261,7 @@ struct explanation {
   gpu_utilisation utilisation = {};
   /// The model's kernels, or their launch shapes, differ from step to step.
   bool shapes_vary = false;
+  memory_use memory = {};
 
   /// The share of the step that is not idle.
   [[nodiscard]] double gpu_busy() const noexcept {
@@ -245,7 +277,7 @@ struct explanation {
     return nullptr;
   }
 
-  /// True if nothing failed, here or in `others`. Only strictness makes a finding fail.
+  /// True if nothing failed, here or in `others`. Only `out_of_memory` fails without strictness.
   [[nodiscard]] bool ok() const noexcept {
     bool none_failed = true;
     for (const step_finding& each : findings) none_failed = none_failed && each.status != status::fail;

@@ -110,6 +110,8 @@ struct host_call {
   text_id operation = text_id::none;
   /// The thread's last call with an `operation` was made by the same call of that operator.
   bool continues_operation = false;
+  /// How much of the GPU's memory it allocated.
+  std::uint64_t bytes = 0;
 };
 
 /// A scope, an NVTX range or a profiler's annotation.
@@ -166,6 +168,92 @@ struct recorded_program {
   std::uint64_t cores = 0;
 };
 
+/// Where a block of the GPU's memory comes from. The first stands for `cudaMalloc` and the like.
+enum class pool_kind : std::uint8_t { none, stream_ordered, pytorch, jax, cupy };
+
+struct memory_pool {
+  pool_kind kind = pool_kind::none;
+  /// It is empty if the pool has not told what is in use.
+  std::optional<std::uint64_t> live = {};
+  std::uint64_t reserved = 0;
+  /// 0 if it may take the whole card.
+  std::uint64_t limit = 0;
+};
+
+/// The live blocks that come from one stack, within one instance of each module.
+struct memory_site {
+  stack_id stack = stack_id::none;
+  pool_kind pool = pool_kind::none;
+  /// The library of NVIDIA's that has allocated them for itself, such as "libnccl".
+  text_id library = text_id::none;
+  std::uint64_t bytes = 0;
+  std::uint64_t blocks = 0;
+  /// Since when it has had a block, how often the program has come to it since then, and when it last grew.
+  std::chrono::nanoseconds since{0};
+  std::uint64_t visits = 0;
+  std::chrono::nanoseconds grew_at{0};
+  /// Autograd was recording the operator.
+  bool has_graph = false;
+};
+
+struct gpu_process {
+  std::string name;
+  std::uint64_t bytes = 0;
+};
+
+/// Who holds a GPU's memory at one instant.
+struct memory_census {
+  std::chrono::nanoseconds at{0};
+  /// These are NVML's figures for the card and for this process; 0 if not known.
+  std::uint64_t used = 0;
+  std::uint64_t held = 0;
+  std::vector<gpu_process> others = {};
+  std::vector<memory_pool> pools = {};
+  /// Of the blocks whose owners were noted.
+  std::vector<memory_site> sites = {};
+};
+
+struct failed_allocation {
+  /// 0 if it is not known.
+  std::uint64_t bytes = 0;
+  pool_kind pool = pool_kind::none;
+  /// The driver's function that failed; empty if a framework's pool refused.
+  std::string call = {};
+  stack_id stack = stack_id::none;
+  /// In a forward pass, the share of the model's modules that come before the one that failed.
+  std::optional<double> share_of_model = {};
+  /// When a backward pass last allocated.
+  std::chrono::nanoseconds last_backward{0};
+  memory_census census = {};
+};
+
+struct gpu_memory {
+  std::uint64_t gpu = 0;
+  /// 0 if it is not known.
+  std::uint64_t capacity = 0;
+  /// The older ones are merged, so that their number stays bounded.
+  std::vector<memory_sample> samples = {};
+  memory_census peak = {};
+  memory_census latest = {};
+  /// The latest, unless the program has gone on after it.
+  std::optional<failed_allocation> failure = {};
+  /// The most that a checkpoint's second forward pass has held.
+  std::uint64_t most_recomputed = 0;
+};
+
+/// Under `gpuguard run` it covers the process's whole life, so its times count from an origin of their own.
+struct recorded_memory {
+  std::vector<gpu_memory> gpus = {};
+  /// The origin of the recording's other times, on this clock.
+  std::chrono::nanoseconds origin{0};
+  /// These come from an earlier window, if there was one: a mean step, and when the steady steps began.
+  std::chrono::nanoseconds step{0};
+  std::chrono::nanoseconds steady_since{0};
+  /// The process or the recorder has ended. A process that a signal has ended has no status.
+  bool has_ended = false;
+  std::optional<int> exit_status = {};
+};
+
 struct recording {
   std::string host;
   std::optional<int> rank;
@@ -191,6 +279,7 @@ struct recording {
   recorded_program program = {};
   std::vector<stack_frame> frames = {};
   std::vector<stack_sample> samples = {};
+  recorded_memory memory = {};
 
   /// Throws `std::out_of_range` for an id that this recording has no text for.
   [[nodiscard]] const std::string& text(text_id id) const { return texts.at(static_cast<std::size_t>(id)); }

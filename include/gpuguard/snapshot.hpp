@@ -79,6 +79,18 @@ struct device_sample {
   std::optional<int> dram_percent = {};
 };
 
+/// A process's memory on one GPU, over a stretch of time.
+struct memory_sample {
+  std::chrono::nanoseconds start{0};
+  std::chrono::nanoseconds end{0};
+  /// The least and the most that the program had in use. A pool's idle cache is not in use.
+  std::uint64_t least = 0;
+  std::uint64_t most = 0;
+  /// At the end: its allocations with the pools' caches, and NVML's figure for it, which is 0 if not known.
+  std::uint64_t reserved = 0;
+  std::uint64_t held = 0;
+};
+
 struct pcie_snapshot {
   std::optional<int> generation;
   std::optional<int> max_generation;

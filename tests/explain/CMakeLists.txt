@@ -13,6 +13,10 @@ add_executable(pretend_training pretend_training.cpp)
 target_link_libraries(pretend_training PRIVATE stand_in_cupti stand_in_nvml)
 target_compile_options(pretend_training PRIVATE -g1)
 define_path(explain_tests PRETEND_TRAINING pretend_training)
+add_executable(pretend_allocations pretend_allocations.cpp)
+target_link_libraries(pretend_allocations PRIVATE stand_in_cupti stand_in_nvml)
+target_compile_options(pretend_allocations PRIVATE -g1)
+define_path(explain_tests PRETEND_ALLOCATIONS pretend_allocations)
 define_path(explain_tests GPUGUARD gpuguard-cli)
 add_suites(explain_tests explain steps causes lines utilisation advice report recorded_loops reader recorder native_source run results
   comparison gate compare_command)
@@ -27,6 +31,10 @@ target_include_directories(launch_on_allocation PRIVATE ..)
 target_include_directories(launch_on_allocation SYSTEM PRIVATE ${CUPTI_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(launch_on_allocation PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(launch_on_allocation PROPERTIES OUTPUT_NAME cupti-0a1b2c3d)
+
+add_library(pretend_allocator MODULE pretend_allocator.cpp)
+target_link_libraries(pretend_allocator PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(pretend_allocator PROPERTIES OUTPUT_NAME c10_cuda-0a1b2c3d)
 
 # Not linked here: it is in the build so that clang-tidy sees it.
 add_library(recording_fuzz_target OBJECT EXCLUDE_FROM_ALL fuzz.cpp)

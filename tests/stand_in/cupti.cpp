@@ -34,16 +34,22 @@ using kernel_record = CUpti_ActivityKernel9;
 using copy_record = CUpti_ActivityMemcpy5;
 constexpr std::size_t record_room = 256;
 
-constexpr std::array<const char*, 9> driver_names{
+constexpr std::array<const char*, 12> driver_names{
     nullptr,          "cuLaunchKernel",   "cuStreamSynchronize",     "cuMemcpyHtoD_v2",
     "cuCtxGetDevice", "cuModuleLoadData", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
-    "cuGraphLaunch"};
-constexpr std::array<const char*, 9> runtime_names{nullptr,
-                                                   "cudaLaunchKernel_v7000",
-                                                   "cudaStreamSynchronize_v3020",
-                                                   "cudaMemcpy_v3020",
-                                                   "cudaGetDevice_v3020",
-                                                   nullptr};
+    "cuGraphLaunch",  "cuMemAlloc_v2",    "cuMemAllocAsync_ptsz",    "cuMemFree_v2"};
+constexpr std::array<const char*, 12> runtime_names{nullptr,
+                                                    "cudaLaunchKernel_v7000",
+                                                    "cudaStreamSynchronize_v3020",
+                                                    "cudaMemcpy_v3020",
+                                                    "cudaGetDevice_v3020",
+                                                    nullptr,
+                                                    nullptr,
+                                                    nullptr,
+                                                    nullptr,
+                                                    "cudaMalloc_v3020",
+                                                    "cudaMallocAsync_v11020",
+                                                    "cudaFree_v3020"};
 enum function : CUpti_CallbackId {
   launch_kernel = 1,
   synchronize,
@@ -51,7 +57,10 @@ enum function : CUpti_CallbackId {
   load_module = 5,
   begin_capture,
   end_capture,
-  launch_graph
+  launch_graph,
+  allocate,
+  allocate_in_stream,
+  release
 };
 
 struct activity_buffer {
@@ -86,7 +95,8 @@ struct profiler {
   bool has_faulted = false;
   int result = 0;
   const char* symbol = nullptr;
-  std::array<void*, 3> arguments{};
+  std::array<std::uintptr_t, 3> arguments{};
+  std::uintptr_t last_address = 0;
 
   bool is_capturing = false;
   std::uint64_t nodes_made = 0;
@@ -258,6 +268,27 @@ void stand_in_upload(std::int64_t bytes) {
   });
 }
 
+std::uintptr_t stand_in_allocate(std::uint64_t bytes, bool is_in_stream, bool fails) {
+  const std::lock_guard lock(own().mutex);
+  std::uintptr_t address = 0;
+  own().arguments = {reinterpret_cast<std::uintptr_t>(&address), bytes};
+  own().call(is_in_stream ? allocate_in_stream : allocate, [&] {
+    stand_in_pass(1000);
+    own().result = fails ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    address = fails ? 0 : own().last_address += 256;
+  });
+  own().result = CUDA_SUCCESS;
+  own().arguments = {};
+  return address;
+}
+
+void stand_in_free(std::uintptr_t address) {
+  const std::lock_guard lock(own().mutex);
+  own().arguments = {address};
+  own().call(release, [] { stand_in_pass(1000); });
+  own().arguments = {};
+}
+
 void stand_in_use_real_time() { own().is_in_real_time = true; }
 void stand_in_fault() {
   own().change([] { own().has_faulted = true; });
@@ -281,6 +312,12 @@ bool stand_in_is_in_use() {
   return own().callback != nullptr || !own().kinds.empty() || !own().buffers.empty();
 }
 
+bool stand_in_sees_launches() {
+  const std::lock_guard lock(own().mutex);
+  return own().watched.count({CUPTI_CB_DOMAIN_DRIVER_API, launch_kernel}) == 1 || !own().kinds.empty() ||
+         !own().buffers.empty();
+}
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
   const std::lock_guard lock(own().mutex);
   if (own().callback != nullptr || !stand_in_attach_tool(&own()))
@@ -302,9 +339,11 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, std::uint32_t id, 
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiEnableCallback(std::uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
+CUptiResult cuptiEnableCallback(std::uint32_t enables, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
                                 CUpti_CallbackId id) {
-  return own().change([&] { own().watched.insert({domain, id}); });
+  return own().change([&] {
+    enables != 0 ? void(own().watched.insert({domain, id})) : void(own().watched.erase({domain, id}));
+  });
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,

@@ -18,6 +18,9 @@ void stand_in_begin_capture();
 /// Instantiates it too.
 void stand_in_end_capture();
 void stand_in_launch_graph();
+/// `cudaMalloc` or `cudaMallocAsync`. It returns an address that has no memory, or 0 if it `fails`.
+std::uintptr_t stand_in_allocate(std::uint64_t bytes, bool is_in_stream = false, bool fails = false);
+void stand_in_free(std::uintptr_t address);
 
 /// From now on time passes by itself, a wait takes as long as its kernels, and unfinished work has no times.
 void stand_in_use_real_time();
@@ -32,4 +35,5 @@ void stand_in_refuse(int status);
 void stand_in_go_blind(bool blind);
 void stand_in_lose_records(int count);
 bool stand_in_is_in_use();
+bool stand_in_sees_launches();
 }

@@ -94,6 +94,9 @@ struct machine {
 
 machine& state();
 
+/// NVML counts these for this process, on every card. They may change while other threads read them.
+extern "C" void stand_in_hold(unsigned long long bytes);
+
 /// Puts back the default machine, with `gpus` cards, and ends every context.
 void reset(std::size_t gpus = 1);
 

@@ -1,6 +1,7 @@
 // The stand-in NVML. It is compiled against NVIDIA's nvml.h, so its signatures and structs are the real ones.
 
 #include <nvml.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -70,7 +71,11 @@ nvmlReturn_t copy_text(char* into, unsigned room, const std::string& text) {
   return NVML_SUCCESS;
 }
 
+std::atomic<unsigned long long> held{0};
+
 }  // namespace
+
+void stand_in::stand_in_hold(unsigned long long bytes) { held = bytes; }
 
 nvmlReturn_t nvmlInit_v2() {
   stand_in::wait_if_stalled(__func__);
@@ -206,6 +211,7 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* correctabl
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
   memory->total = (device->is_instance ? 10ULL : 80ULL) << 30U;
   memory->free = std::min(memory->total, card_of(device).free_bytes);
+  memory->free -= std::min(memory->free, held.load());
   return static_cast<nvmlReturn_t>(card_of(device).reading_error);
 }
 
@@ -241,7 +247,9 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mo
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
                                                      nvmlProcessInfo_t* into) {
-  return list(card_of(device).processes, count, into);
+  auto processes = card_of(device).processes;
+  if (held > 0) processes[static_cast<unsigned>(::getpid())] = held;
+  return list(processes, count, into);
 }
 
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned* count,

@@ -9,7 +9,7 @@
 
 #include <gpuguard/preflight.hpp>
 #include <gpuguard/detail/base/driver_api.hpp>
-#include <gpuguard/detail/checks/nvml_api.hpp>
+#include <gpuguard/detail/base/nvml_api.hpp>
 
 #include "support/constants.hpp"
 #include "support/declarations.hpp"

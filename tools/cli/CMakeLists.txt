@@ -19,8 +19,8 @@ if(NOT build_COMMAND AND NOT build_TESTS)
   return()
 endif()
 
-# It goes through every record, so it is optimised.
-add_tool_library(open_windows -O2 open_window.cpp)
+# These go through every record, so they are optimised.
+add_tool_library(open_windows -O2 open_window.cpp process_memory.cpp)
 target_link_libraries(open_windows PRIVATE recording_reader reports symbolizer)
 
 add_program(gpuguard-cli main.cpp explain_command.cpp compare_command.cpp status_command.cpp run_command.cpp

@@ -14,6 +14,7 @@
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/record/cupti_link.hpp>
 
+#include "cli/process_memory.hpp"
 #include "common/messages.hpp"
 #include "common/output_file.hpp"
 #include "report/page.hpp"
@@ -144,6 +145,7 @@ void result_files::take(int process, gpuguard::recording run) {
   // Under --every, the job's end may leave only a scrap of its last window.
   if (2 * time_in_steps(why) < time_in_steps(own.why) && why.steps < 10) return;
   own = {std::move(run), std::move(why), process, ++versions_, own.lifetime};
+  is_revision_ = false;
   // A sweep may run thousands of processes. The files of those that are forgotten stay as they are.
   constexpr std::size_t most_results = 64;
   if (results_.size() <= most_results) return;
@@ -155,6 +157,20 @@ void result_files::take(int process, gpuguard::recording run) {
     if (entry.second.version == least->second.version) entry.second.stamp.reset();
   }
   results_.erase(least);
+}
+
+void result_files::take_memory(int process, const gpuguard::recording& alone, bool has_died) {
+  const auto own = results_.find(process);
+  if (own == results_.end() && !has_died) return;
+  if (own == results_.end()) {
+    take(process, alone);
+  } else {
+    gpuguard::recording run = own->second.run;
+    add_memory(run, alone);
+    take(process, std::move(run));
+    is_revision_ = true;
+  }
+  write(true);
 }
 
 void result_files::note_lifetime(int process, std::chrono::nanoseconds time) {
@@ -173,11 +189,11 @@ std::vector<const result_files::result*> result_files::main_results() const {
            std::tuple(b->run.rank, a->lifetime, time_in_steps(a->why));
   });
   stdx::erase_if(all, [this](const result* each) {
-    return stdx::any_of(results_, [each](const auto& entry) {
-      const result& other = entry.second;
-      return (!each->run.rank || each->run.rank == other.run.rank) &&
-             time_in_steps(other.why) > 2 * time_in_steps(each->why);
-    });
+    return each->why.ok() && stdx::any_of(results_, [each](const auto& entry) {
+             const result& other = entry.second;
+             return (!each->run.rank || each->run.rank == other.run.rank) &&
+                    time_in_steps(other.why) > 2 * time_in_steps(each->why);
+           });
   });
   return all;
 }
@@ -269,7 +285,7 @@ void result_files::write_file(const common::output_file& option, const std::stri
   file.is_current = true;
   try {
     if (is_written_in_place(name)) {
-      if (is_complete && piped_.emplace(option.flag, version).second) {
+      if (is_complete && !(is_revision_ && file.version > 0) && piped_.emplace(option.flag, version).second) {
         file.version = version;
         common::save(name, make_text());
       }

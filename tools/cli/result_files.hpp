@@ -39,8 +39,11 @@ class result_files {
   /// Call it once the job has ended. It may have appended to a file of ours, taking that for its own.
   void take_results_out_of_jobs_files() const;
 
-  /// `run` must have work. It takes the place of that process's last one.
+  /// `run` must have work or a failure. It takes the place of that process's last one.
   void take(int process, gpuguard::recording run);
+  /// Writes the files again with that memory, except to pipes, where it would make a second document. A
+  /// process without work gets a result only if it `has_died`.
+  void take_memory(int process, const gpuguard::recording& alone, bool has_died);
   /// How long the process has had CUDA, so far or in all.
   void note_lifetime(int process, std::chrono::nanoseconds time);
   /// Pipes and devices get only what `is_complete`, as nothing can be taken back from them.
@@ -79,6 +82,8 @@ class result_files {
   bool wants_source_;
   std::map<int, result> results_;
   std::uint64_t versions_ = 0;
+  /// Only memory has changed since the last window.
+  bool is_revision_ = false;
   /// The key is the option and the name that it asks for.
   std::map<std::pair<std::string, std::string>, written_file> written_;
   /// The stamp that each path had when it was last known to be ours.

@@ -9,11 +9,13 @@
 #include <gpuguard/explain.hpp>
 #include <gpuguard/files.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/explanation_format.hpp>
 #include <gpuguard/detail/explain/utilisation.hpp>
 #include <gpuguard/detail/files/python_packages.hpp>
 
 #include "common/messages.hpp"
 #include "common/processes.hpp"
+#include "hangs/state_folder.hpp"
 #include "io/python_inputs.hpp"
 #include "io/snapshot_reader.hpp"
 #include "report/source_text.hpp"
@@ -49,7 +51,10 @@ void window_reporter::collect() {
   for (const std::filesystem::path& path : paths) {
     if (!holds(dealt_with_, path.string())) common::telling_failure([&] { collect_file(path); });
   }
-  for (const auto& entry : processes_) common::telling_failure([&] { collect_parts(entry.first); });
+  for (const auto& entry : processes_) {
+    common::telling_failure([&] { collect_memory(entry.first); });
+    common::telling_failure([&] { collect_parts(entry.first); });
+  }
   if (files_.is_any_wanted()) note_lifetimes();
 }
 
@@ -76,7 +81,9 @@ void window_reporter::collect_file(const std::filesystem::path& path) {
     collect_parts(*id);
     if (own.window) take_partial(*id, true);
     own.window.reset();
-    own.next_part = number;
+    own.memory.reset();
+    own.warned_of.clear();
+    own.next_part = own.next_memory = number;
     own.was_seen_alive = false;
   } else if (suffix == common::rank_suffix) {
     own.is_rank = true;
@@ -111,6 +118,25 @@ void window_reporter::collect_parts(int process_id) {
   }
 }
 
+void window_reporter::collect_memory(int process_id) {
+  process& own = processes_[process_id];
+  // The look comes first, so that the last file of a process that has gone is not missed.
+  const bool has_gone = own.memory && is_gone(process_id);
+  own.was_seen_alive = own.was_seen_alive || (own.memory && !has_gone);
+  std::string latest;
+  for (;; ++own.next_memory) {
+    const std::string path =
+        common::path_in_run(directory_, process_id, own.next_memory, common::memory_suffix);
+    if (::access(path.c_str(), F_OK) != 0) break;
+    dealt_with_.push_back(latest = path);
+  }
+  if (!latest.empty() && !own.memory) own.memory = std::make_unique<process_memory>();
+  if (!latest.empty()) own.memory->load(latest);
+  // One in another namespace of process ids always seems gone.
+  if (own.memory && (has_command_ended_ ? is_gone(process_id) : has_gone && own.was_seen_alive))
+    own.memory->note_end();
+}
+
 void window_reporter::end_full_windows() {
   for (auto& [id, own] : processes_) {
     if (options_.times.length.count() > 0 || !own.window || own.has_enough || !own.window->has_seen_enough())
@@ -129,6 +155,9 @@ void window_reporter::take_recording(int process_id, gpuguard::recording run, bo
     if (!run.problem.empty()) common::say_once("not recording: " + run.problem);
     return;
   }
+  collect_memory(process_id);
+  process_memory* const memory = processes_[process_id].memory.get();
+  if (memory != nullptr) add_memory(run, memory->alone());
   files_.take(process_id, run);
   note_lifetimes();
   if (!is_reported) return;
@@ -184,13 +213,66 @@ void window_reporter::report_window() {
   runs.reserve(window_.size());
   for (auto& entry : window_) runs.push_back(std::move(entry.second));
   gpuguard::explanation why = gpuguard::explain(runs);
-  for (const auto& entry : std::exchange(window_, {})) {
-    processes_[entry.first].has_convolutions = is_much_in_convolutions(why);
-    processes_[entry.first].shapes_vary = why.shapes_vary;
-  }
   if (options_.source) reporting::add_source_text(why);
   print_explanation(why, stderr, options_.verbose);
+  auto run = runs.begin();
+  for (const auto& entry : std::exchange(window_, {})) {
+    process& own = processes_[entry.first];
+    own.has_convolutions = is_much_in_convolutions(why);
+    own.shapes_vary = why.shapes_vary;
+    visit_memory_warnings(why, [&](const gpuguard::explanation& one, const gpuguard::step_finding& each) {
+      if (one.rank == run->rank) own.warned_of.insert(each.check);
+    });
+    if (own.memory && (!own.memory->has_ended() || own.memory->has_died_of_it()))
+      own.memory->learn_steps(*run);
+    ++run;
+  }
   files_.write(true);
+}
+
+/// A window that is about to be reported says all this itself.
+void window_reporter::judge_memory(int process_id) {
+  process& own = processes_[process_id];
+  if (!own.memory || !own.memory->is_fresh || window_.count(process_id) == 1) return;
+  process_memory& memory = *own.memory;
+  const bool is_in_window = own.window && !own.has_reported_partial;
+  if (is_in_window && memory.has_ended()) return;
+  memory.is_fresh = false;
+  const bool may_warn = (memory.has_ended() || own.warned_of.empty()) && memory.looks_troubled();
+  if (!may_warn && !memory.has_ended()) return;
+  if (const clock::time_point began = clock::now(); is_in_window && !memory.knows_steps()) {
+    if (began < own.next_look_at_steps) return;
+    // The window may yet find other steps, so these are not kept.
+    process_memory guess = memory;
+    guess.learn_steps(own.window->so_far());
+    own.next_look_at_steps = clock::now() + 4 * (clock::now() - began);
+    return print_memory_news(own, gpuguard::explain(guess.alone()));
+  }
+  if (may_warn || files_.is_any_wanted()) {
+    const gpuguard::recording alone = memory.alone();
+    const std::size_t warnings = own.warned_of.size();
+    if (may_warn) print_memory_news(own, gpuguard::explain(alone));
+    if (memory.has_ended() || own.warned_of.size() > warnings)
+      files_.take_memory(process_id, alone, memory.has_died_of_it());
+    if (memory.has_died_of_it()) hangs::save_failure(options_.state, alone, process_id);
+  }
+  if (memory.has_ended()) own.memory.reset();
+}
+
+/// Ranks mostly share a fault, so only the first is spelt out.
+void window_reporter::print_memory_news(process& own, const gpuguard::explanation& why) {
+  std::string text;
+  visit_memory_warnings(why, [&](const gpuguard::explanation& one, const gpuguard::step_finding& each) {
+    if (!own.warned_of.insert(each.check).second) return;
+    const std::string finding = step_finding_text(each, {wants_colour(stderr), false});
+    const bool is_first = findings_told_.insert(cat(each.check, " ", each.source, " ", each.fix)).second;
+    text += cat("gpuguard: ", place_of(one), "\n",
+                is_first ? finding : finding.substr(0, finding.find('\n') + 1));
+    if (is_first && each.check == failure_check)
+      text += memory_line(one.memory) + holders_table(one.memory, options_.verbose ? 30 : 10);
+    has_reported_ = has_reported_ || each.check == failure_check;
+  });
+  std::fputs(text.c_str(), stderr);
 }
 
 /// Only what shows from inside: the rest was judged before the start.
@@ -254,6 +336,7 @@ void window_reporter::report_news() noexcept {
     if (!window_.empty() && !dealt_with_.empty()) files_.write(false);
     if (window_.empty()) judge_snapshots();
   });
+  for (const auto& entry : processes_) common::telling_failure([&] { judge_memory(entry.first); });
   release_processes();
   common::telling_failure([this] { write_partials(); });
 }
@@ -268,10 +351,12 @@ void window_reporter::report_everything() noexcept {
     window_.empty() ? files_.write(true) : report_window();
     judge_snapshots();
   });
+  for (const auto& entry : processes_) common::telling_failure([&] { judge_memory(entry.first); });
   release_processes();
 }
 
 void window_reporter::report_end() noexcept {
+  has_command_ended_ = true;
   report_everything();
   common::telling_failure([this] {
     if (!has_reported_) common::say(why_nothing());

@@ -13,6 +13,7 @@
 #include <gpuguard/recording.hpp>
 
 #include "cli/open_window.hpp"
+#include "cli/process_memory.hpp"
 #include "cli/result_files.hpp"
 #include "cli/run_command.hpp"
 
@@ -58,18 +59,28 @@ class window_reporter {
     bool has_enough = false;
     bool was_seen_alive = false;
     std::optional<gpuguard::snapshot> snapshot;
+
+    /// Null until some has come, and once the process has ended and been judged.
+    std::unique_ptr<process_memory> memory;
+    int next_memory = 0;
+    clock::time_point next_look_at_steps;
+    /// The checks on memory that it has been warned of.
+    std::set<std::string> warned_of;
   };
 
   void collect();
   void note_lifetimes();
   void collect_file(const std::filesystem::path& path);
   void collect_parts(int process_id);
+  void collect_memory(int process_id);
   void end_full_windows();
   void take_recording(int process_id, gpuguard::recording run, bool is_reported);
   void take_partial(int process_id, bool is_last);
   void write_partials();
   [[nodiscard]] bool awaits_other_ranks() const;
   void report_window();
+  void judge_memory(int process_id);
+  void print_memory_news(process& own, const gpuguard::explanation& why);
   void judge_snapshots();
   void print_news(gpuguard::report result, const std::set<std::string>& checks);
   void release_processes();
@@ -87,6 +98,7 @@ class window_reporter {
   std::vector<std::string> dealt_with_;
   std::set<std::string> findings_told_;
   bool has_reported_ = false;
+  bool has_command_ended_ = false;
   bool has_seen_empty_window_ = false;
 };
 

@@ -36,6 +36,8 @@ inline constexpr const char* last_part_suffix = ".last";
 inline constexpr const char* enough_suffix = ".enough";
 /// What the start-up checks read from inside the process. It is removed likewise.
 inline constexpr const char* snapshot_suffix = ".snapshot";
+/// A recording that has only the process's memory, from its start. A higher number replaces a lower one.
+inline constexpr const char* memory_suffix = ".memory";
 
 inline std::string path_in_run(const std::string& directory, int process, int number, const char* suffix) {
   return directory + "/" + std::to_string(process) + "-" + std::to_string(number) + suffix;

@@ -47,10 +47,8 @@ std::string progress_listener::join() {
   });
   if (std::string problem = link.join(listener_role::progress, *this); !problem.empty()) return problem;
   for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
-    if (functions_[0][id].role != role::none)
-      link.api().enable_callback(1, link.subscriber(), cupti::runtime_domain, id);
-    if (functions_[1][id].role != role::none)
-      link.api().enable_callback(1, link.subscriber(), cupti::driver_domain, id);
+    if (functions_[0][id].role != role::none) link.watch(listener_role::progress, cupti::runtime_domain, id);
+    if (functions_[1][id].role != role::none) link.watch(listener_role::progress, cupti::driver_domain, id);
   }
   return {};
 }
@@ -62,11 +60,9 @@ void progress_listener::leave() {
 }
 
 void progress_listener::on_callback(int domain, std::uint32_t id, const void* data) {
-  if (domain == cupti::resource_domain || id >= cupti::most_functions) return;
   const std::size_t level = domain == cupti::driver_domain ? 1 : 0;
   const watched_function& function = functions_[level][id];
   const auto& call = *static_cast<const cupti::callback_data*>(data);
-  if (function.role == role::none) return;
   thread_local std::uint64_t launches_before = 0;
   if (call.callbackSite != cupti::on_entry) return on_return(function, level, call, launches_before);
 

@@ -20,6 +20,7 @@
 #include "stacks/symbolizer.hpp"
 
 #include "common/input.hpp"
+#include "common/output_file.hpp"
 #include "hangs/observe.hpp"
 #include "hangs/state_file.hpp"
 
@@ -28,13 +29,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* failure_suffix = ".out-of-memory";
+
 std::vector<fs::path> state_files_in(const std::string& folder) {
   std::vector<fs::path> paths;
   std::error_code failure;
   for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
        entry.increment(failure)) {
     // Hidden files are archivers'.
-    if (entry->path().extension() == state_suffix && entry->path().filename().string().front() != '.')
+    if (gpuguard::detail::is_any_of(entry->path().extension().string(), {state_suffix, failure_suffix}) &&
+        entry->path().filename().string().front() != '.')
       paths.push_back(entry->path());
   }
   if (failure) throw common::input_error("cannot read the folder " + folder + ": " + failure.message());
@@ -90,9 +94,19 @@ std::string prepare_state_folder(const std::string& path) {
   return folder;
 }
 
+void save_failure(const std::string& folder, const gpuguard::recording& memory, int process) {
+  using gpuguard::detail::cat;
+  const std::string host = gpuguard::detail::replace_all(memory.host, "/", "_");
+  common::save(cat(prepare_state_folder(folder), "/", host, "-", process, failure_suffix), to_json(memory));
+}
+
 folder_contents read_state_folder(const std::string& path) {
   folder_contents contents;
   for (const fs::path& file : state_files_in(path)) {
+    if (file.extension() == failure_suffix) {
+      contents.failures.push_back(file);
+      continue;
+    }
     try {
       contents.states.push_back(observe(read_state(file)));
     } catch (const unreadable_state& failure) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <gpuguard/preflight.hpp>
+#include <gpuguard/explain.hpp>
 
 #include "hangs/saved_state.hpp"
 
@@ -16,8 +16,13 @@ std::string default_state_folder();
 /// old states are cleared. Throws `input_error`.
 std::string prepare_state_folder(const std::string& path);
 
+/// Keeps the memory of a process that has died for lack of it. An empty `folder` is the default one. Throws.
+void save_failure(const std::string& folder, const gpuguard::recording& memory, int process);
+
 struct folder_contents {
   std::vector<observed_state> states;
+  /// The paths of the recordings that `save_failure` has left.
+  std::vector<std::string> failures;
   /// One for each file that could not be read.
   std::vector<gpuguard::finding> problems;
 };

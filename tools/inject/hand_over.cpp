@@ -51,6 +51,7 @@ bool hand_over::leave(int number, const char* suffix, const std::string& content
   }
   if (std::string_view(suffix) == common::last_part_suffix) recording_ = path;
   if (std::string_view(suffix) == common::snapshot_suffix) snapshot_ = path;
+  if (std::string_view(suffix) == common::memory_suffix) memory_ = path;
   return true;
 }
 
@@ -61,7 +62,7 @@ void hand_over::wait_for_report(std::chrono::seconds patience) const {
     return ::flock(directory.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   };
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while ((is_there(recording_) || is_there(snapshot_)) && is_asked_to() &&
+  while ((is_there(recording_) || is_there(snapshot_) || is_there(memory_)) && is_asked_to() &&
          std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }

@@ -30,9 +30,10 @@ class hand_over {
 
   const std::string directory_;
   const pid_t process_ = ::getpid();
-  /// The latest recording, and the snapshot.
+  /// The latest file of each kind.
   std::string recording_;
   std::string snapshot_;
+  std::string memory_;
 };
 
 }  // namespace inject

@@ -50,9 +50,9 @@ class progress_monitor final : public service {
                  : has_stopped_flushing_.raise();
   }
 
-  void end(std::optional<int> exit_status) override {
+  void end(int exit_status, bool is_abrupt) override {
     // Under `_exit` this thread may hold the lock already.
-    if (!exit_status) return;
+    if (is_abrupt) return;
     write_soon([&] { saved_.exit_status = exit_status; });
     ending_.raise();
     has_stopped_flushing_.wait_for(2s);

@@ -50,17 +50,18 @@ void service::end_at_exit() {
   }
   constexpr int most_registrations = 16;
   if (++registrations_ > most_registrations) return;
-  ::on_exit([](int status, void* own) { static_cast<service*>(own)->end_once(status & 0xFF); }, this);
+  ::on_exit([](int status, void* own) { static_cast<service*>(own)->end_once(status, false); }, this);
 }
 
-void service::end_once(std::optional<int> exit_status) {
+void service::end_once(int exit_status, bool is_abrupt) {
   // A child has none of our threads.
-  if (::getpid() == serving_process && registrations_ > 0 && !has_ended_.exchange(true)) end(exit_status);
+  if (::getpid() == serving_process && registrations_ > 0 && !has_ended_.exchange(true))
+    end(exit_status & 0xFF, is_abrupt);
 }
 
 /// Python's `os._exit` and its forked workers end here, and run no exit handler.
 void service::end_all_and_exit(int status) {
-  for (service* each = latest_service; each != nullptr; each = each->earlier_) each->end_once(std::nullopt);
+  for (service* each = latest_service; each != nullptr; each = each->earlier_) each->end_once(status, true);
   while (true) ::syscall(SYS_exit_group, status);
 }
 

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <optional>
 
 namespace inject {
 
@@ -24,9 +23,9 @@ class service {
  protected:
   /// It is called on the thread that starts CUDA.
   virtual void begin() = 0;
-  /// It is called once, after `end_at_exit`, and never in a forked child. `exit_status` is empty under
+  /// It is called once, after `end_at_exit`, and never in a forked child. `is_abrupt` stands for
   /// `_exit`, which a signal handler may have called.
-  virtual void end(std::optional<int> exit_status) = 0;
+  virtual void end(int exit_status, bool is_abrupt) = 0;
   virtual void on_failure(const char* reason) = 0;
 
   /// Returns false if `work` has failed.
@@ -37,7 +36,7 @@ class service {
   void end_at_exit();
 
  private:
-  void end_once(std::optional<int> exit_status);
+  void end_once(int exit_status, bool is_abrupt);
   [[noreturn]] static void end_all_and_exit(int status);
 
   std::atomic<int> registrations_{0};

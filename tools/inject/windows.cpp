@@ -1,6 +1,7 @@
 #include "inject/windows.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -44,11 +45,14 @@ class window_recorder final : public service {
   void begin() override {
     files_.mark(parts_, common::started_suffix);
     note_rank();
+    follow_memory();
     // It opens here and now, to see the context being made.
     if (times_.after == 0ms) open_window();
     const auto keep = [this] {
       contained([this] { keep_windows(); });
       session_.reset();
+      while (!ending_.wait_for(1h)) continue;
+      contained([this] { memory_->end(exit_status_); });
       has_handed_over_.raise();
       contained([this] { files_.wait_for_report(longest_report); });
       was_reported_.raise();
@@ -56,8 +60,25 @@ class window_recorder final : public service {
     contained([&] { start_thread("gpuguard-run", keep); }) ? end_at_exit() : session_.reset();
   }
 
+  void follow_memory() {
+    cupti_link& link = cupti_link::own();
+    const std::lock_guard lock(link.changing);
+    memory_ = memory_monitor::acquire(!link.was_wanted());
+    memory_->tell([this, number = parts_](gpuguard::recording run, bool is_urgent) mutable {
+      // CUDA registers its exit handlers as it starts, and memory must be read before they run.
+      if (!std::exchange(has_seen_memory_, true)) end_at_exit();
+      // A command that has stopped reading must not have the disk filled.
+      if (!files_.is_wanted() || files_.has(number - (is_urgent ? 20 : 1), common::memory_suffix)) return;
+      run.host = host_name();
+      run.rank = own_place_in_job().rank;
+      run.program.switches = switches_;
+      files_.leave(number++, common::memory_suffix, to_json(run));
+    });
+  }
+
   /// Our thread does the work, and may never finish it: a signal handler can exit with a lock held.
-  void end(std::optional<int>) override {
+  void end(int exit_status, bool) override {
+    exit_status_ = exit_status;
     ending_.raise();
     if (has_handed_over_.wait_for(5s)) was_reported_.wait_for(longest_report);
   }
@@ -126,6 +147,7 @@ class window_recorder final : public service {
     session_->end();
     const gpuguard::recording part = take_part();
     session_.reset();
+    ending_.raised() ? memory_->end(exit_status_) : memory_->tell_now();
     if (!leave(part, common::last_part_suffix)) return false;
     if (last_gpu_ && !std::exchange(has_looked_inside_, true)) {
       gpuguard::requirements needs;
@@ -142,6 +164,11 @@ class window_recorder final : public service {
   waitable_flag has_handed_over_;
   waitable_flag was_reported_;
 
+  std::atomic<int> exit_status_{0};
+
+  std::shared_ptr<memory_monitor> memory_;
+  const std::vector<std::string> switches_ = switches_that_are_on();
+  bool has_seen_memory_ = false;
   std::unique_ptr<session> session_;
   steady_clock::time_point opened_;
   std::optional<int> rank_;

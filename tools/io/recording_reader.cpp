@@ -47,6 +47,11 @@ gpuguard::recording parse_recording(const std::string& path) {
   return run;
 }
 
+bool has_failure(const gpuguard::recording& run) {
+  return std::any_of(run.memory.gpus.begin(), run.memory.gpus.end(),
+                     [](const auto& gpu) { return gpu.failure.has_value(); });
+}
+
 /// They come in the order of their names. Hidden files and directories are editors' and archivers'.
 std::vector<std::string> files_under(const std::string& directory) {
   namespace fs = std::filesystem;
@@ -118,7 +123,7 @@ std::vector<gpuguard::recording> load_ranks(const std::vector<std::string>& path
     }
   }
   if (std::all_of(runs.begin(), runs.end(),
-                  [](const gpuguard::recording& run) { return run.work.empty(); })) {
+                  [](const gpuguard::recording& run) { return run.work.empty() && !has_failure(run); })) {
     const std::string& problem = runs.front().problem;
     throw common::input_error(
         paths.front() + " has no GPU activity: " +

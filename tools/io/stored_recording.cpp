@@ -7,6 +7,7 @@
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/explain/kinds.hpp>
 #include <gpuguard/detail/record/recording_format.hpp>
+#include <gpuguard/detail/record/tables.hpp>
 
 #include "common/input.hpp"
 
@@ -35,19 +36,6 @@ std::int64_t whole(const json& value) {
   return value.get<std::int64_t>();
 }
 
-template <class Value>
-void read(const json& stored, std::optional<Value>& value) {
-  if (stored.is_null()) return;
-  if constexpr (is_one_of<Value, gpuguard::compute_capability>) {
-    value = gpuguard::parse_compute_capability(stored.get<std::string>());
-  } else if constexpr (is_one_of<Value, bool, double>) {
-    value = stored.get<Value>();
-  } else {
-    value = within<Value>(whole(stored), std::numeric_limits<int>::min() / 2,
-                          std::numeric_limits<int>::max() / 2);
-  }
-}
-
 void read(const json& stored, std::string& text) { stored.get_to(text); }
 void read(const json& stored, bool& flag) { stored.get_to(flag); }
 void read(const json& stored, std::uint64_t& count) {
@@ -66,12 +54,41 @@ void read(const json& stored, gpuguard::framework& which) {
   if (name != framework_names.end()) which = static_cast<gpuguard::framework>(name - framework_names.begin());
 }
 
+/// A pool that a later release has added counts as none.
+void read(const json& stored, gpuguard::pool_kind& kind) {
+  kind = within<gpuguard::pool_kind>(whole(stored), 0, std::numeric_limits<std::uint8_t>::max());
+  if (kind > gpuguard::pool_kind::cupy) kind = gpuguard::pool_kind::none;
+}
+
+void read(const json& stored, std::optional<std::uint64_t>& count) {
+  if (!stored.is_null()) read(stored, count.emplace());
+}
+
 template <class Item>
 void read(const json& stored, std::vector<Item>& items);
+template <class Record>
+void read(const json& stored, Record& record);
+
+template <class Value>
+void read(const json& stored, std::optional<Value>& value) {
+  if (stored.is_null()) return;
+  if constexpr (is_one_of<Value, gpuguard::compute_capability>) {
+    value = gpuguard::parse_compute_capability(stored.get<std::string>());
+  } else if constexpr (is_one_of<Value, bool, double>) {
+    value = stored.get<Value>();
+  } else if constexpr (is_one_of<Value, gpuguard::failed_allocation>) {
+    read(stored, value.emplace());
+  } else {
+    value = within<Value>(whole(stored), std::numeric_limits<int>::min() / 2,
+                          std::numeric_limits<int>::max() / 2);
+  }
+}
 
 template <class Record>
 void read(const json& stored, Record& record) {
-  if constexpr (is_one_of<Record, gpuguard::cpu_sample, gpuguard::device_sample>) {
+  if constexpr (std::is_enum_v<Record>) {
+    record = within<Record>(whole(stored), 0, std::numeric_limits<std::uint32_t>::max());
+  } else if constexpr (is_saved_as_row<Record>) {
     std::size_t place = 0;
     bool is_optional = false;
     const auto take = [&](auto& column) {
@@ -205,6 +222,9 @@ void require_known_ids(const gpuguard::recording& run) {
   }
   for (const gpuguard::host_range& each : run.ranges) text = std::max(text, each.name);
   for (const gpuguard::stack_sample& each : run.samples) stack = std::max(stack, each.stack);
+  visit_memory_ids(
+      run.memory, [&](gpuguard::stack_id each) { stack = std::max(stack, each); },
+      [&](gpuguard::text_id each) { text = std::max(text, each); });
   std::size_t earlier = 0;
   for (const gpuguard::stack_frame& each : run.frames) {
     text = std::max({text, each.name, each.file});

@@ -91,6 +91,8 @@ struct driver_api {
   function<void**, void*, unsigned> host_device_pointer{library, "cuMemHostGetDevicePointer_v2"};
   function<void**, std::size_t> device_alloc{library, "cuMemAlloc_v2"};
   function<void*> device_free{library, "cuMemFree_v2"};
+  function<cudaMemPool_t*, int> device_pool{library, "cuDeviceGetMemPool"};
+  function<cudaMemPool_t, int, void*> pool_attribute{library, "cuMemPoolGetAttribute"};
   function<unsigned, int*, void**, const void*> pointer_attributes{library, "cuPointerGetAttributes"};
   function<void*, const void*, std::size_t, cudaStream_t> copy_async{library, "cuMemcpyAsync"};
   function<void*, unsigned char, std::size_t, cudaStream_t> fill_async{library, "cuMemsetD8Async"};

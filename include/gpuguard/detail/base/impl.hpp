@@ -10,6 +10,7 @@
 #include <gpuguard/core.hpp>
 
 #include <gpuguard/detail/base/benchmark_mode.hpp>
+#include <gpuguard/detail/base/card_memory.hpp>
 #include <gpuguard/detail/base/driver_api.hpp>
 #include <gpuguard/detail/base/errors.hpp>
 #include <gpuguard/detail/base/files.hpp>
@@ -24,16 +25,24 @@ GPUGUARD_DETAIL_INLINE void compile_that_file_with_exceptions(const char*) {}
 #endif
 
 GPUGUARD_DETAIL_INLINE void raise_driver_status(int code, const char* call, call_site where) {
-  raise_failed_call(error_source::cuda_driver, code, call, driver_error_text(code) + fault_remark(code),
-                    where);
+  raise_failed_call(
+      error_source::cuda_driver, code, call,
+      cat(driver_error_text(code), fault_remark(code), code == cu::out_of_memory ? memory_remark(call) : ""),
+      where);
 }
 
 GPUGUARD_DETAIL_INLINE void raise_status(error_source from, int code, const char* name, const char* meaning,
                                          const char* call, call_site where) {
-  raise_failed_call(from, code, call,
-                    cat(name, " (", code, ")", meaning != nullptr ? ": " : "", meaning,
-                        from == error_source::cuda ? fault_remark(code) : ""),
-                    where);
+  // cuDNN's number for it differs from release to release.
+  const bool lacks_memory =
+      from == error_source::cuda
+          ? code == cu::out_of_memory
+          : from == error_source::cudnn && contains(name, "ALLOC") && !contains(name, "HOST");
+  raise_failed_call(
+      from, code, call,
+      cat(name, " (", code, ")", meaning != nullptr ? ": " : "", meaning,
+          from == error_source::cuda ? fault_remark(code) : "", lacks_memory ? memory_remark(call) : ""),
+      where);
 }
 
 GPUGUARD_DETAIL_INLINE void save_text(const std::string& path, std::string_view content, call_site where) {

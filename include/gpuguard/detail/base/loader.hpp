@@ -44,7 +44,14 @@ struct elf_header {
   std::uint16_t e_ehsize, e_phentsize, e_phnum, e_shentsize, e_shnum, e_shstrndx;
 };
 
-enum class segment_type : std::uint32_t { none = 0, load = 1, dynamic = 2, interpreter = 3, note = 4 };
+enum class segment_type : std::uint32_t {
+  none = 0,
+  load = 1,
+  dynamic = 2,
+  interpreter = 3,
+  note = 4,
+  read_only_after_loading = 0x6474E552
+};
 
 struct elf_segment {
   segment_type p_type;
@@ -86,9 +93,14 @@ struct elf_symbol {
 enum class dynamic_tag : std::int64_t {
   end = 0,
   needed = 1,
+  call_relocations_size = 2,
   strings = 5,
+  symbols = 6,
+  relocations = 7,
+  relocations_size = 8,
   soname = 14,
   rpath = 15,
+  call_relocations = 23,
   bind_now = 24,
   runpath = 29,
   flags = 30
@@ -99,6 +111,11 @@ inline constexpr std::uint64_t bind_now_flag = 0x8;
 struct elf_dynamic_entry {
   dynamic_tag d_tag;
   std::uint64_t d_val;
+};
+
+struct elf_relocation {
+  std::uint64_t r_offset, r_info;
+  std::int64_t r_addend;
 };
 
 struct elf_needed_file {
@@ -156,24 +173,34 @@ inline bool holds_address(const mapped_module& module, std::uintptr_t address) {
   return false;
 }
 
-/// The name that the library was linked under, whatever its file is called; empty if it has none.
-inline const char* soname_of(const mapped_module& module) {
-  std::uintptr_t strings = 0;
-  const elf_dynamic_entry* name = nullptr;
-  // NOLINTBEGIN(performance-no-int-to-ptr): the loader reports addresses as integers
+// NOLINTBEGIN(performance-no-int-to-ptr): the loader reports addresses as integers
+
+/// The value of that entry in the module's dynamic section; 0 if it has none.
+inline std::uint64_t dynamic_value(const mapped_module& module, dynamic_tag tag) {
   for (int i = 0; i < module.dlpi_phnum; ++i) {
     if (module.dlpi_phdr[i].p_type != segment_type::dynamic) continue;
     for (const auto* entry =
              reinterpret_cast<const elf_dynamic_entry*>(module.dlpi_addr + module.dlpi_phdr[i].p_vaddr);
          entry->d_tag != dynamic_tag::end; ++entry) {
-      if (entry->d_tag == dynamic_tag::strings) strings = entry->d_val;
-      if (entry->d_tag == dynamic_tag::soname) name = entry;
+      if (entry->d_tag == tag) return entry->d_val;
     }
   }
-  // The loader has added the base, but not where the dynamic section is read-only.
-  if (!holds_address(module, strings)) strings += module.dlpi_addr;
-  return name != nullptr ? reinterpret_cast<const char*>(strings + name->d_val) : "";
-  // NOLINTEND(performance-no-int-to-ptr)
+  return 0;
+}
+
+/// The table that the entry points to. The loader has added the base, but not where the section is read-only.
+template <class Item>
+const Item* dynamic_table(const mapped_module& module, dynamic_tag tag) {
+  const std::uintptr_t address = dynamic_value(module, tag);
+  return reinterpret_cast<const Item*>(holds_address(module, address) ? address : address + module.dlpi_addr);
+}
+
+// NOLINTEND(performance-no-int-to-ptr)
+
+/// The name that the library was linked under, whatever its file is called; empty if it has none.
+inline const char* soname_of(const mapped_module& module) {
+  const std::uint64_t name = dynamic_value(module, dynamic_tag::soname);
+  return name != 0 ? dynamic_table<char>(module, dynamic_tag::strings) + name : "";
 }
 
 inline constexpr unsigned long interpreter_address_key = 7;

@@ -93,6 +93,13 @@ __attribute__((noinline)) inline bool contains(std::string_view text, std::strin
   return text.find(part) != std::string_view::npos;
 }
 
+inline bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  for (const std::string_view part : parts) {
+    if (contains(text, part)) return true;
+  }
+  return false;
+}
+
 template <class Range, class Value>
 bool holds(const Range& range, const Value& value) {
   return std::count(std::begin(range), std::end(range), value) != 0;

@@ -22,6 +22,8 @@ inline constexpr const char* ranks_check = "ranks";
 inline constexpr const char* rank_error_check = "rank_error";
 /// This check judges a job that hangs or has died.
 inline constexpr const char* progress_check = "progress";
+inline constexpr const char* growth_check = "memory_growth";
+inline constexpr const char* failure_check = "out_of_memory";
 
 /// Equals keep their order.
 inline void sort_worst_first(std::vector<finding>& findings) {

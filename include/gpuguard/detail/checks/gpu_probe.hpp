@@ -18,12 +18,12 @@
 #include <gpuguard/detail/base/environment.hpp>
 #include <gpuguard/detail/base/events.hpp>
 #include <gpuguard/detail/base/files.hpp>
+#include <gpuguard/detail/base/nvml_api.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/sysfs.hpp>
 #include <gpuguard/detail/checks/findings.hpp>
 #include <gpuguard/detail/checks/host_probe.hpp>
-#include <gpuguard/detail/checks/nvml_api.hpp>
 #include <gpuguard/detail/checks/sensor_probe.hpp>
 #include <gpuguard/detail/checks/watched_thread.hpp>
 
@@ -113,15 +113,6 @@ inline std::optional<int> lasting_error_on(int device) {
   const std::optional<int> fault = lasting_error_of(primary);
   driver().primary_context_release(device);
   return fault;
-}
-
-inline std::string uuid_text(const cudaUUID_t& uuid) {
-  std::string text = "GPU";
-  for (std::size_t i = 0; i < sizeof uuid.bytes; ++i) {
-    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    text += hex(static_cast<unsigned char>(uuid.bytes[i]), 2);
-  }
-  return text;
 }
 
 __attribute__((cold)) inline device_snapshot probe_cuda_device(int ordinal) {

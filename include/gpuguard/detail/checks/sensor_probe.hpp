@@ -14,14 +14,15 @@
 
 #include <gpuguard/snapshot.hpp>
 
+#include <gpuguard/detail/base/card_memory.hpp>
 #include <gpuguard/detail/base/driver_api.hpp>
 #include <gpuguard/detail/base/environment.hpp>
 #include <gpuguard/detail/base/files.hpp>
+#include <gpuguard/detail/base/nvml_api.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/base/sysfs.hpp>
 #include <gpuguard/detail/checks/host_probe.hpp>
-#include <gpuguard/detail/checks/nvml_api.hpp>
 #include <gpuguard/detail/checks/readings.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
@@ -74,18 +75,6 @@ __attribute__((cold)) inline peer_snapshot probe_peers(const nvml_session& sessi
     }
   }
   return peers;
-}
-
-/// Calls `visit(pid, bytes)` for each. In a container the ids may be the host's, and some may be missing.
-/// `bytes` is 0 where NVML cannot tell.
-template <class Visit>
-void for_each_process(const nvml_session::process_list& list, nvml::device gpu, Visit visit) {
-  std::array<nvml::process, 256> all{};
-  auto count = static_cast<unsigned>(all.size());
-  if (list(gpu, &count, all.data()) != nvml::success) return;
-
-  for (unsigned i = 0; i < count; ++i)
-    visit(all[i].pid, all[i].memory == ~0ULL ? 0 : std::uint64_t{all[i].memory});
 }
 
 /// The MPS server holds an exclusive GPU on behalf of its clients, even while it has none.
@@ -191,6 +180,8 @@ class gpu_sensors {
 
   /// Null if NVML does not know the GPU.
   [[nodiscard]] nvml::device card() const { return card_; }
+  /// The same, or the MIG instance, which has its own memory.
+  [[nodiscard]] nvml::device instance() const { return instance_; }
 
   void read_power_limit() {
     if (card_ == nullptr) return;
@@ -254,14 +245,7 @@ class gpu_sensors {
 
  private:
   int find_handles() {
-    int status = nvml_.by_uuid(gpu_.uuid.c_str(), &instance_);
-    if (status != nvml::success) {
-      const std::string as_instance = replace_all(gpu_.uuid, "GPU-", "MIG-");
-      if (nvml_.by_uuid(as_instance.c_str(), &instance_) == nvml::success) {
-        gpu_.uuid = as_instance;
-        status = nvml::success;
-      }
-    }
+    const int status = find_by_uuid(nvml_, gpu_.uuid, instance_);
     // Sensors belong to the whole card, memory to the instance.
     if (status == nvml::success && nvml_.mig_parent(instance_, &card_) != nvml::success) card_ = instance_;
     if (status == nvml::success) return status;

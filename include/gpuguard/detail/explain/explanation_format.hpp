@@ -13,6 +13,7 @@
 #include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/checks/report_format.hpp>
 #include <gpuguard/detail/explain/losses.hpp>
+#include <gpuguard/detail/explain/memory_format.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -138,7 +139,7 @@ inline std::string step_finding_text(const step_finding& each, const text_style&
 /// What follows the findings; empty if nothing warns.
 inline std::string outlook_text(const explanation& why) {
   const auto warnings = std::count_if(why.findings.begin(), why.findings.end(), [](const step_finding& each) {
-    return each.status <= status::warn && !each.edits.empty();
+    return each.status <= status::warn && !each.edits.empty() && !is_of_memory(each);
   });
   if (warnings == 0 || !why.gpu) return {};
   return cat("With ", warnings == 1 ? "this fix, " : "these fixes, ", why.steps > 0 ? "a step" : "the span",
@@ -275,7 +276,10 @@ inline std::string kernels_table(const explanation& why, std::size_t most) {
 inline std::string scopes_table(const explanation& why, bool verbose) {
   constexpr std::size_t most_rows = 12;
   const int levels = verbose || why.scopes.size() <= most_rows ? 64 : 2;
+  const bool allocates =
+      stdx::any_of(why.scopes, [](const scope_total& each) { return each.allocated_bytes > 0; });
   std::vector<table_row> rows{{"scope", "calls", "kernels a call", "GPU idle", ""}};
+  if (allocates) rows[0].insert(rows[0].end() - 1, "allocates a call");
   for (const scope_total& each : why.scopes) {
     if (each.depth >= levels || (rows.size() > most_rows && !verbose)) continue;
     rows.push_back({std::string(2 * static_cast<std::size_t>(std::max(each.depth, 0)), ' ') +
@@ -284,6 +288,11 @@ inline std::string scopes_table(const explanation& why, bool verbose) {
                     duration_text(each.kernel_time /
                                   static_cast<nanoseconds::rep>(std::max<std::uint64_t>(each.calls, 1))),
                     percent_text(share_of(each.idle, each.idle + each.gpu_time)), ""});
+    if (allocates)
+      rows.back().insert(rows.back().end() - 1,
+                         each.allocated_bytes > 0
+                             ? bytes_text(each.allocated_bytes / std::max<std::uint64_t>(each.calls, 1))
+                             : "-");
   }
   const std::size_t hidden = why.scopes.size() + 1 - rows.size();
   return why.scopes.empty() ? ""
@@ -323,7 +332,8 @@ inline std::string ranks_table(const explanation& why) {
 inline std::string verdict_text(const explanation& why, const text_style& style) {
   const std::string place = place_of(why);
   return cat(place.empty() ? "" : cat("gpuguard: ", place, "\n"),
-             why.gpu ? budget_text(why) + gpu_work_text(why) : "", step_findings_text(why, style));
+             why.gpu ? budget_text(why) + gpu_work_text(why) : "", memory_line(why.memory),
+             step_findings_text(why, style));
 }
 
 /// The other ranks are spelt out only where they warn of something that no rank before them has.
@@ -339,7 +349,9 @@ inline std::string others_text(const explanation& why, const text_style& style) 
   has_news(why);
   std::string text = ranks_table(why);
   for (const explanation& other : why.others) {
-    if (has_news(other) || style.verbose) text += "\n" + verdict_text(other, style);
+    if (!has_news(other) && !style.verbose) continue;
+    text += "\n" + verdict_text(other, style);
+    if (has_memory_warning(other)) text += holders_table(other.memory, 10);
   }
   return text;
 }
@@ -373,6 +385,23 @@ inline void write_utilisation(json_writer& json, const gpu_utilisation& use) {
   json.key("sm_active").value(use.sm_active);
   json.key("tensor_active").value(use.tensor_active);
   json.key("dram_active").value(use.dram_active);
+  json.end_object();
+}
+
+inline void write_memory(json_writer& json, const memory_use& use) {
+  json.begin_object();
+  json.key("capacity_bytes").value(use.capacity_bytes);
+  json.key("limit_bytes").value(use.limit_bytes);
+  json.key("peak_bytes").value(use.peak_bytes);
+  json.key("held_bytes").value(use.held_bytes);
+  json.key("growth_bytes").value(use.growth_bytes);
+  write_objects(json, "holders", use.holders, [&json](const memory_holder& each) {
+    json.key("kind").value(each.kind);
+    json.key("bytes").value(each.bytes);
+    json.key("name").value(each.name);
+    json.key("source").value(each.source);
+    json.key("blocks").value(each.blocks);
+  });
   json.end_object();
 }
 
@@ -439,6 +468,7 @@ inline void write_explanation(json_writer& json, const explanation& why) {
   });
   write_objects(json, "kinds", why.kinds, write_total);
   write_utilisation(json.key("utilisation"), why.utilisation);
+  write_memory(json.key("memory"), why.memory);
   json.key("shapes_vary").value(why.shapes_vary);
   write_objects(json, "kernels", why.kernels, [&](const kernel_total& each) {
     json.key("name").value(each.name);
@@ -452,6 +482,7 @@ inline void write_explanation(json_writer& json, const explanation& why) {
     time("kernel_ns", each.kernel_time);
     time("gpu_ns", each.gpu_time);
     time("idle_ns", each.idle);
+    json.key("allocated_bytes").value(each.allocated_bytes);
   });
   write_objects(json, "start_up", why.start_up, [&](const start_up_cost& each) {
     json.key("what").value(each.what);

@@ -13,6 +13,7 @@
 #include <gpuguard/detail/base/errors.hpp>
 #include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/explain/explanation_format.hpp>
+#include <gpuguard/detail/explain/memory_rules.hpp>
 #include <gpuguard/detail/explain/step_rules.hpp>
 #include <gpuguard/detail/explain/totals.hpp>
 #include <gpuguard/detail/explain/utilisation.hpp>
@@ -65,6 +66,8 @@ inline explanation explain_gpu(const step_facts& facts) {
         cat("CUPTI lost ", counted(run.lost_records, "record"), ", so the GPU may look idler than it was"));
   if (!run.problem.empty()) why.notes.push_back("the recording ended early: " + run.problem);
   apply_rules(facts, why);
+  const std::optional<memory_facts> memory = facts.memory();
+  memory ? explain_memory(*memory, why) : void(why.not_measured.emplace_back(growth_check));
   return why;
 }
 
@@ -76,6 +79,17 @@ inline explanation explain_nothing(const recording& run) {
         {},
         run.problem.empty() ? "no GPU work was recorded" : "nothing was recorded: " + run.problem}});
   for (const step_check& check : step_checks) why.not_measured.emplace_back(check.id);
+  why.not_measured.emplace_back(growth_check);
+  return why;
+}
+
+/// For a GPU whose work the recording lacks.
+inline explanation explain_only_memory(const recording& run, const gpu_memory& gpu) {
+  explanation why = begin_explanation(run);
+  for (const step_check& check : step_checks) why.not_measured.emplace_back(check.id);
+  const stack_tree stacks(run);
+  explain_memory({run, gpu, stacks, library_code(stacks), {run.memory.step, run.memory.steady_since}}, why);
+  for (step_finding& each : why.findings) each.subject = cat("GPU ", gpu.gpu);
   return why;
 }
 
@@ -88,7 +102,8 @@ inline explanation explain_ranks(std::vector<const recording*> runs) {
     std::size_t most = 0;
     for (const gpu_work& each : run->work) most = std::max(most, ++work_by_gpu[each.gpu]);
     constexpr std::size_t most_gpus = 64;
-    const std::size_t limit = all.size() + most_gpus;
+    const std::size_t earlier = all.size();
+    const std::size_t limit = earlier + most_gpus;
     for (const auto& [gpu, amount] : work_by_gpu) {
       // A process may touch another GPU in passing, as when it loads a checkpoint.
       if (200 * amount < run->work.size() && amount < most) continue;
@@ -100,9 +115,18 @@ inline explanation explain_ranks(std::vector<const recording*> runs) {
       all.push_back(explain_gpu(facts));
       in_collectives.push_back(facts.per_step(facts.steady.overlap(facts.communicating)));
     }
-    if (!run->work.empty()) continue;
-    all.push_back(explain_nothing(*run));
-    in_collectives.emplace_back(0);
+    for (const gpu_memory& gpu : run->memory.gpus) {
+      const auto is_of_gpu = [&gpu](const explanation& each) {
+        return each.gpu == static_cast<int>(gpu.gpu);
+      };
+      if (all.size() >= limit ||
+          std::any_of(all.begin() + static_cast<std::ptrdiff_t>(earlier), all.end(), is_of_gpu))
+        continue;
+      explanation why = explain_only_memory(*run, gpu);
+      if (!why.findings.empty() && why.findings.front().status < status::pass) all.push_back(std::move(why));
+    }
+    if (all.size() == earlier) all.push_back(explain_nothing(*run));
+    in_collectives.resize(all.size());
   }
   if (all.empty()) return explain_nothing(recording());
   name_the_late_rank(all, in_collectives);
@@ -151,6 +175,8 @@ GPUGUARD_DETAIL_INLINE void assert_efficient(const explanation& why, const std::
 
 GPUGUARD_DETAIL_INLINE std::string to_text(const explanation& why, const text_style& style) {
   std::string text = detail::verdict_text(why, style);
+  if (style.verbose || detail::has_memory_warning(why))
+    text += detail::holders_table(why.memory, style.verbose ? 30 : 10);
   if (why.gpu) {
     text += detail::lines_table(why, style.verbose ? 40 : 8);
     text += detail::modules_table(why.modules, style.verbose ? 30 : 6);

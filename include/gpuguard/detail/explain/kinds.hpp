@@ -144,13 +144,6 @@ class text_memo {
   std::vector<std::optional<Result>> known_;
 };
 
-inline bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  for (const std::string_view part : parts) {
-    if (contains(text, part)) return true;
-  }
-  return false;
-}
-
 inline bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
   return stdx::any_of(prefixes, [text](std::string_view prefix) { return starts_with(text, prefix); });
 }

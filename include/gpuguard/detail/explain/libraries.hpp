@@ -32,6 +32,11 @@ enum class library_part : std::uint8_t {
   graph_pooling,
   waiting_for_workers,
   waiting_for_work,
+  /// It makes a model's weights, loads them, or moves them to the GPU.
+  weights,
+  gradient_buckets,
+  /// A pipeline needs its micro-batches to keep all stages busy.
+  pipeline,
 };
 
 struct library_place {
@@ -62,7 +67,20 @@ inline constexpr std::array library_places{
     library_place{library_part::graph_normalisation, "torch_geometric/nn/conv/gcn_conv.py", "gcn_norm"},
     library_place{library_part::graph_pooling, "torch_geometric/nn/pool/glob.py"},
     library_place{library_part::waiting_for_workers, "torch/utils/data/dataloader.py", "_get_data"},
-    library_place{library_part::waiting_for_work, "python/multiprocessing/queues.py", "get"}};
+    library_place{library_part::waiting_for_work, "python/multiprocessing/queues.py", "get"},
+    library_place{library_part::weights, "torch/nn/modules/", "__init__"},
+    library_place{library_part::weights, "torch/nn/modules/module.py", "_apply"},
+    library_place{library_part::weights, "transformers/modeling_utils.py", "from_pretrained"},
+    library_place{library_part::weights, "transformers/modeling_utils.py", "_from_config"},
+    library_place{library_part::weights, "transformers/core_model_loading.py"},
+    library_place{library_part::weights, "accelerate/utils/modeling.py"},
+    library_place{library_part::weights, "peft/", "get_peft_model"},
+    library_place{library_part::weights, "torch/distributed/fsdp/", "__init__"},
+    library_place{library_part::gradient_buckets, "torch/nn/parallel/distributed.py", "_ddp_init_helper"},
+    library_place{library_part::pipeline, "torch/distributed/pipelining/"},
+    library_place{library_part::pipeline, "megatron/core/pipeline_parallel/", "with_interleaving"},
+    library_place{library_part::pipeline, "megatron/core/pipeline_parallel/", "without_interleaving"},
+    library_place{library_part::pipeline, "deepspeed/runtime/pipe/"}};
 
 class library_code {
  public:

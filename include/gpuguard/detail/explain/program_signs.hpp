@@ -118,11 +118,22 @@ inline void add_signs_of_waits(const step_facts& facts, seen::signs& signs) {
             in_model > 3 * std::max(facts.windows.size(), passes_of(facts, phase::backward)));
 }
 
+inline seen::signs signs_of_switches(const recorded_program& program) {
+  const auto is_on = [&program](const char* variable) { return holds(program.switches, variable); };
+  seen::signs signs;
+  signs.set(seen::cupy_tf32, is_on("CUPY_TF32"));
+  signs.set(seen::expandable_segments, is_on("PYTORCH_CUDA_ALLOC_CONF") || is_on("PYTORCH_ALLOC_CONF"));
+  signs.set(seen::platform_allocator, is_on("XLA_PYTHON_CLIENT_ALLOCATOR"));
+  signs.set(seen::latency_hiding, is_on("XLA_FLAGS"));
+  return signs;
+}
+
 inline seen::signs signs_of_program(const step_facts& facts) {
   if (facts.program_signs) return *facts.program_signs;
   const recording& run = facts.line.run;
   constexpr std::array frameworks{seen::cuda, seen::pytorch, seen::jax, seen::cupy};
-  seen::signs signs{frameworks.at(static_cast<std::size_t>(run.framework))};
+  seen::signs signs = signs_of_switches(run.program);
+  signs.set(frameworks.at(static_cast<std::size_t>(run.framework)));
   add_signs_of_work(facts, signs);
   add_signs_of_waits(facts, signs);
   signs.set(seen::shapes_vary, do_shapes_vary(facts));
@@ -135,11 +146,6 @@ inline seen::signs signs_of_program(const step_facts& facts) {
                  })));
   const device_snapshot* card = facts.line.card();
   signs.set(seen::no_bfloat16, card != nullptr && card->capability && card->capability->major < 8);
-  const auto is_on = [&run](const char* variable) { return holds(run.program.switches, variable); };
-  signs.set(seen::cupy_tf32, is_on("CUPY_TF32"));
-  signs.set(seen::expandable_segments, is_on("PYTORCH_CUDA_ALLOC_CONF") || is_on("PYTORCH_ALLOC_CONF"));
-  signs.set(seen::platform_allocator, is_on("XLA_PYTHON_CLIENT_ALLOCATOR"));
-  signs.set(seen::latency_hiding, is_on("XLA_FLAGS"));
   facts.program_signs = signs;
   return signs;
 }

@@ -104,6 +104,24 @@ enum sign : std::uint8_t {
   power_brake,
   power_limit,
   cpu_quota,
+
+  // These are of memory.
+  accumulates,
+  recomputes,
+  leaks,
+  /// What grows is no block of the program's, but a handle, a stream, a graph or the like.
+  leaks_handles,
+  keeps_graphs,
+  fragmented,
+  neighbour,
+  capped,
+  /// A pool keeps memory idle, and another allocator has failed.
+  pytorch_keeps_cache,
+  jax_keeps_cache,
+  /// A smaller batch would fit, and it is known how much smaller.
+  large_batch,
+  large_model,
+  too_large,
 };
 
 class signs {

@@ -113,6 +113,8 @@ struct stack_node {
   /// It is within the `step` of one of PyTorch's optimizers.
   bool is_update = false;
   bool is_validation = false;
+  /// A checkpoint is running its forward pass again, within the backward pass.
+  bool is_recomputed = false;
   bool is_in_worker = false;
   bool is_in_loader = false;
   /// It is within a function that `torch.compile` was given, or within what that made of it.
@@ -257,13 +259,14 @@ class stack_tree {
                            contains(frame.file, "evaluation_loop");
     } else if (frame.kind == frame_kind::module) {
       node.module = id;
+      node.is_recomputed = node.backward != stack_id::none;
       if (node.outermost_module == stack_id::none) node.outermost_module = id;
       if (node.phase != phase::backward && node.phase != phase::data) node.phase = phase::forward;
     } else if (frame.kind == frame_kind::backward) {
       node.backward = id;
       node.phase = phase::backward;
       node.activity = activity::dispatching;
-      node.is_update = false;
+      node.is_update = node.is_recomputed = false;
       nodes_[static_cast<std::size_t>(frame.caller)].has_backward = frame.caller != stack_id::none;
     } else if (frame.kind == frame_kind::garbage_collection) {
       node.through = id;
@@ -348,6 +351,7 @@ class stack_tree {
     node.is_update = node.is_update || (node.file == "torch/optim/optimizer.py" && node.name == "wrapper");
     if (starts_with(node.file, "torch/autograd/") && is_any_of(node.name, {"backward", "grad"}))
       node.phase = phase::backward;
+    if (node.file == "torch/utils/checkpoint.py" && node.name == "recompute_fn") node.is_recomputed = true;
     if (starts_with(node.file, "torchmetrics/")) node.phase = phase::other;
     node.is_in_compile_wrapper = node.is_in_compile_wrapper || node.file == "torch/_dynamo/eval_frame.py";
     node.is_in_compiled_code =

@@ -15,6 +15,7 @@
 #include <gpuguard/detail/explain/host_state.hpp>
 #include <gpuguard/detail/explain/libraries.hpp>
 #include <gpuguard/detail/explain/lines.hpp>
+#include <gpuguard/detail/explain/memory_facts.hpp>
 #include <gpuguard/detail/explain/replay.hpp>
 #include <gpuguard/detail/explain/signs.hpp>
 #include <gpuguard/detail/explain/steps.hpp>
@@ -96,6 +97,21 @@ class step_facts {
     what_if change(line);
     change[host_use::recording] = 0;
     return change;
+  }
+
+  [[nodiscard]] step_pace pace() const {
+    const recorded_memory& known = line.run.memory;
+    if (steps.steady.size() < 2) return {known.step, known.steady_since};
+    // Most of a long run's steps come after the recording, and lack its cost.
+    return {step_if(unrecorded()),
+            known.step.count() > 0 ? known.steady_since : known.origin + windows.front().start};
+  }
+
+  /// Nothing if the recording has none for this GPU.
+  [[nodiscard]] std::optional<memory_facts> memory() const {
+    const gpu_memory* const own = memory_of(line.run, line.gpu);
+    return own != nullptr ? std::optional<memory_facts>({line.run, *own, line.stacks, libraries, pace()})
+                          : std::nullopt;
   }
 
  private:

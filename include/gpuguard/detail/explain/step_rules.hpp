@@ -12,6 +12,7 @@
 
 #include <gpuguard/detail/explain/advice.hpp>
 #include <gpuguard/detail/explain/gpu_time_rules.hpp>
+#include <gpuguard/detail/explain/headroom_rules.hpp>
 #include <gpuguard/detail/explain/host_time_rules.hpp>
 #include <gpuguard/detail/explain/kernel_rules.hpp>
 #include <gpuguard/detail/explain/precision_rules.hpp>
@@ -43,6 +44,7 @@ inline constexpr std::array step_checks{
     step_check{"allocation", judge_allocation, judges::steps_only},
     step_check{"pageable_copy", judge_pageable_copy},
     step_check{"host_sync", judge_host_sync},
+    step_check{"headroom", judge_headroom, judges::steps_only},
     step_check{"launch_bound", judge_launch_bound},
     step_check{"communication", judge_communication, judges::any_span, false},
     step_check{"attention", judge_attention, judges::any_span, false},
@@ -136,10 +138,11 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
   as_explained.has_usual_times = true;
   why.replay_error = std::abs(share_of(facts.step_if(as_explained) - recorded, recorded));
   const what_if unrecorded = facts.unrecorded();
-  const nanoseconds whole = why.after_fixes = std::max(facts.step_if(unrecorded), {});
+  const nanoseconds whole = std::max(facts.step_if(unrecorded), {});
   why.own_cost = std::max(why.own_cost - whole, {});
 
   what_if mended = unrecorded;
+  nanoseconds mended_step = whole;
   std::string warned;
   std::map<std::string, loss> losses;
   for (const step_check& check : step_checks) {
@@ -161,8 +164,8 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
     found->mend(change);
     const nanoseconds left = warned.empty() ? whole - saving : facts.step_if(change);
     // A little of a step that is already short is still little.
-    if (share_of(why.after_fixes - left, why.after_fixes) < least_worth_a_warning ||
-        share_of(why.after_fixes - left, whole) < least_worth_telling) {
+    if (share_of(mended_step - left, mended_step) < least_worth_a_warning ||
+        share_of(mended_step - left, whole) < least_worth_telling) {
       result.summary += "; mending " + warned + " gains that too";
       continue;
     }
@@ -171,13 +174,13 @@ inline void apply_rules(const step_facts& facts, explanation& why) {
     result.status = status::warn;
     append_item(warned, check.id, " and ");
     mended = std::move(change);
-    why.after_fixes = std::max(left, {});
+    mended_step = std::max(left, {});
   }
   stdx::stable_sort(why.findings, [](const step_finding& a, const step_finding& b) {
     return std::pair(a.status, b.saving) < std::pair(b.status, a.saving);
   });
   advise(facts, losses, why);
-  if (!warned.empty()) why.after_fixes = step_after_edits(facts, losses, why);
+  why.after_fixes = warned.empty() ? whole : step_after_edits(facts, losses, why);
 }
 
 /// Stalls, allocations and compiling show only by coming back, so the absence of a warning proves nothing

@@ -101,6 +101,13 @@ class scope_totals_builder {
         count(path, replays_.emplace(path, each.call).second);
       }
     }
+    for (const timed_call& call : facts_.line.calls) {
+      if (call.bytes == 0 || !facts_.steady.holds(call.time.start)) continue;
+      for (std::size_t open = innermost(call); open != none; open = passes_[open].parent) {
+        totals_[passes_[open].path].allocated_bytes += call.bytes;
+        if (!std::exchange(passes_[open].counted, true)) ++totals_[passes_[open].path].calls;
+      }
+    }
     std::vector<scope_total> with_work;
     add_tree(none, with_work);
     return with_work;

@@ -92,6 +92,14 @@ class python_stacks {
     return hash;
   }
 
+  /// The modules among the frames, innermost first. Call it after `add_to`.
+  template <class Visit>
+  void for_each_module(Visit visit) const {
+    for (const python_frame& frame : frames_) {
+      if (frame.code == module_code_) visit(frame.first_argument);
+    }
+  }
+
   /// A checkpoint runs its forward pass again, and throws those nodes away.
   [[nodiscard]] bool is_recomputing() const { return is_recomputing_; }
 
@@ -164,9 +172,12 @@ struct recording_counter {
   std::atomic<std::uint64_t> recordings{0};
 };
 
+/// A process has at most one `call_stacks` for each at a time.
+enum class stacks_of : std::uint8_t { calls, allocations };
+
 class call_stacks {
  public:
-  explicit call_stacks(record_log& log) : log_(log) {
+  call_stacks(record_log& log, stacks_of subject) : log_(log), subject_(subject) {
     // Its first use may load a library, which must not happen inside a CUDA call.
     unwind();
     pytorch_api::find();
@@ -178,7 +189,8 @@ class call_stacks {
 
   /// Null if there are too many.
   calling_thread* own_thread() {
-    thread_local std::pair<std::uint64_t, calling_thread*> own;
+    thread_local std::array<std::pair<std::uint64_t, calling_thread*>, 2> both;
+    auto& own = both[static_cast<std::size_t>(subject_)];
     if (own.first != serial) own = {serial, take_thread()};
     return own.second;
   }
@@ -191,8 +203,8 @@ class call_stacks {
     return all;
   }
 
-  /// For the calling thread, within a callback of CUPTI's. `site` stands for the kernel or the function, and
-  /// may be null.
+  /// For the calling thread, within a callback of CUPTI's or of PyTorch's allocator. `site` stands for the
+  /// kernel or the function, and may be null.
   stack_id own_stack(const void* site) {
     calling_thread* const own = own_thread();
     if (own == nullptr) return stack_id::none;
@@ -283,6 +295,7 @@ class call_stacks {
   }
 
   record_log& log_;
+  stacks_of subject_;
   const python_runtime& python_ = python_facts::own().runtime;
   /// Each holds a node's number and its forward stack. Threads count by themselves, and the latest one wins.
   std::vector<std::atomic<std::uint64_t>> forward_ = std::vector<std::atomic<std::uint64_t>>(most_nodes);

@@ -16,8 +16,9 @@
 
 #include <gpuguard/detail/base/environment.hpp>
 #include <gpuguard/detail/base/text.hpp>
+#include <gpuguard/detail/record/allocation_calls.hpp>
 #include <gpuguard/detail/record/call_stacks.hpp>
-#include <gpuguard/detail/record/cupti_api.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
 #include <gpuguard/detail/record/operator_shapes.hpp>
 #include <gpuguard/detail/record/record_log.hpp>
 
@@ -31,11 +32,11 @@ class call_watcher {
     pick_functions();
   }
 
-  void watch_through(void* subscriber) const {
+  void watch_through(cupti_link& link) const {
     for (const int domain : {cupti::driver_domain, cupti::runtime_domain}) {
       for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
         if (functions_[slot_of(domain)][id].kind != call_kind::other)
-          api_.enable_callback(1, subscriber, domain, id);
+          link.watch(listener_role::recorder, domain, id);
       }
     }
   }
@@ -47,7 +48,6 @@ class call_watcher {
   }
 
   void on_call(int domain, std::uint32_t id, const cupti::callback_data& data) {
-    if (id >= cupti::most_functions) return;
     thread_local std::array<open_call, 2> open;
     thread_local const std::uint32_t thread = thread_id();
     const function& called = functions_[slot_of(domain)][id];
@@ -56,6 +56,10 @@ class call_watcher {
     // loaded.
     const bool is_within_runtime =
         domain == cupti::driver_domain && open[slot_of(cupti::runtime_domain)].recording == stacks_.serial;
+    if (called.memory != memory_call::none && data.callbackSite != cupti::on_entry &&
+        !cupti::has_failed(data))
+      open[slot_of(is_within_runtime ? cupti::runtime_domain : domain)].bytes +=
+          allocated_by(called.memory, data).bytes;
     if (is_within_runtime && !is_set_up(called.kind)) return;
 
     open_call& call = open[slot_of(domain)];
@@ -73,6 +77,7 @@ class call_watcher {
       const bool has_kernel = called.kind == call_kind::launch && data.symbolName != nullptr;
       made.stack = stacks_.own_stack(has_kernel ? static_cast<const void*>(data.symbolName) : &called);
     }
+    made.bytes = call.bytes;
     if (may_queue_work(called.kind)) shapes_.label(made);
     read_arguments(called, data, made);
     log_.add_call(made, called.kind);
@@ -95,6 +100,7 @@ class call_watcher {
     /// These two are places among its arguments.
     int stream = absent;
     int event = absent;
+    memory_call memory = memory_call::none;
   };
 
   struct open_call {
@@ -102,6 +108,7 @@ class call_watcher {
     std::uint64_t recording = 0;
     nanoseconds start{0};
     stack_id stack = stack_id::none;
+    std::uint64_t bytes = 0;
   };
 
   static std::size_t slot_of(int domain) { return domain == cupti::driver_domain ? 0 : 1; }
@@ -113,6 +120,7 @@ class call_watcher {
       const bool is_frequent = kind == call_kind::launch || orders_streams(kind);
       if (kind == call_kind::other || (is_frequent && domain != cupti::driver_domain)) return;
       function& picked = functions_[slot_of(domain)][id] = {log_.add_text(name), kind};
+      if (domain == cupti::driver_domain) picked.memory = memory_call_of(name);
       if (kind == call_kind::await_event || ends_with(name, "StreamSynchronize")) picked.stream = 0;
       if (kind == call_kind::record_event || ends_with(name, "EventSynchronize")) picked.event = 0;
       if (kind == call_kind::await_event) picked.event = 1;
@@ -165,9 +173,9 @@ class range_watcher {
   range_watcher(const cupti_api& api, record_log& log, call_stacks& stacks)
       : api_(api), log_(log), stacks_(stacks) {}
 
-  void watch_through(void* subscriber) const {
+  void watch_through(cupti_link& link) const {
     for (const std::uint32_t event : {cupti::graph_created, cupti::node_created, cupti::node_cloned})
-      api_.enable_callback(1, subscriber, cupti::resource_domain, event);
+      link.watch(listener_role::recorder, cupti::resource_domain, event);
   }
 
   void push(std::string_view name, nanoseconds now) {
@@ -267,15 +275,15 @@ class capture_watcher {
     });
   }
 
-  void watch_through(void* subscriber) const {
+  void watch_through(cupti_link& link) const {
     for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
-      if (effects_[id] != effect::none) api_.enable_callback(1, subscriber, cupti::driver_domain, id);
+      if (effects_[id] != effect::none) link.watch(listener_role::recorder, cupti::driver_domain, id);
     }
   }
 
   void on_callback(int domain, std::uint32_t id, const void* data) {
     if (domain == cupti::resource_domain && id == cupti::node_created) has_new_nodes_ = true;
-    if (domain != cupti::driver_domain || id >= cupti::most_functions || effects_[id] == effect::none) return;
+    if (domain != cupti::driver_domain || effects_[id] == effect::none) return;
     const auto& call = *static_cast<const cupti::callback_data*>(data);
     if (call.callbackSite == cupti::on_entry) return;
     if (effects_[id] == effect::begins && !cupti::has_failed(call)) ++open_;

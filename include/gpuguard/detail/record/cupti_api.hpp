@@ -191,6 +191,14 @@ inline bool has_failed(const callback_data& call) {
   return call.functionReturnValue != nullptr && *static_cast<const int*>(call.functionReturnValue) != 0;
 }
 
+/// The start of the driver's `CUmemAllocationProp`.
+struct allocation_place {
+  std::array<int, 2> before_location;
+  int type;
+  std::uint32_t id;
+};
+inline constexpr int on_device = 1;
+
 struct graph_data {
   std::array<void*, 2> graphs;
   CUgraphNode_st *node, *originalNode;
@@ -223,6 +231,7 @@ struct cupti_api {
   function<void*> unsubscribe{library, "cuptiUnsubscribe"};
   function<int, std::uint32_t, const char**> callback_name{library, "cuptiGetCallbackName"};
   function<std::uint32_t, void*, int, std::uint32_t> enable_callback{library, "cuptiEnableCallback"};
+  function<CUctx_st*, std::uint32_t*> device_id{library, "cuptiGetDeviceId"};
   function<CUgraphNode_st*, std::uint64_t*> graph_node_id{library, "cuptiGetGraphNodeId"};
   function<CUctx_st*, CUstream_st*, std::uint8_t, std::uint32_t*> stream_id{library, "cuptiGetStreamIdEx"};
 

@@ -17,6 +17,7 @@
 #include <gpuguard/core.hpp>
 
 #include <gpuguard/detail/base/environment.hpp>
+#include <gpuguard/detail/base/stdx.hpp>
 #include <gpuguard/detail/checks/module_scan.hpp>
 #include <gpuguard/detail/record/cupti_api.hpp>
 #include <gpuguard/detail/record/other_profilers.hpp>
@@ -80,10 +81,9 @@ inline std::vector<std::string> cupti_candidates(const std::vector<loaded_module
 
 class cupti_listener {
  public:
-  /// It also gets the calls that only the other listener has asked for.
   virtual void on_callback(int domain, std::uint32_t id, const void* data) = 0;
-  virtual void on_record(const void* record) = 0;
-  virtual void on_lost_records(std::size_t count) = 0;
+  virtual void on_record(const void* /*record*/) {}
+  virtual void on_lost_records(std::size_t /*count*/) {}
   /// Another profiler is about to take CUPTI, so the listener must leave.
   virtual void on_displaced() = 0;
 
@@ -91,10 +91,11 @@ class cupti_listener {
   ~cupti_listener() = default;
 };
 
-enum class listener_role : std::size_t { recorder, progress };
+/// The last needs no records of the GPU's work.
+enum class listener_role : std::size_t { recorder, progress, memory };
 
-/// CUPTI serves one subscriber, and its callbacks take no argument of ours. This shares it between a
-/// recording and the search for hangs.
+/// CUPTI serves one subscriber, and its callbacks take no argument of ours. This shares it among a
+/// recording, the search for hangs and the ledger of memory.
 class cupti_link {
  public:
   static constexpr const char* shared_name = "CUPTI link";
@@ -154,10 +155,10 @@ class cupti_link {
 
   /// Returns why it could not, if so.
   std::string join(listener_role role, cupti_listener& listener) {
-    const bool is_first = !has_listener();
+    const bool starts_tracing = !is_tracing() && role != listener_role::memory;
     slot_for(role).listener = &listener;
     const int status = as_own_call(*api_, [&] {
-      const int started = is_first ? start_tracing() : cupti::success;
+      const int started = starts_tracing ? start_tracing() : cupti::success;
       if (started == cupti::success && role == listener_role::recorder) api_->enable(cupti::overhead);
       return started;
     });
@@ -170,23 +171,35 @@ class cupti_link {
   /// profiler.
   void leave(listener_role role) {
     listener_slot& own_slot = slot_for(role);
+    const auto is_there = [this, role](listener_role other) {
+      return other != role && listener_in(other) != nullptr;
+    };
     if (role == listener_role::recorder) api_->disable(cupti::overhead);
-    if (listener_in(role == listener_role::recorder ? listener_role::progress : listener_role::recorder) !=
-        nullptr) {
+    if (is_there(listener_role::recorder) || is_there(listener_role::progress)) {
       // A forced flush would cost the other one its sight of the work that has not finished.
-      api_->flush(0);
-    } else {
+      if (role != listener_role::memory) api_->flush(0);
+    } else if (role != listener_role::memory) {
       for (const int kind : work_kinds) api_->disable(kind);
       api_->flush(cupti::forced_flush);
-      api_->unsubscribe(subscriber_);
     }
+    for (const int domain : {cupti::driver_domain, cupti::runtime_domain, cupti::resource_domain}) {
+      for (std::uint32_t id = 1; id < cupti::most_functions; ++id) watch(role, domain, id, false);
+    }
+    if (!stdx::any_of(roles, is_there)) api_->unsubscribe(subscriber_);
     own_slot.listener = nullptr;
     while (own_slot.visitors > 0) std::this_thread::yield();
   }
 
-  /// These two need a `connect` that has succeeded.
+  /// Switches a callback on or off for that listener. Hold `changing` for it.
+  void watch(listener_role role, int domain, std::uint32_t id, bool is_wanted = true) {
+    std::atomic<std::uint8_t>& watchers = watchers_of(domain, id);
+    const std::uint8_t before = watchers;
+    watchers = static_cast<std::uint8_t>(is_wanted ? before | bit_of(role) : before & ~bit_of(role));
+    if ((before == 0) != (watchers == 0)) api_->enable_callback(is_wanted ? 1 : 0, subscriber_, domain, id);
+  }
+
+  /// It needs a `connect` that has succeeded.
   [[nodiscard]] const cupti_api& api() const { return *api_; }
-  [[nodiscard]] void* subscriber() const { return subscriber_; }
 
   [[nodiscard]] cupti_listener* listener_in(listener_role role) { return slot_for(role).listener; }
 
@@ -207,14 +220,23 @@ class cupti_link {
   };
 
   static constexpr std::array<int, 4> work_kinds{cupti::kernel, cupti::copy, cupti::peer_copy, cupti::fill};
-  static constexpr std::array<listener_role, 2> roles{listener_role::recorder, listener_role::progress};
+  static constexpr std::array<listener_role, 3> roles{listener_role::recorder, listener_role::progress,
+                                                      listener_role::memory};
   static constexpr std::size_t large_buffer = 1 << 20;
   /// CUPTI hands a buffer back only once all its work has finished, so progress shows in steps of about 18
   /// kernels.
   static constexpr std::size_t small_buffer = 4096;
 
   listener_slot& slot_for(listener_role role) { return slots_[static_cast<std::size_t>(role)]; }
-  bool has_listener() { return listener_in(roles[0]) != nullptr || listener_in(roles[1]) != nullptr; }
+  bool is_tracing() {
+    return listener_in(listener_role::recorder) != nullptr || listener_in(listener_role::progress) != nullptr;
+  }
+  bool has_listener() { return is_tracing() || listener_in(listener_role::memory) != nullptr; }
+
+  static unsigned bit_of(listener_role role) { return 1U << static_cast<unsigned>(role); }
+  std::atomic<std::uint8_t>& watchers_of(int domain, std::uint32_t id) {
+    return watchers_[static_cast<std::size_t>(domain - 1)][id];
+  }
 
   /// Our own calls go through the patched functions too, and must displace nobody.
   template <class Call>
@@ -249,8 +271,13 @@ class cupti_link {
 
   static void pass_on_callback(void*, int domain, std::uint32_t id, const void* data) {
     cupti_link& link = own();
-    for (const listener_role role : roles)
-      link.visit(role, [&](cupti_listener& listener) { listener.on_callback(domain, id, data); });
+    if (domain < cupti::driver_domain || domain > cupti::resource_domain || id >= cupti::most_functions)
+      return;
+    const unsigned watchers = link.watchers_of(domain, id).load(std::memory_order_relaxed);
+    for (const listener_role role : roles) {
+      if ((watchers & bit_of(role)) != 0)
+        link.visit(role, [&](cupti_listener& listener) { listener.on_callback(domain, id, data); });
+    }
   }
 
   // It is never refused one: that can crash CUPTI before 12.9.
@@ -266,8 +293,8 @@ class cupti_link {
                           std::size_t used) {
     cupti_link& link = own();
     std::size_t lost = 0;
-    if (link.has_listener()) link.api_->dropped_records(context, stream, &lost);
-    for (const listener_role role : roles) {
+    if (link.is_tracing()) link.api_->dropped_records(context, stream, &lost);
+    for (const listener_role role : {listener_role::recorder, listener_role::progress}) {
       link.visit(role, [&](cupti_listener& listener) {
         for (void* record = nullptr; link.api_->next_record(buffer, used, &record) == cupti::success;)
           listener.on_record(record);
@@ -280,7 +307,9 @@ class cupti_link {
 
   std::optional<cupti_api> api_;
   void* subscriber_ = nullptr;
-  std::array<listener_slot, 2> slots_;
+  std::array<listener_slot, roles.size()> slots_;
+  /// For each domain and callback, a bit for each role.
+  std::array<std::array<std::atomic<std::uint8_t>, cupti::most_functions>, 3> watchers_{};
   bool is_calling_ = false;
   std::atomic<bool> was_wanted_{false};
 };

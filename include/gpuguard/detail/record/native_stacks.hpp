@@ -34,6 +34,11 @@ inline bool is_framework_library(std::string_view path) {
          is_any_of(stem, {"libc", "libstdc++", "libpthread"}) || is_sanitizer_runtime(path);
 }
 
+/// The frames within such a library's are gpuguard's own.
+inline bool calls_back(std::string_view path) {
+  return is_any_of(library_stem(path), {"libcupti", "libc10_cuda"});
+}
+
 struct native_frame {
   std::uintptr_t return_address = 0;
   std::uintptr_t function = 0;
@@ -42,12 +47,12 @@ struct native_frame {
 };
 
 /// The calling thread's, innermost first, up to a frame of the function `last`.
-inline std::vector<native_frame> unwind(const void* last = nullptr) {
+inline std::vector<native_frame> unwind(const void* last = nullptr, std::size_t most_frames = 160) {
   struct progress {
     std::vector<native_frame> frames;
     std::uintptr_t last;
-  } so_far{{}, reinterpret_cast<std::uintptr_t>(last)};
-  constexpr std::size_t most_frames = 160;
+    std::size_t most;
+  } so_far{{}, reinterpret_cast<std::uintptr_t>(last), most_frames};
   so_far.frames.reserve(most_frames);
   _Unwind_Backtrace(
       [](_Unwind_Context* context, void* argument) {
@@ -56,7 +61,7 @@ inline std::vector<native_frame> unwind(const void* last = nullptr) {
                                  _Unwind_GetCFA(context)};
         if (frame.return_address == 0 || frame.function == own.last) return _URC_END_OF_STACK;
         own.frames.push_back(frame);
-        return own.frames.size() < most_frames ? _URC_NO_REASON : _URC_END_OF_STACK;
+        return own.frames.size() < own.most ? _URC_NO_REASON : _URC_END_OF_STACK;
       },
       &so_far);
   return std::move(so_far.frames);
@@ -97,7 +102,7 @@ struct native_stack {
 /// One thread's stacks.
 class native_stacks {
  public:
-  /// It is called within a callback of CUPTI's. `site` is anything that helps to tell stacks apart, and
+  /// It is called within a callback. `site` is anything that helps to tell stacks apart, and
   /// `operator_at` is given the start of each function. Null once there are too many.
   template <class OperatorAt>
   __attribute__((noinline)) const native_stack* find(record_log& log, const void* site,
@@ -111,14 +116,14 @@ class native_stacks {
     if (stacks_.size() >= most_stacks) return latest = nullptr;
     native_stack& found = stacks_.emplace_back();
     const std::vector<native_frame> frames = unwind();
-    bool is_past_cupti = false;
+    bool is_past_hook = false;
     std::vector<named_frame> kept;
     for (const native_frame& frame : frames) {
       if (const std::string* name = operator_at(frame.function)) found.operation = name;
       if (frame.stack_pointer <= depth) continue;
       named_frame named = frame_before(frame.return_address);
-      is_past_cupti = is_past_cupti || library_stem(named.file) == "libcupti";
-      const bool is_kept = is_past_cupti && !named.file.empty() && !is_framework_library(named.file);
+      is_past_hook = is_past_hook || calls_back(named.file);
+      const bool is_kept = is_past_hook && !named.file.empty() && !is_framework_library(named.file);
       const std::uintptr_t* address = slot_of(frame, depth);
       if (address == nullptr) continue;
       found.slots.push_back({address, *address, is_kept, stack_id::none});

@@ -14,7 +14,7 @@
 
 #include <gpuguard/detail/base/errors.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
-#include <gpuguard/detail/record/python_frames.hpp>
+#include <gpuguard/detail/record/python_objects.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -23,7 +23,7 @@ inline bool is_module_call(const named_frame& frame) {
   return frame.name == "_wrapped_call_impl" && ends_with(frame.file, "torch/nn/modules/module.py");
 }
 
-class python_facts {
+class python_facts : python_objects {
  public:
   static constexpr const char* shared_name = "facts of Python";
 
@@ -47,11 +47,21 @@ class python_facts {
     named_frame frame{frame_kind::module, {}, reader.class_name_of(module)};
     std::unique_lock lock(mutex_);
     const auto known = paths_.find(module);
-    const bool is_known = known != paths_.end() && known->second.first == reader.class_of(module);
-    frame.name = is_known ? known->second.second : frame.file;
+    const bool is_known = known != paths_.end() && known->second.type == reader.class_of(module);
+    frame.name = is_known ? known->second.path : frame.file;
     lock.unlock();
     if (!is_known && is_wanted_) ask();
     return frame;
+  }
+
+  /// The share of its model's modules that are declared before it; nothing if it has no path yet.
+  std::optional<double> place_in_model(const std::byte* module) {
+    const std::lock_guard lock(mutex_);
+    const auto known = paths_.find(module);
+    const auto model = known != paths_.end() ? paths_.find(known->second.model) : paths_.end();
+    if (model == paths_.end() || model == known || model->second.size == 0) return std::nullopt;
+    return static_cast<double>(known->second.order - model->second.order) /
+           static_cast<double>(model->second.size);
   }
 
   void add_to(recorded_program& program) {
@@ -61,27 +71,14 @@ class python_facts {
   }
 
  private:
-  using object = const std::byte*;
-
-  /// It owns a reference, which may be null.
-  struct reference {
-    reference(const python_facts& facts, object taken) : owner(facts), get(taken) {
-      if (taken == nullptr) owner.clear_error_();
-    }
-    reference(const reference&) = delete;
-    reference& operator=(const reference&) = delete;
-    ~reference() { owner.release_(get); }
-
-    const python_facts& owner;
-    object get;
-  };
-
-  /// Python's `PyMethodDef`.
-  struct method {
-    const char* name;
-    object (*function)(object, object);
-    int flags;
-    const char* description;
+  struct named_module {
+    /// Another object may come to have its address.
+    object type = nullptr;
+    std::string path;
+    /// The outermost module around it, its place among all modules, and how many it consists of.
+    object model = nullptr;
+    std::size_t order = 0;
+    std::size_t size = 0;
   };
 
   static int answer(void*) noexcept {
@@ -103,39 +100,6 @@ class python_facts {
     has_optimizer_ = has_optimizer;
   }
 
-  [[nodiscard]] object item(object dictionary, const char* key) const {
-    return dictionary != nullptr ? item_(dictionary, key) : nullptr;
-  }
-
-  [[nodiscard]] reference attribute(object of, const char* name) const {
-    return {*this, of != nullptr ? attribute_(of, name) : nullptr};
-  }
-
-  /// The object keeps it alive.
-  [[nodiscard]] object dictionary_of(object any) const {
-    return reference(*this, any != nullptr ? dictionary_(any, nullptr) : nullptr).get;
-  }
-
-  /// Null unless the program has imported that module.
-  [[nodiscard]] object globals_of(const char* module) const {
-    return dictionary_of(item(modules_(), module));
-  }
-
-  [[nodiscard]] std::string text_of(object string) const {
-    const char* letters = string != nullptr ? utf8_(string) : nullptr;
-    clear_error_();
-    return letters != nullptr ? letters : "";
-  }
-
-  template <class Visit>
-  void for_each_item(object dictionary, Visit visit) const {
-    object key = nullptr;
-    object value = nullptr;
-    for (std::ptrdiff_t place = 0;
-         dictionary != nullptr && next_item_(dictionary, &place, &key, &value) != 0;)
-      visit(key, value);
-  }
-
   static object on_collection(object, object arguments) noexcept {
     python_facts& facts = own();
     facts.is_collecting_garbage = facts.text_of(facts.tuple_item_(arguments, 0)) == "start";
@@ -144,7 +108,6 @@ class python_facts {
 
   void watch_collections(bool is_wanted) {
     if (is_wanted == (on_collection_ != nullptr)) return;
-    constexpr int takes_a_tuple = 1;
     static constexpr method callback{"gpuguard", on_collection, takes_a_tuple, nullptr};
     const reference callbacks = attribute(reference(*this, import_("gc")).get, "callbacks");
     if (callbacks.get == nullptr) return;
@@ -166,28 +129,29 @@ class python_facts {
       // Layers that are called by no module would otherwise all have one name.
       const std::string name = reader_.class_name_of(module);
       const int earlier = models_[name];
-      if (name_tree(module, earlier == 0 ? name : cat(name, "#", earlier + 1), 0) <= 1) continue;
+      if (name_tree(module, earlier == 0 ? name : cat(name, "#", earlier + 1), module, 0) <= 1) continue;
       ++models_[name];
       ++naming;
     }
   }
 
   /// Returns how many modules have got a path.
-  std::size_t name_tree(object module, const std::string& path, int depth) {
+  std::size_t name_tree(object module, const std::string& path, object model, int depth) {
     constexpr int deepest = 32;
     constexpr std::size_t most_modules = 50'000;
     {
       const std::lock_guard lock(mutex_);
       if (depth > deepest || paths_.size() >= most_modules) return 0;
-      auto& [type, known_path] = paths_[module];
-      if (std::exchange(type, reader_.class_of(module)) == reader_.class_of(module)) return 0;
-      known_path = path;
+      named_module& known = paths_[module];
+      if (known.type == reader_.class_of(module)) return 0;
+      known = {reader_.class_of(module), path, model, ++modules_named_};
     }
     std::size_t count = 1;
     for_each_item(item(dictionary_of(module), "_modules"), [&](object name, object child) {
-      count += name_tree(child, cat(path, ".", text_of(name)), depth + 1);
+      count += name_tree(child, cat(path, ".", text_of(name)), model, depth + 1);
     });
-    return count;
+    const std::lock_guard lock(mutex_);
+    return paths_[module].size = count;
   }
 
   /// Dynamo keeps the reason for each recompile, as in "0/7: self.length == 7  # a line of the source".
@@ -222,36 +186,12 @@ class python_facts {
   [[nodiscard]] bool is_in_use(object optimizer_class) const {
     if (optimizer_class == nullptr) return false;
     if (attribute(attribute(optimizer_class, "step").get, "hooked").get != nullptr) return true;
-    const reference subclasses(*this, call_method_(optimizer_class, "__subclasses__", nullptr));
+    const reference subclasses = call(optimizer_class, "__subclasses__");
     for (std::ptrdiff_t i = 0; subclasses.get != nullptr && i < list_size_(subclasses.get); ++i) {
       if (is_in_use(list_item_(subclasses.get, i))) return true;
     }
     return false;
   }
-
-  template <class Function>
-  struct function {
-    explicit function(const char* name) : address(python_symbol<Function>(name)) {}
-    operator Function*() const { return address; }
-    Function* address;
-  };
-
-  function<int(int (*)(void*), void*)> add_pending_call_{"Py_AddPendingCall"};
-  function<void()> clear_error_{"PyErr_Clear"};
-  function<void(object)> release_{"Py_DecRef"};
-  function<object()> modules_{"PyImport_GetModuleDict"};
-  function<object(const char*)> import_{"PyImport_ImportModule"};
-  function<object(object, const char*)> attribute_{"PyObject_GetAttrString"};
-  function<object(object, void*)> dictionary_{"PyObject_GenericGetDict"};
-  function<object(object, const char*)> item_{"PyDict_GetItemString"};
-  function<int(object, std::ptrdiff_t*, object*, object*)> next_item_{"PyDict_Next"};
-  function<std::ptrdiff_t(object)> list_size_{"PyList_Size"};
-  function<object(object, std::ptrdiff_t)> list_item_{"PyList_GetItem"};
-  function<object(object, std::ptrdiff_t)> tuple_item_{"PyTuple_GetItem"};
-  function<const char*(object)> utf8_{"PyUnicode_AsUTF8"};
-  function<object(const char*, ...)> build_{"Py_BuildValue"};
-  function<object(object, const char*, const char*, ...)> call_method_{"PyObject_CallMethod"};
-  function<object(const method*, object, object)> new_function_{"PyCFunction_NewEx"};
 
   std::atomic<bool> is_wanted_{false};
   std::atomic<bool> is_asked_{false};
@@ -261,8 +201,8 @@ class python_facts {
   std::unordered_map<std::string, int> models_;
 
   std::mutex mutex_;
-  /// Each has its class too, as another object may come to have its address.
-  std::unordered_map<object, std::pair<object, std::string>> paths_;
+  std::unordered_map<object, named_module> paths_;
+  std::size_t modules_named_ = 0;
   std::vector<recompiled_function> recompiled_;
   bool has_optimizer_ = false;
 };

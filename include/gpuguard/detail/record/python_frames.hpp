@@ -15,6 +15,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <gpuguard/detail/base/files.hpp>
@@ -105,6 +106,13 @@ struct python_runtime {
     return starts_with(file, pytorch + "/") && !pytorch.empty() ? "torch" + file.substr(pytorch.size()) : "";
   }
 
+  [[nodiscard]] named_frame frame_at(std::string function, const std::string& file,
+                                     std::uint32_t line) const {
+    const std::string library = path_in_library(file);
+    return {library.empty() ? frame_kind::own : frame_kind::library, std::move(function),
+            library.empty() ? file : library, line};
+  }
+
   /// PyTorch may have been built in place, or installed with `--target`. Its library shows where it is.
   static std::string find_pytorch() {
     const std::string library = shared_library::if_loaded("libtorch_python.so").path();
@@ -193,10 +201,8 @@ class python_reader {
         layout_->bytecode == python_layout::absent
             ? frame.instruction * static_cast<unsigned>(layout_->instruction_size)
             : frame.instruction - reinterpret_cast<std::uintptr_t>(frame.code + layout_->bytecode));
-    const std::string library = python_.path_in_library(file);
-    return named_frame{library.empty() ? frame_kind::own : frame_kind::library,
-                       text_of(read(frame.code, layout_->file_name + 8)), library.empty() ? file : library,
-                       static_cast<std::uint32_t>(std::max(line_in(frame.code, offset), 0))};
+    return python_.frame_at(text_of(read(frame.code, layout_->file_name + 8)), file,
+                            static_cast<std::uint32_t>(std::max(line_in(frame.code, offset), 0)));
   }
 
   [[nodiscard]] const std::byte* class_of(const std::byte* object) { return read(object, type_offset); }

@@ -33,10 +33,10 @@ class record_log {
   /// The limit is for each kind. It has to hold a few of the longest steps, in under 96 MiB.
   static constexpr std::size_t most_records = 512'000;
 
-  record_log() {
-    // Growing would stall the program; pages that are never used cost nothing.
-    data_.work.reserve(most_records);
-    data_.calls.reserve(most_records);
+  /// Growing would stall the program; pages that are never used cost nothing.
+  explicit record_log(std::size_t expected_records = most_records) {
+    data_.work.reserve(expected_records);
+    data_.calls.reserve(expected_records);
   }
 
   text_id add_text(std::string_view text, std::size_t most_bytes = recording_tables::most_text_bytes) {
@@ -166,6 +166,7 @@ class record_log {
     to.problem = from.problem;
     to.software = from.software;
     to.program = from.program;
+    to.memory.origin = from.memory.origin;
   }
 
   void add(const host_call& call, call_kind kind) {

@@ -33,6 +33,11 @@ inline const char* framework_name(framework which) {
 template <class Record, class... Kinds>
 inline constexpr bool is_one_of = (std::is_same_v<std::remove_const_t<Record>, Kinds> || ...);
 
+/// Of the records outside the tables, these are saved as arrays.
+template <class Record>
+inline constexpr bool is_saved_as_row =
+    is_one_of<Record, cpu_sample, device_sample, memory_sample, memory_pool, memory_site, gpu_process>;
+
 /// These are saved as objects. `visit(key, field)` is called for each key but the tables.
 template <class Record, class Visit>
 void visit_recording_keys(Record& record, Visit visit) {
@@ -49,6 +54,37 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("gpus", record.gpus);
     visit("cpu", record.cpu);
     visit("texts", record.texts);
+    visit("memory", record.memory);
+  } else if constexpr (is_one_of<Record, recorded_memory>) {
+    visit("gpus", record.gpus);
+    visit("origin_ns", record.origin);
+    visit("step_ns", record.step);
+    visit("steady_since_ns", record.steady_since);
+    visit("has_ended", record.has_ended);
+    visit("exit_status", record.exit_status);
+  } else if constexpr (is_one_of<Record, gpu_memory>) {
+    visit("gpu", record.gpu);
+    visit("capacity", record.capacity);
+    visit("samples", record.samples);
+    visit("peak", record.peak);
+    visit("latest", record.latest);
+    visit("failure", record.failure);
+    visit("most_recomputed", record.most_recomputed);
+  } else if constexpr (is_one_of<Record, memory_census>) {
+    visit("at_ns", record.at);
+    visit("used", record.used);
+    visit("held", record.held);
+    visit("others", record.others);
+    visit("pools", record.pools);
+    visit("sites", record.sites);
+  } else if constexpr (is_one_of<Record, failed_allocation>) {
+    visit("bytes", record.bytes);
+    visit("pool", record.pool);
+    visit("call", record.call);
+    visit("stack", record.stack);
+    visit("share_of_model", record.share_of_model);
+    visit("last_backward_ns", record.last_backward);
+    visit("census", record.census);
   } else if constexpr (is_one_of<Record, recorded_software>) {
     visit("driver", record.driver);
     visit("driver_cuda_version", record.driver_cuda_version);
@@ -87,9 +123,9 @@ void visit_recording_keys(Record& record, Visit visit) {
 
 /// The first recordings of this format lack these.
 inline bool is_later_key(std::string_view key) {
-  return is_any_of(
-      key, {"software", "program", "switches", "loader_workers", "cores", "processors", "rated_sm_clock_mhz",
-            "memory_bytes_per_second", "pcie_generation", "pcie_width", "pcie_bypassed"});
+  return is_any_of(key, {"software", "program", "memory", "switches", "loader_workers", "cores", "processors",
+                         "rated_sm_clock_mhz", "memory_bytes_per_second", "pcie_generation", "pcie_width",
+                         "pcie_bypassed"});
 }
 
 /// The tables are long, so the reader takes them a row at a time.
@@ -116,7 +152,7 @@ void visit_recording_columns(Row& row, Visit visit) {
           row.shape.registers, row.shape.shared_bytes);
   } else if constexpr (is_one_of<Row, host_call>) {
     visit(row.time, row.name, row.id, row.thread, row.source, optional_columns(), row.stack, row.stream,
-          row.event, row.operation, row.continues_operation);
+          row.event, row.operation, row.continues_operation, row.bytes);
   } else if constexpr (is_one_of<Row, stack_frame>) {
     visit(row.caller, row.kind, row.name, row.file, row.line);
   } else if constexpr (is_one_of<Row, stack_sample>) {
@@ -125,6 +161,15 @@ void visit_recording_columns(Row& row, Visit visit) {
     visit(row.time, row.name, row.thread);
   } else if constexpr (is_one_of<Row, cpu_sample>) {
     visit(row.at, row.waited_for_core, row.over_quota);
+  } else if constexpr (is_one_of<Row, memory_sample>) {
+    visit(row.start, row.end, row.least, row.most, row.reserved, row.held);
+  } else if constexpr (is_one_of<Row, memory_pool>) {
+    visit(row.kind, row.live, row.reserved, row.limit);
+  } else if constexpr (is_one_of<Row, memory_site>) {
+    visit(row.stack, row.pool, row.library, row.bytes, row.blocks, row.since, row.visits, row.grew_at,
+          row.has_graph);
+  } else if constexpr (is_one_of<Row, gpu_process>) {
+    visit(row.name, row.bytes);
   } else {
     visit(row.at, row.clock_event_reasons, row.temperature_c, row.sm_clock_mhz, row.utilization_percent,
           optional_columns(), row.sm_percent, row.tensor_percent, row.dram_percent);
@@ -157,17 +202,19 @@ class recording_writer {
 
   template <class Value>
   void write(const Value& value) {
-    if constexpr (is_one_of<Value, recorded_software, recorded_program, recompiled_function,
-                            device_snapshot>) {
+    if constexpr (is_one_of<Value, recorded_software, recorded_program, recompiled_function, device_snapshot,
+                            recorded_memory, gpu_memory, memory_census, failed_allocation>) {
       json_.begin_object();
       write_keys(value);
       json_.end_object();
-    } else if constexpr (is_one_of<Value, cpu_sample, device_sample>) {
+    } else if constexpr (is_saved_as_row<Value>) {
       json_.begin_array();
       visit_recording_columns(value, [this](const auto&... columns) { (this->write(columns), ...); });
       json_.end_array();
     } else if constexpr (is_one_of<Value, std::chrono::nanoseconds, std::chrono::milliseconds>) {
       json_.value(value.count());
+    } else if constexpr (std::is_enum_v<Value>) {
+      json_.value(static_cast<std::uint32_t>(value));
     } else {
       json_.value(value);
     }
@@ -199,6 +246,9 @@ class recording_writer {
   void add_column(optional_columns) { required_ = numbers_.size(); }
 
   void write(optional_columns) {}
+  void write(const std::optional<failed_allocation>& failure) {
+    failure ? write(*failure) : json_.value(std::optional<int>());
+  }
   void write(framework which) { json_.value(framework_name(which)); }
 
   void write(const std::optional<compute_capability>& capability) {

@@ -29,6 +29,7 @@
 #include <gpuguard/detail/record/callbacks.hpp>
 #include <gpuguard/detail/record/cupti_link.hpp>
 #include <gpuguard/detail/record/host_sampler.hpp>
+#include <gpuguard/detail/record/memory_monitor.hpp>
 #include <gpuguard/detail/record/stack_sampler.hpp>
 #include <gpuguard/detail/timing/range_listener.hpp>
 
@@ -137,6 +138,8 @@ class session final : public cupti_listener {
     ending_.raise();
     for (const pthread_t thread : samplers_) pthread_join(thread, nullptr);
     link.leave(listener_role::recorder);
+    if (owner_ == started_by::program) memory_->add_to(memory_at_end_);
+    memory_.reset();
     if (pytorch_ranges_ != 0) pytorch_api::found()->stop_watching(pytorch_ranges_);
     operator_shapes::stop();
     python_facts::own().ask(true);
@@ -150,7 +153,13 @@ class session final : public cupti_listener {
     if (generation_ != process().generation || std::exchange(taken_, true)) return {};
     end();
     describe_process();
-    return log_.take();
+    recording run = log_.take();
+    if (memory_at_end_.memory.gpus.empty()) return run;
+    memory_at_end_.memory.origin = run.memory.origin;
+    memory_at_end_.memory.has_ended = true;
+    memory_at_end_.memory.exit_status = 0;
+    set_memory(run, memory_at_end_.memory, memory_at_end_);
+    return run;
   }
 
   void push_range(std::string_view name) { ranges_->push(name, calls_->now()); }
@@ -200,14 +209,16 @@ class session final : public cupti_listener {
 
     api_ = &link.api();
     api_->timestamp(&origin_);
-    stacks_.emplace(log_);
+    stacks_.emplace(log_, stacks_of::calls);
     calls_.emplace(*api_, log_, *stacks_, origin_);
     ranges_.emplace(*api_, log_, *stacks_);
     captures_.emplace(*api_);
     if (std::string problem = link.join(listener_role::recorder, *this); !problem.empty()) return problem;
-    calls_->watch_through(link.subscriber());
-    ranges_->watch_through(link.subscriber());
-    captures_->watch_through(link.subscriber());
+    calls_->watch_through(link);
+    ranges_->watch_through(link);
+    captures_->watch_through(link);
+    memory_ = memory_monitor::acquire(true);
+    log_.edit([this](recording& run) { run.memory.origin = memory_->now() - calls_->now(); });
 
     static constexpr range_listener::calls listener{
         [](std::string_view name) noexcept { visit([name](session& own) { own.push_range(name); }); },
@@ -299,6 +310,9 @@ class session final : public cupti_listener {
   std::optional<range_watcher> ranges_;
   std::optional<capture_watcher> captures_;
   std::optional<host_sampler> sensors_;
+  std::shared_ptr<memory_monitor> memory_;
+  /// `gpuguard run` hands memory over by itself, for the whole run.
+  recording memory_at_end_;
   std::vector<pthread_t> samplers_;
   std::uint64_t pytorch_ranges_ = 0;
   const std::vector<std::string> debugging_variables_ = debugging_variables();

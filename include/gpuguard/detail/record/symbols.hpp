@@ -125,6 +125,7 @@ inline void name_addresses(recording& run, symbolizer look_up) {
   for (gpu_work& each : run.work) renumber(each.captured_at);
   for (host_call& each : run.calls) renumber(each.stack);
   for (stack_sample& each : run.samples) renumber(each.stack);
+  visit_memory_ids(run.memory, renumber, [](text_id) {});
 }
 
 GPUGUARD_DETAIL_END_INTERNAL

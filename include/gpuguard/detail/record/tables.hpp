@@ -78,4 +78,40 @@ class recording_tables {
   std::size_t bytes_ = 0;
 };
 
+/// Calls `on_stack` and `on_text` with each id in a `recorded_memory`.
+template <class Memory, class OnStack, class OnText>
+void visit_memory_ids(Memory& memory, OnStack on_stack, OnText on_text) {
+  for (auto& gpu : memory.gpus) {
+    if (gpu.failure) on_stack(gpu.failure->stack);
+    for (auto* census : {&gpu.peak, &gpu.latest, gpu.failure ? &gpu.failure->census : nullptr}) {
+      for (std::size_t i = 0; census != nullptr && i < census->sites.size(); ++i) {
+        on_stack(census->sites[i].stack);
+        on_text(census->sites[i].library);
+      }
+    }
+  }
+}
+
+/// Gives `run` that memory, whose ids are those of `from`, with only the stacks that it needs.
+inline void set_memory(recording& run, recorded_memory memory, const recording& from) {
+  recording_tables tables(run);
+  std::unordered_map<stack_id, stack_id> copied{{stack_id::none, stack_id::none}};
+  std::vector<stack_id> missing;
+  const auto frame_of = [&from](stack_id id) { return from.frames.at(static_cast<std::size_t>(id) - 1); };
+  const auto copy_text = [&](text_id& id) { id = tables.add(from.text(id)); };
+  const auto copy_stack = [&](stack_id& id) {
+    for (stack_id each = id; copied.count(each) == 0; each = frame_of(each).caller) missing.push_back(each);
+    for (; !missing.empty(); missing.pop_back()) {
+      stack_frame frame = frame_of(missing.back());
+      frame.caller = copied[frame.caller];
+      copy_text(frame.name);
+      copy_text(frame.file);
+      copied[missing.back()] = tables.add(frame, 2 * recording_tables::most_frames);
+    }
+    id = copied[id];
+  };
+  visit_memory_ids(memory, copy_stack, copy_text);
+  run.memory = std::move(memory);
+}
+
 GPUGUARD_DETAIL_END_INTERNAL

@@ -8,12 +8,14 @@
 #include <string>
 #include <vector>
 
+#include <gpuguard/detail/base/card_memory.hpp>
+#include <gpuguard/detail/base/nvml_api.hpp>
 #include <gpuguard/detail/base/process_state.hpp>
 #include <gpuguard/detail/base/text.hpp>
 #include <gpuguard/detail/checks/check_table.hpp>
 #include <gpuguard/detail/checks/findings.hpp>
+#include <gpuguard/detail/checks/growth_rules.hpp>
 #include <gpuguard/detail/checks/hardware_rules.hpp>
-#include <gpuguard/detail/checks/nvml_api.hpp>
 #include <gpuguard/detail/checks/readings.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
@@ -125,6 +127,50 @@ class gpu_verdicts {
   std::chrono::milliseconds slowest_at_{0};
   finding reported_ = verdict(status::pass, {});
   std::chrono::milliseconds reported_at_{0};
+};
+
+/// Follows what this process holds on one GPU, by NVML. It knows no steps and no lines.
+class growth_verdicts {
+ public:
+  [[nodiscard]] const finding& latest() const { return latest_; }
+
+  /// Returns whether the verdict is news.
+  bool update(const card_memory& card, std::chrono::nanoseconds now, std::optional<int> utilization_percent) {
+    constexpr int working_percent = 25;
+    // A model that is being loaded grows too, but leaves the GPU idle.
+    if (!working_since_ &&
+        (utilization_percent.value_or(working_percent) >= working_percent || now >= std::chrono::minutes(2)))
+      working_since_ = now;
+    if (!card.own) {
+      latest_ = verdict(status::skipped, "NVML does not say what this process holds");
+      return false;
+    }
+    add_memory_sample(
+        samples_, {samples_.empty() ? now : samples_.back().end, now, *card.own, *card.own, 0, *card.own});
+    const std::optional<memory_trend> trend =
+        find_growth(samples_, working_since_.value_or(now), std::chrono::milliseconds(500));
+    const std::uint64_t room = card.capacity - card.used;
+    if (trend && is_alarming(*trend, room)) {
+      latest_ = verdict(status::warn, growth_by_time_text(*trend, room),
+                        cat(grown_text(*trend), "; ", card_memory_text(card)),
+                        "free what each step allocates, or allocate it once; `gpuguard run` or a "
+                        "gpuguard::recorder names the line");
+      const bool is_news = !warned_until_;
+      // A leak that pauses is the same leak.
+      warned_until_ = now + trend->length;
+      return is_news;
+    }
+    if (warned_until_ && now < *warned_until_) return false;
+    latest_ = verdict(status::pass,
+                      cat("this process holds ", bytes_text(*card.own), " of ", bytes_text(card.capacity)));
+    return std::exchange(warned_until_, std::nullopt).has_value();
+  }
+
+ private:
+  std::vector<memory_sample> samples_;
+  std::optional<std::chrono::nanoseconds> working_since_;
+  std::optional<std::chrono::nanoseconds> warned_until_;
+  finding latest_ = verdict(status::unknown, "no sample has been taken yet");
 };
 
 /// What one of the driver's error reports means for a running job. Nothing for those that an application

@@ -36,6 +36,7 @@ class watcher {
     for (const device_snapshot& gpu : host_.devices) {
       verdicts_.emplace_back(options_.quiet_time, switches_);
       times_.push_back({gpu.ordinal.value_or(0)});
+      growth_.emplace_back();
     }
     if (options_.hang_after.count() > 0) {
       follower_.emplace(options_.hang_after);
@@ -122,8 +123,14 @@ class watcher {
       faults.emplace_back(session, sensors.back().card(), starts_with(gpu.uuid, "MIG-"));
     }
     std::vector<clock::time_point> sampled(sensors.size(), clock::now());
+    std::vector<card_memory> memory(sensors.size());
     do {
-      for (std::size_t i = 0; i < sensors.size(); ++i) follow(i, sensors[i], faults[i], sampled[i]);
+      for (std::size_t i = 0; i < sensors.size(); ++i) {
+        const bool has_context = may_call_cuda() && has_primary_context(times_[i].device);
+        update_card_memory(session, sensors[i].instance(),
+                           has_context ? std::optional<std::uint64_t>(0) : std::nullopt, memory[i]);
+        follow(i, sensors[i], faults[i], sampled[i], memory[i]);
+      }
     } while (!stopping_.wait_for(options_.interval) && !process().exiting);
     finished_.raise();
   }
@@ -154,7 +161,8 @@ class watcher {
     }
   }
 
-  void follow(std::size_t i, gpu_sensors& sensors, xid_events& faults, clock::time_point& sampled) {
+  void follow(std::size_t i, gpu_sensors& sensors, xid_events& faults, clock::time_point& sampled,
+              const card_memory& memory) {
     const auto since_start = [this](clock::time_point time) {
       return std::chrono::duration_cast<std::chrono::milliseconds>(time - began_);
     };
@@ -171,9 +179,23 @@ class watcher {
       count_time(i, answered, std::min<clock::duration>(answered - sampled, 2 * options_.interval));
     }
     sampled = answered;
-    const std::vector<finding> changes = verdicts_[i].update(gpu, since_start(answered), answered - asked);
+    std::vector<finding> changes = verdicts_[i].update(gpu, since_start(answered), answered - asked);
+    if (growth_[i].update(memory, answered - began_,
+                          gpu.samples.empty() ? std::nullopt : gpu.samples.back().utilization_percent) &&
+        !switches_.skips(growth_check))
+      changes.push_back(growth_of(i));
     publish();
     for (const finding& change : changes) tell(change);
+  }
+
+  [[nodiscard]] finding growth_of(std::size_t i) const {
+    finding result = about(device_label(host_.devices[i]), growth_[i].latest());
+    result.check = growth_check;
+    // Strictness is for start-up.
+    operator_switches switches = switches_;
+    switches.strict = false;
+    switches.apply(result, false);
+    return result;
   }
 
   void count_time(std::size_t i, clock::time_point now, std::chrono::nanoseconds span) {
@@ -194,6 +216,7 @@ class watcher {
       ends_run = ends_run || each.ends_run(options_.fail_after);
       for (finding& result : each.latest()) now.findings.push_back(std::move(result));
     }
+    for (std::size_t i = 0; i < growth_.size(); ++i) now.findings.push_back(growth_of(i));
     sort_worst_first(now.findings);
     const std::lock_guard lock(mutex_);
     latest_ = std::move(now);
@@ -222,6 +245,7 @@ class watcher {
   // The thread's own, once it has started.
   snapshot host_;
   std::vector<gpu_verdicts> verdicts_;
+  std::vector<growth_verdicts> growth_;
   change_marker mark_;
   std::optional<scope_follower> follower_;
   std::atomic<bool> is_following_{false};

@@ -1,0 +1,436 @@
+// Keeps the ledger of memory up to date: from the driver's calls, PyTorch's allocator, Python and NVML.
+
+#pragma once
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <gpuguard/detail/base/threads.hpp>
+#include <gpuguard/detail/record/allocation_calls.hpp>
+#include <gpuguard/detail/record/allocation_owners.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
+#include <gpuguard/detail/record/python_memory.hpp>
+#include <gpuguard/detail/record/pytorch_allocator.hpp>
+
+GPUGUARD_DETAIL_BEGIN_INTERNAL
+
+/// A process has one at a time, which `gpuguard run` and a recorder share.
+class memory_monitor final : public cupti_listener {
+ public:
+  /// It gets a recording that has only memory. `is_urgent` means that the process may be about to end.
+  using reader = std::function<void(recording, bool is_urgent)>;
+
+  /// It lasts until the last user lets go. Hold the link's `changing` for both.
+  static std::shared_ptr<memory_monitor> acquire(bool may_use_cupti) {
+    current& known = shared_until_fork<current>();
+    std::shared_ptr<memory_monitor> own = known.owner.lock();
+    if (own == nullptr) {
+      own = std::make_shared<memory_monitor>();
+      known.owner = own;
+      known.active = own.get();
+      pytorch_allocator::listen(on_pytorch);
+      own->start_thread();
+    }
+    if (may_use_cupti) own->join_link();
+    return own;
+  }
+
+  memory_monitor() = default;
+  memory_monitor(const memory_monitor&) = delete;
+  memory_monitor& operator=(const memory_monitor&) = delete;
+  ~memory_monitor() {
+    current& known = shared_until_fork<current>();
+    known.active = nullptr;
+    leave_link();
+    wake([this] { is_ending_ = true; });
+    if (thread_) pthread_join(*thread_, nullptr);
+    while (known.visitors > 0) std::this_thread::yield();
+  }
+
+  [[nodiscard]] nanoseconds now() const { return steady_time() - origin_; }
+
+  /// From now on `to` is told every second or so, and before a failed allocation returns to the program.
+  void tell(reader to) {
+    const std::lock_guard lock(reading_);
+    reader_ = std::move(to);
+    has_reader_ = true;
+    python_memory::own().ask({}, true);
+  }
+
+  /// It reads the cards again first.
+  void add_to(recording& run) {
+    const std::lock_guard lock(reading_);
+    read();
+    copy_into(run);
+  }
+
+  void tell_now() {
+    const std::lock_guard lock(reading_);
+    read();
+    tell_reader(true);
+  }
+
+  /// The reader is told for the last time, and CUDA is left alone from then on.
+  void end(int exit_status) {
+    const std::lock_guard lock(reading_);
+    if (exit_status_) return;
+    read();
+    exit_status_ = exit_status;
+    tell_reader(true);
+    reader_ = nullptr;
+    has_reader_ = false;
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds tick{200};
+
+  struct current {
+    static constexpr const char* shared_name = "monitor of memory";
+    std::weak_ptr<memory_monitor> owner;
+    std::atomic<memory_monitor*> active{nullptr};
+    std::atomic<int> visitors{0};
+  };
+
+  struct driver_function {
+    memory_call kind = memory_call::none;
+    bool launches = false;
+    std::string_view name;
+  };
+
+  struct watched_card {
+    nvml::device handle = nullptr;
+    card_memory memory;
+  };
+
+  static nanoseconds steady_time() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+  /// A signal handler may have cut a change short, and the books are then left alone.
+  template <class Change>
+  void in_ledger(Change change) {
+    const std::lock_guard lock(mutex_);
+    if (!mutex_.was_interrupted()) change(ledger_);
+  }
+
+  void join_link() {
+    cupti_link& link = cupti_link::own();
+    if (link.listener_in(listener_role::memory) != nullptr || !link.connect().empty()) return;
+    api_ = &link.api();
+    api_->for_each_function([this](int domain, std::uint32_t id, std::string_view name) {
+      if (domain == cupti::driver_domain)
+        functions_[id] = {memory_call_of(name), kind_of_call(name) == call_kind::launch, name};
+    });
+    if (!link.join(listener_role::memory, *this).empty()) return;
+    for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
+      if (functions_[id].kind != memory_call::none)
+        link.watch(listener_role::memory, cupti::driver_domain, id);
+    }
+  }
+
+  void leave_link() {
+    cupti_link& link = cupti_link::own();
+    const std::lock_guard lock(link.changing);
+    if (link.listener_in(listener_role::memory) == this) link.leave(listener_role::memory);
+    counts_launches_ = false;
+  }
+
+  void on_displaced() override {
+    leave_link();
+    in_ledger([](memory_ledger& ledger) { ledger.remove_drivers_blocks(); });
+  }
+
+  void on_callback(int, std::uint32_t id, const void* data) override {
+    const auto& call = *static_cast<const cupti::callback_data*>(data);
+    const driver_function& function = functions_[id];
+    if (function.launches) return count_launch();
+    // Once a block is free, another thread may get its address before this call returns.
+    if (call.callbackSite == cupti::on_entry) {
+      if (function.kind == memory_call::release && call.functionParams != nullptr)
+        in_ledger([&call](memory_ledger& ledger) { ledger.remove(argument_of<std::uintptr_t>(call, 0)); });
+      if (function.kind == memory_call::reset)
+        in_ledger([](memory_ledger& ledger) { ledger.remove_drivers_blocks(); });
+      return;
+    }
+    const bool has_failed = cupti::has_failed(call);
+    const driver_block made = allocated_by(function.kind, call);
+    const bool lacks_memory = has_failed && cupti::read<int>(call.functionReturnValue) == cu::out_of_memory;
+    if (function.kind == memory_call::may_fail ? !lacks_memory
+                                               : made.bytes == 0 || has_failed != lacks_memory)
+      return;
+
+    new_block block{made.key, made.bytes, made.gpu.value_or(0), pool_kind::stream_ordered};
+    if (!made.gpu && call.context != nullptr) api_->device_id(call.context, &block.gpu);
+    if (function.name == "cuDevicePrimaryCtxRetain") block.gpu = argument_of<std::uint32_t>(call, 1);
+    calling_library library;
+    if (function.kind != memory_call::allocate_in_stream)
+      block.pool = (library = owners_.library_of_call()).pool;
+    const bool is_told_by_pytorch = block.pool == pool_kind::pytorch &&
+                                    function.kind != memory_call::may_fail &&
+                                    pytorch_allocator::listen(on_pytorch);
+    // The program may import PyTorch at any time.
+    if (is_told_by_pytorch) pytorch_api::find();
+    // PyTorch empties its cache and tries again.
+    if (has_failed) return is_told_by_pytorch ? void() : fail(block, function.name);
+    if (block.pool > pool_kind::stream_ordered)
+      return in_ledger([&block](memory_ledger& ledger) { ledger.add_segment(block); });
+    std::optional<block_owner> owner;
+    if (budget_.allows(block.bytes) || library.name != text_id::none)
+      owner = owners_.of_call(now(), library.name);
+    in_ledger([&](memory_ledger& ledger) { ledger.add(block, owner); });
+  }
+
+  static void on_pytorch(const pytorch_allocation& change) noexcept {
+    current& known = shared_until_fork<current>();
+    if (known.active.load(std::memory_order_relaxed) == nullptr) return;
+    ++known.visitors;
+    if (memory_monitor* own = known.active) run_or_tell([&] { own->note(change); }, [](const char*) {});
+    --known.visitors;
+  }
+
+  void note(const pytorch_allocation& change) {
+    const bool has_failed = change.address == nullptr;
+    const auto bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(change.bytes, 0));
+    const new_block block{reinterpret_cast<std::uintptr_t>(change.address), has_failed ? 0 : bytes,
+                          change.gpu, pool_kind::pytorch};
+    std::optional<block_owner> owner;
+    if (block.bytes > 0) budget_.allows(bytes) ? void(owner = owners_.of_call(now())) : owners_.pass_over();
+    in_ledger(
+        [&](memory_ledger& ledger) { ledger.change_in_pytorch(block, change.live, change.reserved, owner); });
+    if (has_failed) fail({0, bytes, change.gpu, pool_kind::pytorch}, {});
+  }
+
+  /// The program may abort as soon as it has its error, so it waits for the reader. It does so for a second
+  /// at most, and not at all once it fails again and again.
+  void fail(const new_block& block, std::string_view call) {
+    if (!has_reader_) return;
+    failed_allocation failure{block.bytes, block.pool, std::string(call), owners_.of_call(now()).stack,
+                              owners_.share_of_model()};
+    in_ledger([&](memory_ledger& ledger) { ledger.fail(block.gpu, std::move(failure), now()); });
+    launches_ = 0;
+    std::unique_lock lock(waking_);
+    if (waits_left_ == 0 || !thread_) return;
+    --waits_left_;
+    const std::uint64_t number = ++failures_;
+    woken_.notify_all();
+    woken_.wait_for(lock, std::chrono::seconds(1), [&] { return failures_told_ >= number; });
+  }
+
+  /// A program that keeps launching has survived its failure. Each launch comes here twice.
+  void count_launch() {
+    constexpr int enough = 200;
+    if (++launches_ == enough)
+      in_ledger([](memory_ledger& ledger) {
+        ledger.set_gone_on(true, [](const failed_allocation&) { return true; });
+      });
+  }
+
+  /// Whoever holds the link may be waiting for this thread, so it only tries.
+  void count_launches(bool is_wanted) {
+    cupti_link& link = cupti_link::own();
+    const std::unique_lock lock(link.changing, std::try_to_lock);
+    if (!lock || link.listener_in(listener_role::memory) != this ||
+        std::exchange(counts_launches_, is_wanted) == is_wanted)
+      return;
+    for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
+      if (functions_[id].launches) link.watch(listener_role::memory, cupti::driver_domain, id, is_wanted);
+    }
+  }
+
+  template <class Change>
+  void wake(Change change) {
+    const std::lock_guard lock(waking_);
+    change();
+    woken_.notify_all();
+  }
+
+  void start_thread() {
+    const auto body = [](void* own) -> void* {
+      pthread_setname_np(pthread_self(), "gpuguard-memory");
+      run_or_tell([own] { static_cast<memory_monitor*>(own)->keep_reading(); }, [](const char*) {});
+      return nullptr;
+    };
+    if (pthread_t thread{}; start_quiet_thread(thread, body, this) == 0) thread_ = thread;
+  }
+
+  void keep_reading() {
+    constexpr unsigned ticks_a_second = 5;
+    bool had_failure = false;
+    for (unsigned ticks = 1;; ++ticks) {
+      std::unique_lock lock(waking_);
+      woken_.wait_for(lock, tick, [this] { return is_ending_ || failures_ > failures_told_; });
+      if (is_ending_) return;
+      const std::uint64_t failures = failures_;
+      const bool is_urgent = failures > failures_told_;
+      if (!is_urgent) waits_left_ = std::min(waits_left_ + 1, most_waits);
+      lock.unlock();
+
+      if (ticks % (10 * ticks_a_second) == 0) budget_.look_closely();
+      const std::lock_guard reading(reading_);
+      if (exit_status_) return;
+      read();
+      bool has_failure = false;
+      in_ledger([&has_failure](const memory_ledger& ledger) { has_failure = ledger.has_open_failure(); });
+      count_launches(has_failure);
+      const unsigned period =
+          ticks < 60 * ticks_a_second || has_failure ? ticks_a_second : 5 * ticks_a_second;
+      const bool is_news = std::exchange(had_failure, has_failure) != has_failure || is_urgent;
+      if (is_news || ticks % period == 0) tell_reader(is_news);
+      wake([&] { failures_told_ = failures; });
+    }
+  }
+
+  /// From here on, all need `reading_`.
+  void read() {
+    if (!may_call_cuda() || exit_status_) return;
+    read_python();
+    std::vector<std::uint32_t> gpus;
+    in_ledger([&gpus](const memory_ledger& ledger) { gpus = ledger.gpus(); });
+    int count = 0;
+    driver().device_count(&count);
+    for (int gpu = 0; gpu < count; ++gpu) {
+      if (!holds(gpus, static_cast<std::uint32_t>(gpu)) && has_primary_context(gpu))
+        gpus.push_back(static_cast<std::uint32_t>(gpu));
+    }
+    for (const std::uint32_t gpu : gpus) read_card(gpu);
+  }
+
+  void read_card(std::uint32_t gpu) {
+    if (!nvml_) nvml_.emplace().stay_started();
+    const auto [known, is_new] = cards_.try_emplace(gpu);
+    watched_card& card = known->second;
+    if (is_new) card.handle = find_by_ordinal(*nvml_, static_cast<int>(gpu));
+    bool has_streams_pool = false;
+    in_ledger([&](memory_ledger& ledger) {
+      has_streams_pool = ledger.pool(gpu, pool_kind::stream_ordered).live.has_value();
+    });
+    const std::uint64_t idle = has_streams_pool ? idle_in_streams_pool(static_cast<int>(gpu)) : 0;
+    std::uint64_t reserved = 0;
+    in_ledger([&](memory_ledger& ledger) {
+      memory_pool& pool = ledger.pool(gpu, pool_kind::stream_ordered);
+      pool.reserved = pool.live.value_or(0) + idle;
+      reserved = ledger.reserved_on(gpu);
+    });
+    update_card_memory(
+        *nvml_, card.handle,
+        reserved > 0 || has_primary_context(static_cast<int>(gpu)) ? std::optional(reserved) : std::nullopt,
+        card.memory);
+    in_ledger([&](memory_ledger& ledger) { ledger.add_reading(gpu, card.memory, reserved, now()); });
+  }
+
+  /// The pool that `cudaMallocAsync` uses. Any other might be destroyed while it is asked.
+  static std::uint64_t idle_in_streams_pool(int gpu) {
+    const capture_safe_scope capture_safe;
+    cudaMemPool_t pool = nullptr;
+    std::uint64_t reserved = 0;
+    std::uint64_t used = 0;
+    if (driver().device_pool(&pool, gpu) != cu::success) return 0;
+    driver().pool_attribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved);
+    driver().pool_attribute(pool, cudaMemPoolAttrUsedMemCurrent, &used);
+    return excess(reserved, used);
+  }
+
+  void read_python() {
+    python_memory& python = python_memory::own();
+    const std::vector<pool_reading> readings = python.take_readings();
+    const std::optional<uncaught_exception> exception = python.take_exception();
+    const stack_id stack = exception ? owners_.stack_of(exception->frames) : stack_id::none;
+    std::vector<std::uint32_t> pytorchs_gpus;
+    in_ledger([&](memory_ledger& ledger) {
+      for (const pool_reading& each : readings) {
+        if (each.pool.kind == pool_kind::pytorch) {
+          const auto card = cards_.find(each.gpu);
+          const auto capacity = static_cast<double>(card != cards_.end() ? card->second.memory.capacity : 0);
+          ledger.pool(each.gpu, pool_kind::pytorch).limit =
+              each.share < 1 ? static_cast<std::uint64_t>(each.share * capacity) : 0;
+        } else if (each.pool.reserved > 0 || holds(ledger.gpus(), each.gpu)) {
+          ledger.set_pool(each.gpu, each.pool, each.peak);
+        }
+      }
+      for (const std::uint32_t gpu : ledger.gpus()) {
+        if (ledger.pool(gpu, pool_kind::pytorch).live) pytorchs_gpus.push_back(gpu);
+      }
+      if (exception) note_exception(*exception, stack, ledger);
+    });
+    python.ask(std::move(pytorchs_gpus), has_reader_);
+  }
+
+  /// It settles whether the program has died of its failure. Only PyTorch's own pool is sure to say so in
+  /// words.
+  void note_exception(const uncaught_exception& exception, stack_id stack, memory_ledger& ledger) const {
+    if (exception.pool == pool_kind::none) {
+      return ledger.set_gone_on(!exception.is_out_of_memory, [&exception](const failed_allocation& each) {
+        return exception.is_out_of_memory || each.call.empty();
+      });
+    }
+    std::uint32_t fullest = 0;
+    std::uint64_t most = 0;
+    for (const std::uint32_t gpu : ledger.gpus()) {
+      const std::uint64_t live = ledger.pool(gpu, exception.pool).live.value_or(0);
+      if (live >= most && ledger.pool(gpu, exception.pool).live) fullest = gpu;
+      most = std::max(most, live);
+    }
+    ledger.fail(fullest, {exception.bytes, exception.pool, {}, stack}, now());
+  }
+
+  void copy_into(recording& run) {
+    recorded_memory memory;
+    memory.origin = run.memory.origin;
+    memory.has_ended = exit_status_.has_value();
+    memory.exit_status = exit_status_;
+    in_ledger([&](const memory_ledger& ledger) { memory.gpus = ledger.summary(now()); });
+    owners_.copy_stacks(run, std::move(memory));
+  }
+
+  void tell_reader(bool is_urgent) {
+    if (!reader_) return;
+    recording run;
+    copy_into(run);
+    if (!run.memory.gpus.empty()) reader_(std::move(run), is_urgent);
+  }
+
+  static constexpr int most_waits = 10;
+
+  const nanoseconds origin_ = steady_time();
+  /// It is loaded now, as loading it beside a fork could leave the child's loader locked.
+  const shared_library nvml_library_ = shared_library::load("libnvidia-ml.so.1");
+  const cupti_api* api_ = nullptr;
+  std::array<driver_function, cupti::most_functions> functions_{};
+  allocation_owners owners_;
+  owner_budget budget_;
+  interruptible_mutex mutex_;
+  memory_ledger ledger_{budget_, [this] { return now(); }};
+  std::atomic<int> launches_{0};
+  /// The link's `changing` guards it.
+  bool counts_launches_ = false;
+
+  std::mutex reading_;
+  std::optional<nvml_session> nvml_;
+  std::map<std::uint32_t, watched_card> cards_;
+  reader reader_;
+  std::atomic<bool> has_reader_{false};
+  std::optional<int> exit_status_;
+
+  std::optional<pthread_t> thread_;
+  std::mutex waking_;
+  std::condition_variable woken_;
+  bool is_ending_ = false;
+  std::uint64_t failures_ = 0;
+  std::uint64_t failures_told_ = 0;
+  int waits_left_ = most_waits;
+};
+
+GPUGUARD_DETAIL_END_INTERNAL
