@@ -180,7 +180,7 @@ struct memory_pool {
   std::uint64_t limit = 0;
 };
 
-/// The live blocks that come from one stack, within one instance of each module.
+/// The live blocks that come from one call on one line, within one instance of each module.
 struct memory_site {
   stack_id stack = stack_id::none;
   pool_kind pool = pool_kind::none;

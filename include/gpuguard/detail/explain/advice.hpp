@@ -246,7 +246,7 @@ inline constexpr std::array advice_table{
   advice{"trainer_micro_batch", "headroom", first, {trainer, accumulates}, {}, same,
          "in TrainingArguments, multiply per_device_train_batch_size by {0}, and set gradient_accumulation_steps={1}"},
   advice{"micro_batch", "headroom", first, {accumulates}, {}, same,
-         "make each micro-batch {0} times as large, and accumulate {1} of them, unless the loss compares the samples of a batch"},
+         "make each micro-batch {0} times as large, so that their number in a step falls to {1}, unless the loss compares the samples of a batch"},
   advice{"trainer_no_checkpointing", "headroom", second, {trainer, recomputes}, {}, same,
          "TrainingArguments(gradient_checkpointing=False), and do not call model.gradient_checkpointing_enable()"},
   advice{"no_checkpointing", "headroom", second, {recomputes}, {}, same,

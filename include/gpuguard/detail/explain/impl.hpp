@@ -67,6 +67,9 @@ inline explanation explain_gpu(const step_facts& facts) {
   if (!run.problem.empty()) why.notes.push_back("the recording ended early: " + run.problem);
   apply_rules(facts, why);
   const std::optional<memory_facts> memory = facts.memory();
+  // A job that has died before its first steps has shown only its start-up.
+  if (memory && memory->pace.step.count() == 0 && fatal_failure(run, memory->gpu) != nullptr)
+    why.findings.clear();
   memory ? explain_memory(*memory, why) : void(why.not_measured.emplace_back(growth_check));
   return why;
 }

@@ -52,7 +52,10 @@ inline std::string memory_text(const memory_use& use) {
     if (100 * bytes < *use.peak_bytes || kind == held_as::driver) return;
     if (kind == held_as::cache) return append_item(besides, "idle cache " + bytes_text(bytes));
     if (kind == held_as::other_process) return append_item(besides, "other processes " + bytes_text(bytes));
-    append_item(used, cat(kind == held_as::library ? "libraries" : kind, " ", bytes_text(bytes)));
+    const std::string_view name =
+        kind == held_as::library ? "libraries"
+                                 : (kind == held_as::other && used.empty() ? "the program's blocks" : kind);
+    append_item(used, cat(name, " ", bytes_text(bytes)));
   });
   return cat(bytes_text(*use.peak_bytes), use.capacity_bytes ? " of " + bytes_text(*use.capacity_bytes) : "",
              " at the peak",

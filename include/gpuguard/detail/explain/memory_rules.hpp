@@ -427,9 +427,10 @@ inline void explain_memory(const memory_facts& facts, explanation& why) {
       floors_of(facts.gpu.samples, facts.pace.since, 2 * facts.pace.step).size() > least_rises;
   if (can_tell) use.growth_bytes = growth ? growth->trend.bytes_per_second * seconds_of(facts.pace.step) : 0;
   if (!can_tell && !growth) why.not_measured.emplace_back(growth_check);
+  // Both come before the other findings of their status.
   if (growth && growth->trend.grown >= least_growth_told)
-    why.findings.push_back(judge_growth(facts, *growth));
-  if (failure != nullptr) why.findings.push_back(judge_failure({facts, *failure, growth}));
+    why.findings.insert(why.findings.begin(), judge_growth(facts, *growth));
+  if (failure != nullptr) why.findings.insert(why.findings.begin(), judge_failure({facts, *failure, growth}));
   stdx::stable_sort(why.findings,
                     [](const step_finding& a, const step_finding& b) { return a.status < b.status; });
 }

@@ -101,7 +101,8 @@ class step_facts {
 
   [[nodiscard]] step_pace pace() const {
     const recorded_memory& known = line.run.memory;
-    if (steps.steady.size() < 2) return {known.step, known.steady_since};
+    if (steps.steady.size() < 2 || steps.kind == step_kind::uncertain)
+      return {known.step, known.steady_since};
     // Most of a long run's steps come after the recording, and lack its cost.
     return {step_if(unrecorded()),
             known.step.count() > 0 ? known.steady_since : known.origin + windows.front().start};

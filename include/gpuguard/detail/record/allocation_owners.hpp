@@ -32,11 +32,12 @@ class allocation_owners {
     block_owner owner{stacks_.own_stack(nullptr), library, 0, now};
     const pytorch_api* const torch = pytorch_api::found();
     if (torch == nullptr) return owner;
-    own->python.for_each_module(
-        [&owner](const std::byte* module) { owner.modules = mixed(owner.modules, module); });
+    std::uint64_t modules = 0;
+    own->python.for_each_module([&modules](const std::byte* module) { modules = mixed(modules, module); });
+    owner.instance = mixed(modules, own->python.innermost());
     owner.has_graph = own->nodes_made != nodes_before;
     owner.is_in_backward = torch->current_node().has_value();
-    owner.is_recomputed = owner.is_in_backward && (owner.modules != 0 || own->python.is_recomputing());
+    owner.is_recomputed = owner.is_in_backward && (modules != 0 || own->python.is_recomputing());
     return owner;
   }
 

@@ -49,8 +49,8 @@ class owner_budget {
 struct block_owner {
   stack_id stack = stack_id::none;
   text_id library = text_id::none;
-  /// A hash of the modules that are running, as the layers of a model may share their stack.
-  std::uint64_t modules = 0;
+  /// It tells apart what shares a stack: the layers of a model, and the operators of a line.
+  std::uint64_t instance = 0;
   nanoseconds at{0};
   bool has_graph = false;
   bool is_in_backward = false;
@@ -316,7 +316,7 @@ class memory_ledger {
   site* add_to_site(const live_block& block, const block_owner& owner) {
     if (owner.is_in_backward) last_backward_ = owner.at;
     const std::uint64_t key =
-        mixed(mixed(mixed(owner.modules, block.gpu), static_cast<std::uint64_t>(block.pool)),
+        mixed(mixed(mixed(owner.instance, block.gpu), static_cast<std::uint64_t>(block.pool)),
               static_cast<std::uint64_t>(owner.stack) << 32U | static_cast<std::uint64_t>(owner.library));
     if (sites_.size() >= most_sites && sites_.count(key) == 0) return nullptr;
     site& own =
