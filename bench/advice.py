@@ -25,7 +25,7 @@ class Program(NamedTuple):
     best: str
     # Those that it starts with.
     given: str = ""
-    # Its gain needs advice on memory or on pauses, so it is left out of the mean.
+    # Its gain needs advice on pauses, so it is left out of the mean.
     is_counted: bool = True
 
 
@@ -38,7 +38,7 @@ ALL = (
     Program("flax_lm", "bf16 flash donate nosync"),
     # With its leak it would run out of memory.
     Program("leak", "graphs", given="fixed"),
-    Program("hf_llama_lora", "batch16 nockpt nofilter nonblock", is_counted=False),
+    Program("hf_llama_lora", "batch16 nockpt nofilter nonblock"),
     Program("eval_ckpt", "", is_counted=False),
 )
 
@@ -67,6 +67,8 @@ VARIANTS = {
     "pool_size": "poolsize",
     "channels_last": "cl",
     "no_collect": "freeze",
+    "trainer_micro_batch": "batch{}",
+    "trainer_no_checkpointing": "nockpt",
 }
 # Each of these takes the place of the others.
 ALTERNATIVES = r"workers\d+|compile|graphs|dynamic"
@@ -97,7 +99,9 @@ def next_round(program: Program, last: Round, given: argparse.Namespace) -> Roun
     variants, edits = set(last.variants), {edit["id"]: edit["text"] for each in findings for edit in each["edits"]}
     for edit, text in edits.items():
         for word in next((words for ids, words in VARIANTS.items() if edit in ids.split()), f"?{edit}").split():
-            variant = word.format(*re.findall(r"workers=(\d+)", text))
+            # Llama's step has 16 samples.
+            batches = (16 // int(each) for each in re.findall(r"accumulation_steps=(\d+)", text))
+            variant = word.format(*re.findall(r"workers=(\d+)", text), *batches)
             if re.fullmatch(ALTERNATIVES, variant):
                 kin = r"workers\d+" if "workers" in variant else "compile|graphs|dynamic"
                 variants -= {each for each in variants if re.fullmatch(kin, each)}

@@ -69,7 +69,8 @@ ALL = (
     Case(ARRAYS, "cupy_too_large", DIES, "smaller_problem", "# cupy_too_large", True),
     Case(CUDA, "leak", BOTH, "free_blocks", "// leak", True),
     Case(CUDA, "stream_leak", BOTH, "free_blocks", "// stream_leak", True),
-    Case(CUDA, "graphs", GROWS, "destroy_handles", is_alone=True),
+    Case(CUDA, "textures", GROWS, "destroy_handles", is_alone=True),
+    Case(ARRAYS, "handles", GROWS, "destroy_handles", "# handles", True),
     *(Case(PYTORCH, each) for each in ("caught", "warming_cache", "varying_shapes", "first_validation")),
     *(Case(f"ordinary/{each}.py", "base") for each in ("hf_bert", "hf_generate", "lightning_cifar", "gnn", "nanogpt", "eval_ckpt")),
     Case("ordinary/flax_lm.py", "base", is_alone=True),
@@ -82,6 +83,7 @@ class Run(NamedTuple):
     case: Case
     arguments: tuple[str, ...]
     variables: dict[str, str]
+    is_bare: bool = False
 
 
 def most_used_during(process: "subprocess.Popen[bytes]") -> int:
@@ -104,7 +106,8 @@ def execute(runs: list[Run], directory: pathlib.Path, build: pathlib.Path) -> No
     def one(run: Run) -> None:
         base, script = directory / run.name, PROGRAMS / run.case.file
         program = [build / "bench" / "memory_in_cuda"] if run.case.file == CUDA else [sys.executable, script]
-        words = [build / "gpuguard", "run", "--save", f"{base}.recording.json", "--", *program, *run.arguments]
+        wrapper = [] if run.is_bare else [build / "gpuguard", "run", "--save", f"{base}.recording.json", "--"]
+        words = [*wrapper, *program, *run.arguments]
         gate = {"PYTHONPATH": str(pathlib.Path(__file__).with_name("gate")), "GATED_SCRIPT": str(script)}
         is_gated = run.case.file not in (CUDA, ARRAYS) and "flax" not in run.case.file
         variables = os.environ | run.variables | (gate if is_gated else {}) | {"TMPDIR": str(directory)}
@@ -137,7 +140,7 @@ def outcome(name: str, directory: pathlib.Path, build: pathlib.Path) -> dict[str
     """Growth is judged by what was printed, as it must be told long before the end."""
     path = directory / f"{name}.recording.json"
     if not path.exists():
-        return {"status": None, "findings": [], "warned": set(), "holders": [], "step_ms": None}
+        return {"status": None, "findings": [], "warned": set(), "holders": []}
     why = turns.explained(path, build)
     findings = [
         each
@@ -181,8 +184,10 @@ def judge(case: Case, directory: pathlib.Path, build: pathlib.Path) -> bool:
         or not set(case.edits.split()) <= set(edits)
     ):
         missed.append("the verdict")
-    number = int(first["source"].rpartition(":")[2] or 1)
-    if case.line not in (PROGRAMS / case.file).read_text().splitlines()[number - 1 :][0]:
+    lines = enumerate((PROGRAMS / case.file).read_text().splitlines(), 1)
+    if case.line and first["source"] not in [
+        f"{case.file.split('/')[1]}:{i}" for i, text in lines if case.line in text
+    ]:
         missed.append("the line")
     off = (
         sum(each["bytes"] for each in found["holders"]) / found["used"] - 1
@@ -197,7 +202,10 @@ def judge(case: Case, directory: pathlib.Path, build: pathlib.Path) -> bool:
             missed.append(run.name)
         elif case.checks == "headroom":
             said = found["said"] / (found["said"] - first["saving_ns"])
-            notes.append(f"said {said:.2f}x, gained {found['step_ms'] / after['step_ms']:.2f}x")
+            before, later = (
+                json.loads((directory / f"{each}-bare.result.json").read_text()) for each in (case.name, run.name)
+            )
+            notes.append(f"said {said:.2f}x, gained {before['step_ms'] / later['step_ms']:.2f}x")
         else:
             notes.append(f"1/{run.arguments[2]} fits" if run.arguments[2:] > ("1",) else "mended")
     cells = [case.name, ", ".join(sorted(found["warned"])), first["source"], ", ".join(f"`{each}`" for each in edits)]
@@ -242,10 +250,15 @@ def main() -> bool:
     directory, build = given.directory.resolve(), given.build.resolve()
     cases = [each for each in ALL if not given.names or each.name in given.names]
     if not given.judge:
-        execute([Run(each.name, each, (each.argument,), {}) for each in cases], directory, build)
-        execute(
-            [run for each in cases for run in mended_runs(each, outcome(each.name, directory, build))], directory, build
-        )
+        faulty = [Run(each.name, each, (each.argument,), {}) for each in cases]
+        execute(faulty, directory, build)
+        mended = [run for each in cases for run in mended_runs(each, outcome(each.name, directory, build))]
+        timed = [
+            each._replace(name=f"{each.name}-bare", is_bare=True)
+            for each in faulty + mended
+            if each.case.checks == "headroom"
+        ]
+        execute(mended + timed, directory, build)
     print("| Program | Findings | Line | Edits | With the edit | Holders against NVML |")
     print("|---" * 6 + "|")
     verdicts = [judge(each, directory, build) for each in cases]

@@ -192,8 +192,9 @@ struct memory_site {
   std::chrono::nanoseconds since{0};
   std::uint64_t visits = 0;
   std::chrono::nanoseconds grew_at{0};
-  /// Autograd was recording the operator.
+  /// Autograd was recording the operator, and a backward pass has since gone through it.
   bool has_graph = false;
+  bool has_backward = false;
 };
 
 struct gpu_process {

@@ -236,7 +236,7 @@ void window_reporter::judge_memory(int process_id) {
   if (!own.memory || !own.memory->is_fresh || window_.count(process_id) == 1) return;
   process_memory& memory = *own.memory;
   const bool is_in_window = own.window && !own.has_reported_partial;
-  if (is_in_window && memory.has_ended()) return;
+  if (is_in_window && (own.has_enough || memory.has_ended())) return;
   memory.is_fresh = false;
   const bool may_warn = (memory.has_ended() || own.warned_of.empty()) && memory.looks_troubled();
   if (!may_warn && !memory.has_ended()) return;

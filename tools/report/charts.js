@@ -14,6 +14,12 @@ function duration(ns) {
   return `${Number((ns / scale).toPrecision(3))} ${unit}`;
 }
 
+function bytesText(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.abs(bytes) || 1) / 10), 4);
+  return `${Number((bytes / 1024 ** power).toFixed(Math.abs(bytes) < 100 * 1024 ** power ? 1 : 0))} ${
+          ['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
+}
+
 const colour = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 // About `count` round numbers from `low` to `high`.
@@ -79,6 +85,42 @@ function stepChart({lengths, steps, timeline}) {
     return `${steps > lengths.length ? 'the longest near ' : ''}step ${first}: ${duration(lengths[i])}`;
   };
   const {box, canvas} = chart('The length of each step', height + 2 * top, draw, describe);
+  return box;
+}
+
+// Three areas lie over one another: what the process holds, the most in use, and the least.
+function memoryChart({samples, ceiling}) {
+  const left = 64, top = 8, height = 130, below = 18;
+  const first = samples[0][0], length = Math.max(samples.at(-1)[1] - first, 1);
+  const most = Math.max(...samples.map(sample => sample[4]), 1);
+  // A limit far above would flatten all else.
+  const highest = ceiling < 3 * most ? Math.max(ceiling, most) : most;
+  const xOf = ns => left + (canvas.clientWidth - left) * (ns - first) / length;
+  const yOf = bytes => top + height * (1 - bytes / highest);
+  const unit = 1024 ** Math.floor(Math.log2(highest / 4) / 10);
+  const draw = pen => {
+    for (const [column, style] of [[4, 'idle'], [3, 'forward'], [2, 'backward']]) {
+      pen.fillStyle = colour(style);
+      for (const sample of samples) {
+        const x = Math.floor(xOf(sample[0]));
+        pen.fillRect(x, yOf(sample[column]), Math.ceil(xOf(sample[1])) - x, yOf(0) - yOf(sample[column]));
+      }
+    }
+    pen.fillStyle = colour('faint');
+    for (const count of ticks(0, highest / unit, 4))
+      pen.fillText(bytesText(count * unit), 0, yOf(count * unit));
+    for (const ns of ticks(first, first + 0.95 * length, 8))
+      pen.fillText(duration(ns), xOf(ns), yOf(0) + below / 2 + 2);
+    pen.fillStyle = colour('fail');
+    if (ceiling > 0 && ceiling <= highest) pen.fillRect(left, yOf(ceiling), canvas.clientWidth, 1);
+  };
+  const describe = x => {
+    const sample = samples.find(([start, end]) => xOf(start) <= x && x <= xOf(end));
+    return sample &&
+        `at ${duration(sample[1])}: ${bytesText(sample[2])} to ${bytesText(sample[3])} in use, ${
+               bytesText(sample[4])} held`;
+  };
+  const {box, canvas} = chart('GPU memory over the run', height + top + below, draw, describe);
   return box;
 }
 

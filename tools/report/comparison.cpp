@@ -160,6 +160,20 @@ void compare_hosts(comparison& result) {
 
 }  // namespace
 
+std::vector<moved_memory> memory_changes(const comparison& result) {
+  const gpuguard::memory_use& before = result.before.why.memory;
+  const gpuguard::memory_use& after = result.after.why.memory;
+  if (!before.peak_bytes || !after.peak_bytes) return {};
+  std::vector<moved_memory> moved{{"peak", *before.peak_bytes, *after.peak_bytes}};
+  for (const std::string_view kind : held_as::all) {
+    const moved_memory each{std::string(kind), bytes_held_as(before.holders, kind),
+                            bytes_held_as(after.holders, kind)};
+    if (100 * (excess(each.before, each.after) + excess(each.after, each.before)) > *before.peak_bytes)
+      moved.push_back(each);
+  }
+  return moved;
+}
+
 comparison compare(const analysed_run& before, const analysed_run& after,
                    std::optional<double> max_regression) {
   comparison result{before, after, max_regression};

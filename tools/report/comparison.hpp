@@ -3,6 +3,7 @@
 // Compares two runs. It reads nothing but its arguments.
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,12 @@ struct moved_time {
   std::chrono::nanoseconds after{0};
 
   [[nodiscard]] std::chrono::nanoseconds delta() const { return after - before; }
+};
+
+struct moved_memory {
+  std::string what;
+  std::uint64_t before = 0;
+  std::uint64_t after = 0;
 };
 
 struct host_difference {
@@ -62,6 +69,10 @@ struct comparison {
   /// With a limit, a verdict that cannot tell does not pass.
   [[nodiscard]] bool ok() const { return !max_regression || verdict.status == gpuguard::status::pass; }
 };
+
+/// The peak, and then each kind of holder that has moved by a hundredth of it. It is empty unless both runs
+/// have memory.
+std::vector<moved_memory> memory_changes(const comparison& result);
 
 /// Both runs must have GPU work that takes some time.
 comparison compare(const analysed_run& before, const analysed_run& after,

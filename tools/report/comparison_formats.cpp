@@ -41,6 +41,17 @@ std::string changes_table(const comparison& result, const std::vector<moved_time
   return rows.size() > 1 ? "\n" + aligned(rows, 0) : "";
 }
 
+std::string memory_table(const comparison& result) {
+  std::vector<table_row> rows{{"before", "after", "change", "GPU memory"}};
+  for (const moved_memory& each : memory_changes(result)) {
+    const std::string change = each.after > each.before ? "+" + bytes_text(each.after - each.before)
+                                                        : "-" + bytes_text(each.before - each.after);
+    rows.push_back({bytes_text(each.before), bytes_text(each.after), each.after == each.before ? "" : change,
+                    each.what});
+  }
+  return rows.size() > 1 ? "\n" + aligned(rows, 0) : "";
+}
+
 std::string hosts_text(const comparison& result) {
   std::vector<table_row> rows{{"what differs", "before", "after"}};
   for (const host_difference& each : result.differences)
@@ -68,7 +79,8 @@ std::string to_text(const comparison& result, const gpuguard::text_style& style)
   return cat(
       verdicts_text(result, style), step_table(result.before.why, result.after.why),
       changes_table(result, result.lines, "which lines changed, in GPU time and idle time", style.verbose),
-      changes_table(result, result.changes, "what moved, in a mean step", style.verbose), hosts_text(result));
+      changes_table(result, result.changes, "what moved, in a mean step", style.verbose),
+      memory_table(result), hosts_text(result));
 }
 
 std::string to_json(const comparison& result) {
@@ -87,6 +99,9 @@ std::string to_json(const comparison& result) {
   json differences = json::array();
   for (const host_difference& each : result.differences)
     differences.push_back({{"what", each.what}, {"before", each.before}, {"after", each.after}});
+  json memory = json::array();
+  for (const moved_memory& each : memory_changes(result))
+    memory.push_back({{"what", each.what}, {"before_bytes", each.before}, {"after_bytes", each.after}});
   json finding;
   visit_keys(result.verdict, [&finding](const char* key, const std::string& text) { finding[key] = text; });
   const json whole{{"format", 1},
@@ -97,6 +112,7 @@ std::string to_json(const comparison& result) {
                    {"findings", json::array({finding})},
                    {"changes", list_of(result.changes)},
                    {"lines", list_of(result.lines)},
+                   {"memory", memory},
                    {"differences", differences},
                    {"not_compared", result.not_compared},
                    {"before", json::parse(gpuguard::to_json(result.before.why))},

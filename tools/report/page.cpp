@@ -128,6 +128,36 @@ json rank_data(const gpuguard::explanation& one) {
           {"warnings", warnings}};
 }
 
+/// Null if the recording has none.
+json memory_data(const analysed_run& analysed) {
+  const gpuguard::memory_use& use = analysed.why.memory;
+  if (!use.peak_bytes) return {};
+  const auto& gpus = analysed.run.memory.gpus;
+  const auto own = std::find_if(gpus.begin(), gpus.end(), [&](const gpuguard::gpu_memory& each) {
+    return analysed.why.gpu ? each.gpu == static_cast<std::uint64_t>(*analysed.why.gpu)
+                            : each.failure.has_value();
+  });
+  json samples = json::array();
+  if (own != gpus.end()) {
+    samples = first_of(own->samples, 1000, [](const gpuguard::memory_sample& each) {
+      return json{each.start.count(), each.end.count(), each.least, each.most,
+                  std::max({each.held, each.reserved, each.most})};
+    });
+  }
+  json kinds = json::array();
+  visit_memory_kinds(use, [&kinds](std::string_view kind, std::uint64_t bytes) {
+    kinds.push_back({kind, bytes});
+  });
+  const auto holder = [](const gpuguard::memory_holder& each) {
+    return json{each.bytes, each.blocks, each.kind, brief(each.name, 400)};
+  };
+  return {{"text", memory_text(use)},
+          {"ceiling", use.limit_bytes.value_or(use.capacity_bytes.value_or(0))},
+          {"samples", samples},
+          {"kinds", kinds},
+          {"holders", first_of(use.holders, 20, holder)}};
+}
+
 json run_data(const analysed_run& analysed) {
   const gpuguard::explanation& why = analysed.why;
   const double steps = std::max(static_cast<double>(why.steps), 1.0);
@@ -136,6 +166,7 @@ json run_data(const analysed_run& analysed) {
             {"isClean", is_clean(why)},
             {"doubts", doubts_of(why)},
             {"outlook", outlook_text(why)},
+            {"memory", memory_data(analysed)},
             {"others", first_of(why.others, 128, rank_data)},
             {"otherCount", why.others.size()}};
   if (!why.gpu) return data;
@@ -216,6 +247,10 @@ std::string to_html(const comparison& result) {
        {"lines", first_of(result.lines, std::min<std::size_t>(15, result.notable(result.lines)), change)},
        {"differences", first_of(result.differences, result.differences.size(), difference)},
        {"notCompared", result.not_compared},
+       {"memory", first_of(memory_changes(result), 20,
+                           [](const moved_memory& each) {
+                             return json{each.before, each.after, each.what};
+                           })},
        {"before", run_data(result.before)},
        {"after", run_data(result.after)}},
       to_text(result));

@@ -32,24 +32,22 @@ const total = ({budget}) => budget.reduce((sum, part) => sum + part);
 function budgetBar(run, scale) {
   const names =
       [['compute', 'compute'], ['communication', 'communication'], ['copy', 'copies'], ['idle', 'GPU idle']];
-  const budget = names.map(([style, name], i) => ({background: `var(--${style})`, name, ns: run.budget[i]}));
-  const phases = run.phases.map(([name, ns]) => ({background: `var(--${name})`, name, ns}));
+  const budget = names.map(([style, name], i) => ({style, name, ns: run.budget[i]}));
+  const phases = run.phases.map(([name, ns]) => ({style: name, name, ns}));
   return element(
       'div', {}, phases.length > 0 && partsBar(run, phases, scale, 'phases'),
       partsBar(run, budget, scale, 'budget'));
 }
 
 function partsBar(run, parts, scale, className) {
-  const share = ({background, ns}) => styled('div', {}, {background, width: `${100 * ns / scale}%`});
-  const key = ({background, name, ns}) => element(
-      'span', {}, styled('i', {}, {background}),
-      `${name} ${duration(ns)} (${percent(ns / (total(run) || 1))})`);
-  return element(
-      'div', {}, element('div', {className}, ...parts.map(share)),
-      element('div', {className: 'legend'}, ...parts.map(key)));
+  const share = ({style, ns}) =>
+      styled('div', {}, {background: `var(--${style})`, width: `${100 * ns / scale}%`});
+  const key = ({style, name, ns}) => [style, `${name} ${duration(ns)} (${percent(ns / (total(run) || 1))})`];
+  return element('div', {}, element('div', {className}, ...parts.map(share)), legend(parts.map(key)));
 }
 
 function headline(run) {
+  if (run.findings.some(({check}) => check === 'out_of_memory')) return 'The job ran out of GPU memory';
   if (!run.budget) return 'No GPU work was recorded';
   return run.steps > 0 ? `A step takes ${duration(run.step)}` :
                          `No steps were found in ${duration(run.step)}`;
@@ -64,6 +62,47 @@ function findings(run) {
   ];
 }
 
+const legend = parts => element(
+    'div', {className: 'legend'},
+    ...parts.map(
+        ([style, name]) => element('span', {}, styled('i', {}, {background: `var(--${style})`}), name)));
+
+function memoryDetails(memory) {
+  const styles = {
+    parameters: 'data',
+    gradients: 'backward',
+    optimizer: 'optimizer',
+    activations: 'forward',
+    other: 'range',
+    unattributed: 'call',
+    library: 'communication',
+    context: 'faint',
+    cache: 'idle',
+    'other process': 'blamed',
+    driver: 'line'
+  };
+  const whole = memory.kinds.reduce((sum, [, bytes]) => sum + bytes, 0);
+  const share = ([kind, bytes]) =>
+      styled('div', {}, {background: `var(--${styles[kind]})`, width: `${100 * bytes / whole}%`});
+  const holder = ([bytes, blocks, kind, name]) => [bytesText(bytes), `${blocks || '-'}`, kind, name];
+  return [
+    section(
+        'GPU memory over the run',
+        element(
+            'div', {}, element('p', {}, memory.text), memory.samples.length > 1 && memoryChart(memory),
+            memory.samples.length > 1 && legend([
+              ['backward', 'always in use'], ['forward', 'in use at times'],
+              ['idle', 'idle cache and context']
+            ]))),
+    section(
+        'Who holds it at the peak',
+        element(
+            'div', {}, element('div', {className: 'holders'}, ...memory.kinds.map(share)),
+            legend(memory.kinds.map(([kind, bytes]) => [styles[kind], `${kind} ${bytesText(bytes)}`])),
+            table(['memory', 'blocks', 'kind', 'holder'], memory.holders.map(holder), 2)))
+  ];
+}
+
 function details(run) {
   const others = section(
       run.otherCount > run.others.length ? `The first ${run.others.length} of ${run.otherCount} other GPUs` :
@@ -71,7 +110,10 @@ function details(run) {
       table(
           ['step', 'GPU idle', 'where', 'warnings'],
           run.others.map(one => [duration(one.step), duration(one.idle), one.place, one.warnings]), 2));
-  if (!run.budget) return [others];
+  const memory = run.memory ? memoryDetails(run.memory) : [];
+  if (!run.budget) return [...memory, others];
+  const isAboutMemory =
+      run.findings.some(({check, label}) => !label && ['out_of_memory', 'memory_growth'].includes(check));
   const kernel = ({
     time,
     calls,
@@ -91,6 +133,7 @@ function details(run) {
   const named = ({gpu, backward, name}) => [time(gpu), time(backward), name];
   const operator = ({gpu, rate, share, name}) => [time(gpu), rate || '-', share || '-', name];
   return [
+    ...isAboutMemory ? memory : [],
     section('What the GPU works on', run.work && element('p', {}, run.work)),
     section('How near it comes to its limits', run.use && element('p', {}, run.use)),
     section(
@@ -101,6 +144,7 @@ function details(run) {
         run.steps > 0 ? `A typical step: number ${run.timeline.step + 1} of ${run.steps}` : 'The whole span',
         run.timeline.length > 0 && timelineChart(run.timeline)),
     section('Each step, with that one marked', run.steps > 1 && stepChart(run)),
+    ...isAboutMemory ? [] : memory,
     section('Modules', table(['GPU', 'of it backward', 'module'], run.modules.map(named), 2)),
     section('Operators', table(['GPU', 'rate', 'of peak', 'operator'], run.operators.map(operator), 3)),
     section('The longest kernels', table(['a step', 'share', 'calls', 'kernel'], run.kernels.map(kernel), 3)),
@@ -118,7 +162,7 @@ function explanationPage({run}) {
   ];
 }
 
-function comparisonPage({before, after, verdict, changes, lines, differences, notCompared}) {
+function comparisonPage({before, after, verdict, changes, lines, memory, differences, notCompared}) {
   const scale = Math.max(total(before), total(after));
   const change = each =>
       [duration(each.before), duration(each.after),
@@ -139,6 +183,15 @@ function comparisonPage({before, after, verdict, changes, lines, differences, no
     section('After', budgetBar(after, scale)),
     section('Which lines changed', table(['before', 'after', 'change', 'line'], lines.map(change), 3)),
     section('What moved, in a mean step', table(['before', 'after', 'change', ''], changes.map(change), 3)),
+    section(
+        'How the peak of GPU memory moved',
+        table(
+            ['before', 'after', 'change', ''],
+            memory.map(
+                ([earlier, later, what]) =>
+                    [bytesText(earlier), bytesText(later),
+                     `${later > earlier ? '+' : ''}${bytesText(later - earlier)}`, what]),
+            3)),
     section('What differs between the hosts', hosts),
     ...side('The run after', after),
     ...side('The run before', before),

@@ -13,7 +13,8 @@ def leak(arrays, step):
     state, history, began = arrays.ones((1024, 1024), arrays.float32), [], time.monotonic()
     while time.monotonic() - began < (6 if EDIT else 30):
         state = step(state)
-        history.append(float(state[0, 0]) if EDIT else state)
+        first = float(state[0, 0])
+        history.append(first if EDIT else state)
         time.sleep(0.005)
 
 
@@ -29,6 +30,19 @@ def cupy_leak():
 
     cupy.get_default_memory_pool().set_limit(3 * GIB)
     leak(cupy, lambda state: cupy.tanh(state @ state))
+
+
+def handles():
+    import cupy
+    from cupy_backends.cuda.libs import cublas
+
+    state, began = cupy.ones(2**24), time.monotonic()
+    while time.monotonic() - began < 6:
+        handle = cublas.create()  # handles
+        state = cupy.tanh(state)
+        time.sleep(0.01)
+        if EDIT:
+            cublas.destroy(handle)
 
 
 def jax_capped():

@@ -46,21 +46,13 @@ void leak(bool is_mended, bool is_in_stream) {
   });
 }
 
-/// Each graph keeps its memory for as long as it exists.
-void graphs(bool is_mended) {
-  void* word = nullptr;
-  cudaStream_t stream = nullptr;
-  cudaGraph_t graph = nullptr;
-  GPUGUARD_CHECK(cudaMalloc(&word, 4));
-  GPUGUARD_CHECK(cudaStreamCreate(&stream));
-  GPUGUARD_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  for (int i = 0; i < 1000; ++i) GPUGUARD_CHECK(cudaMemsetAsync(word, i, 4, stream));
-  GPUGUARD_CHECK(cudaStreamEndCapture(stream, &graph));
-  train(10s, [&] {
-    cudaGraphExec_t ready = nullptr;
-    GPUGUARD_CHECK(cudaGraphInstantiate(&ready, graph, 0));
-    GPUGUARD_CHECK(cudaGraphUpload(ready, stream));
-    if (is_mended) GPUGUARD_CHECK(cudaGraphExecDestroy(ready));
+/// The driver does not say how large an array is.
+void textures(bool is_mended) {
+  const cudaChannelFormatDesc format{32, 0, 0, 0, cudaChannelFormatKindFloat};
+  train(6s, [&] {
+    cudaArray_t array = nullptr;
+    GPUGUARD_CHECK(cudaMallocArray(&array, &format, 2048, 4096));
+    if (is_mended) GPUGUARD_CHECK(cudaFreeArray(array));
   });
 }
 
@@ -84,6 +76,6 @@ void churn() {
 int main(int argc, char** argv) {
   const std::string name = argc > 1 ? argv[1] : "";
   if (name == "leak" || name == "stream_leak") leak(argc > 2, name == "stream_leak");
-  if (name == "graphs") graphs(argc > 2);
+  if (name == "textures") textures(argc > 2);
   if (name == "churn") churn();
 }

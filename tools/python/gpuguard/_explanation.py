@@ -114,6 +114,29 @@ class Utilisation:
     dram_active: float | None
 
 
+@dataclass(frozen=True)
+class MemoryHolder:
+    """A part of what is taken on the GPU. `source` is its line, if it has one."""
+
+    kind: str
+    bytes: int
+    name: str
+    source: str
+    blocks: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The GPU's memory at its peak. `growth_bytes` is of each step. A figure is None if it is not known."""
+
+    capacity_bytes: int | None
+    limit_bytes: int | None
+    peak_bytes: int | None
+    held_bytes: int | None
+    growth_bytes: float | None
+    holders: tuple[MemoryHolder, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation(Shown):
     """Where a step's time goes, on the first GPU. `step_ns` is the median. A figure is None if nothing was recorded."""
@@ -131,6 +154,7 @@ class Explanation(Shown):
     operators: tuple[Operator, ...]
     kinds: tuple[Total, ...]
     utilisation: Utilisation
+    memory: Memory
     shapes_vary: bool
     after_fixes_ns: int | None
     replay_error: float | None
@@ -174,6 +198,9 @@ def explanation_of(source: HeldRecording) -> Explanation:
         operators=tuple(filled(Operator, each) for each in keys["operators"]),
         kinds=tuple(filled(Total, each) for each in keys["kinds"]),
         utilisation=filled(Utilisation, keys["utilisation"]),
+        memory=filled(
+            Memory, keys["memory"], holders=tuple(filled(MemoryHolder, each) for each in keys["memory"]["holders"])
+        ),
         _forms=forms,
         _source=source,
     )

@@ -38,6 +38,7 @@ struct driver_api {
   function<int*, int> device_get{library, "cuDeviceGet"};
   function<char*, int, int> device_name{library, "cuDeviceGetName"};
   function<int*, int, int> device_attribute{library, "cuDeviceGetAttribute"};
+  function<std::size_t*, int> device_capacity{library, "cuDeviceTotalMem_v2"};
   function<cudaUUID_t*, int> device_uuid{library, "cuDeviceGetUuid_v2"};
   function<char*, int, int> device_bus_id{library, "cuDeviceGetPCIBusId"};
 

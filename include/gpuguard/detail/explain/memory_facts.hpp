@@ -34,6 +34,9 @@ inline constexpr std::string_view context = "context";
 inline constexpr std::string_view cache = "cache";
 inline constexpr std::string_view other_process = "other process";
 inline constexpr std::string_view driver = "driver";
+/// First comes what the process uses, and then the rest.
+inline constexpr std::array all{parameters, gradients, optimizer, activations,   other, unattributed,
+                                library,    context,   cache,     other_process, driver};
 }  // namespace held_as
 
 /// "PyTorch's".

@@ -33,12 +33,10 @@ void visit_memory_warnings(const explanation& why, Visit visit) {
   for (const explanation& other : why.others) visit_memory_warnings(other, visit);
 }
 
-/// Calls `visit(kind, bytes)` for each that has any: first what the process uses, and then the rest.
+/// Calls `visit(kind, bytes)` for each that has any.
 template <class Visit>
 void visit_memory_kinds(const memory_use& use, Visit visit) {
-  using namespace held_as;
-  for (const std::string_view kind : {parameters, gradients, optimizer, activations, other, unattributed,
-                                      library, held_as::context, cache, other_process, held_as::driver}) {
+  for (const std::string_view kind : held_as::all) {
     if (const std::uint64_t bytes = bytes_held_as(use.holders, kind)) visit(kind, bytes);
   }
 }

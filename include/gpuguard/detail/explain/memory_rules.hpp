@@ -66,19 +66,30 @@ inline std::uint64_t bytes_of(const std::vector<memory_site>& sites) {
   return sum;
 }
 
-/// A graph holds the results of many operators, and a tensor that has been detached holds one.
+/// A graph holds the results of many operators, and a backward pass frees it.
 inline bool holds_graphs(const std::vector<memory_site>& sites) {
-  return std::count_if(sites.begin(), sites.end(), [](const memory_site& each) { return each.has_graph; }) >=
-         3;
+  std::size_t recorded = 0;
+  std::size_t freed = 0;
+  for (const memory_site& each : sites) {
+    recorded += each.has_graph ? 1 : 0;
+    freed += each.has_backward ? 1 : 0;
+  }
+  return recorded >= 3 && 2 * freed < recorded;
 }
 
-/// A graph's blocks are made in order, and the last is the result that the program stores.
-inline stack_id end_of_graph(const std::vector<memory_site>& sites) {
+/// Where the program takes hold of a graph. That is the last single number which it makes outside the model,
+/// such as a loss or its running sum, or else the line that calls the model.
+inline stack_id end_of_graph(const stack_tree& stacks, const std::vector<memory_site>& sites) {
+  constexpr std::uint64_t smallest_block = 512;
   const memory_site* last = nullptr;
   for (const memory_site& each : sites) {
-    if (each.has_graph && (last == nullptr || each.since > last->since)) last = &each;
+    const bool is_number =
+        each.bytes <= smallest_block * each.blocks && stacks[each.stack].module == stack_id::none;
+    if (each.has_graph && is_number && (last == nullptr || each.since > last->since)) last = &each;
   }
-  return last != nullptr ? last->stack : stack_id::none;
+  if (last != nullptr) return last->stack;
+  const stack_id model = stacks[sites.front().stack].outermost_module;
+  return model != stack_id::none ? stacks[model].caller : sites.front().stack;
 }
 
 /// Without steps, one is taken to be long.
@@ -126,7 +137,7 @@ inline memory_cause blame_for_growth(const memory_facts& facts, const memory_cen
     pool = largest.pool;
     cause.signs.set(seen::keeps_graphs, holds_graphs(sites));
     cause.signs.set(seen::leaks_handles, largest.library != text_id::none);
-    cause.stack = holds_graphs(sites) ? end_of_graph(sites) : largest.stack;
+    cause.stack = holds_graphs(sites) ? end_of_graph(facts.stacks, sites) : largest.stack;
   }
   cause.signs.set(framework_with(pool));
   return cause;
@@ -228,6 +239,20 @@ struct failure_facts {
   /// What the card would have needed more, had the pool been able to use all that it has.
   const std::uint64_t shortfall = excess(failure.bytes, free + idle_in(pool));
 
+  /// Older releases of PyTorch do not tell their cap. A pool that refuses while the card has room has one.
+  [[nodiscard]] bool is_capped() const {
+    const bool had_room = pool.limit > 0 ? shortfall == 0 : excess(free, failure.bytes) > (256U << 20U);
+    return failure.call.empty() && had_room && 20 * free >= memory.gpu.capacity;
+  }
+
+  /// The most that the program could have had in use.
+  [[nodiscard]] std::uint64_t room() const {
+    const std::uint64_t in_other_pools = excess(live, pool.live.value_or(0));
+    const std::uint64_t on_card = memory.ceiling_in(census).value_or(live);
+    if (pool.limit > 0) return std::min(on_card, pool.limit + in_other_pools);
+    return is_capped() ? pool.reserved + in_other_pools : on_card;
+  }
+
   [[nodiscard]] std::uint64_t bytes(std::string_view kind) const { return bytes_held_as(holders, kind); }
 };
 
@@ -245,14 +270,12 @@ inline std::optional<memory_cause> blame_kept_graphs(const failure_facts& facts)
   stdx::erase_if(sites, [&](const memory_site& each) { return each.since < first->since; });
   const std::uint64_t kept = bytes_of(sites);
   const bool is_validation = facts.memory.stacks[first->stack].is_validation;
-  if (passes > 1)
-    stdx::erase_if(sites, [first](const memory_site& each) { return each.since >= first->grew_at; });
   if ((passes < 3 && !is_validation) || !holds_graphs(sites) || 3 * kept < facts.live) return std::nullopt;
   return memory_cause{
       cat(passes > 1 ? cat("the graphs of ", passes, " forward passes are")
                      : "the graph of a validation pass is",
           " kept, with ", bytes_text(kept), ", and no backward pass frees ", passes > 1 ? "them" : "it"),
-      passes > 1 ? end_of_graph(sites) : first->stack,
+      end_of_graph(facts.memory.stacks, sites),
       {seen::keeps_graphs}};
 }
 
@@ -301,11 +324,7 @@ inline std::optional<memory_cause> blame_idle_pool(const failure_facts& facts) {
 }
 
 inline std::optional<memory_cause> blame_cap(const failure_facts& facts) {
-  // Older releases of PyTorch do not tell their cap. A pool that refuses while the card has room has one.
-  const bool had_room =
-      facts.pool.limit > 0 ? facts.shortfall == 0 : excess(facts.free, facts.failure.bytes) > (256U << 20U);
-  if (!facts.failure.call.empty() || !had_room || 20 * facts.free < facts.memory.gpu.capacity)
-    return std::nullopt;
+  if (!facts.is_capped()) return std::nullopt;
   return memory_cause{
       cat(owner_of(facts.failure.pool), " pool is capped at ",
           facts.pool.limit > 0 ? bytes_text(facts.pool.limit)
@@ -339,8 +358,7 @@ inline std::uint64_t parts_for(double needed, double room) {
 /// estimate.
 inline memory_cause blame_size(const failure_facts& facts) {
   const failed_allocation& failure = facts.failure;
-  const std::optional<std::uint64_t> ceiling = facts.memory.ceiling_in(facts.census);
-  const std::uint64_t room = ceiling.value_or(facts.live);
+  const std::uint64_t room = facts.room();
   const std::string lack = failure.bytes == 0 || facts.live + failure.bytes <= room
                                ? "the job needs more memory than there is"
                                : cat("the job needs more than ", bytes_text(facts.live + failure.bytes),
@@ -370,13 +388,28 @@ inline memory_cause blame_size(const failure_facts& facts) {
   const double done = is_in_model ? std::clamp(*failure.share_of_model, 0.05, 1.0) : 1;
   // The backward pass begins with all activations held, and adds a few blocks of its own.
   const double needed = static_cast<double>(of_batch) / done + 3 * static_cast<double>(failure.bytes);
-  const std::uint64_t parts =
-      parts_for(needed, 0.8 * static_cast<double>(spare - std::min(to_come, spare / 2)));
+  // The margin is wider within the model, whose last layer often has the largest output.
+  const std::uint64_t parts = parts_for(
+      needed, (is_in_model ? 0.65 : 0.8) * static_cast<double>(spare - std::min(to_come, spare / 2)));
   return {cat("the batch is too large: its activations need about ",
               bytes_text(static_cast<std::uint64_t>(needed)), ", and have room for ", bytes_text(spare)),
           failure.stack,
           {seen::too_large, seen::large_batch},
           parts};
+}
+
+/// A batch that is too large after many that were not is unlike them. It is empty in a first step.
+inline std::string earlier_steps_text(const failure_facts& facts) {
+  const step_pace& pace = facts.memory.pace;
+  std::uint64_t most = 0;
+  for (const memory_sample& each : facts.memory.gpu.samples) {
+    if (each.start >= pace.since &&
+        each.end + std::max<nanoseconds>(2 * pace.step, std::chrono::seconds(1)) < facts.census.at)
+      most = std::max(most, each.most);
+  }
+  return pace.step.count() > 0 && most > 0 ? cat("; earlier steps needed at most ", bytes_text(most),
+                                                 ", so look for an input that is longer than the rest")
+                                           : "";
 }
 
 /// The first two would fill any card, so they come before what only brought the end nearer.
@@ -386,12 +419,14 @@ inline step_finding judge_failure(const failure_facts& facts) {
   for (const auto rule : {blame_kept_graphs, blame_leak, blame_idle_pool, blame_cap, blame_neighbours}) {
     if (!cause) cause = rule(facts);
   }
-  if (!cause || cause->signs.has_any({seen::capped})) {
-    const memory_cause size = blame_size(facts);
-    // The cap may be meant, and a smaller batch is then the fix.
-    if (cause) cause->signs.set(seen::large_batch, size.signs.has_any({seen::large_batch}));
-    cause ? void(cause->parts = size.parts) : void(cause = size);
-  }
+  if (!cause) cause = blame_size(facts);
+  // The cap may be meant, and a smaller batch is then the fix.
+  if (const memory_cause size = blame_size(facts);
+      cause->signs.has_any({seen::capped}) && size.signs.has_any({seen::large_batch}))
+    cause = {cat(cause->text, "; under that cap ", size.text),
+             cause->stack,
+             {seen::capped, seen::large_batch},
+             size.parts};
   if (!cause->signs.has_any({seen::leaks})) cause->signs.set(framework_with(failure.pool));
   const std::string place = facts.memory.stacks.place_text(failure.stack);
   const std::string evidence =
@@ -404,7 +439,9 @@ inline step_finding judge_failure(const failure_facts& facts) {
           facts.pool.limit > 0 && !cause->signs.has_any({seen::capped})
               ? "; the pool's limit is " + bytes_text(facts.pool.limit)
               : "");
-  return memory_finding(facts.memory, failure_check, status::fail, cause->text, evidence, *cause);
+  return memory_finding(
+      facts.memory, failure_check, status::fail, cause->text,
+      cause->signs.has_any({seen::large_batch}) ? evidence + earlier_steps_text(facts) : evidence, *cause);
 }
 
 /// It fills in `why.memory`, and adds its findings.

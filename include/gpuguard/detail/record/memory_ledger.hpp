@@ -55,6 +55,8 @@ struct block_owner {
   bool has_graph = false;
   bool is_in_backward = false;
   bool is_recomputed = false;
+  /// In a backward pass, the stack of the operator's forward pass.
+  stack_id forward = stack_id::none;
 };
 
 struct new_block {
@@ -142,6 +144,8 @@ class memory_ledger {
   }
 
   [[nodiscard]] memory_pool& pool(std::uint32_t gpu, pool_kind kind) { return gpus_[gpu].pool(kind); }
+  /// The most that JAX's pool has said it had in use.
+  [[nodiscard]] std::uint64_t pools_peak(std::uint32_t gpu) { return gpus_[gpu].pools_peak; }
   [[nodiscard]] std::uint64_t reserved_on(std::uint32_t gpu) { return gpus_[gpu].reserved(); }
 
   [[nodiscard]] std::vector<std::uint32_t> gpus() const {
@@ -208,6 +212,10 @@ class memory_ledger {
       each.latest.at = now;
       add_card(own.card_at_peak, own.outside_at_peak, each.peak);
       add_card(own.card, own.outside, each.latest);
+      // Python may have told a pool's limit only afterwards.
+      for (std::size_t i = 0; each.failure && i < each.failure->census.pools.size(); ++i)
+        each.failure->census.pools[i].limit =
+            own.pools[static_cast<std::size_t>(each.failure->census.pools[i].kind)].limit;
     }
     return all;
   }
@@ -314,7 +322,7 @@ class memory_ledger {
   }
 
   site* add_to_site(const live_block& block, const block_owner& owner) {
-    if (owner.is_in_backward) last_backward_ = owner.at;
+    if (owner.is_in_backward) last_backward_ = backward_through_[owner.forward] = owner.at;
     const std::uint64_t key =
         mixed(mixed(mixed(owner.instance, block.gpu), static_cast<std::uint64_t>(block.pool)),
               static_cast<std::uint64_t>(owner.stack) << 32U | static_cast<std::uint64_t>(owner.library));
@@ -393,7 +401,10 @@ class memory_ledger {
     }
     for (const auto& entry : sites_) {
       const memory_site& each = is_of_peak ? entry.second.at_peak() : entry.second.now;
-      if (entry.second.gpu == &own && each.blocks > 0) census.sites.push_back(each);
+      if (entry.second.gpu != &own || each.blocks == 0) continue;
+      const auto backward = backward_through_.find(each.stack);
+      census.sites.emplace_back(each).has_backward =
+          backward != backward_through_.end() && backward->second > each.since;
     }
     stdx::stable_sort(census.sites, [](const memory_site& a, const memory_site& b) {
       return a.bytes != b.bytes ? a.bytes > b.bytes : a.since < b.since;
@@ -418,6 +429,7 @@ class memory_ledger {
   std::unordered_map<std::uint64_t, site> sites_;
   std::uint64_t last_site_ = 0;
   nanoseconds last_backward_{0};
+  std::unordered_map<stack_id, nanoseconds> backward_through_;
 };
 
 GPUGUARD_DETAIL_END_INTERNAL

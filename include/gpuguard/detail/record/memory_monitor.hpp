@@ -352,11 +352,8 @@ class memory_monitor final : public cupti_listener {
     in_ledger([&](memory_ledger& ledger) {
       for (const pool_reading& each : readings) {
         if (each.pool.kind == pool_kind::pytorch) {
-          const auto card = cards_.find(each.gpu);
-          const auto capacity = static_cast<double>(card != cards_.end() ? card->second.memory.capacity : 0);
-          ledger.pool(each.gpu, pool_kind::pytorch).limit =
-              each.share < 1 ? static_cast<std::uint64_t>(each.share * capacity) : 0;
-        } else if (each.pool.reserved > 0 || holds(ledger.gpus(), each.gpu)) {
+          ledger.pool(each.gpu, pool_kind::pytorch).limit = each.pool.limit;
+        } else if (each.pool.reserved > 0 || holds(ledger.gpus(), each.gpu) || exception) {
           ledger.set_pool(each.gpu, each.pool, each.peak);
         }
       }
@@ -383,6 +380,10 @@ class memory_monitor final : public cupti_listener {
       if (live >= most && ledger.pool(gpu, exception.pool).live) fullest = gpu;
       most = std::max(most, live);
     }
+    // The traceback does not keep all that was live. JAX knows its peak, and CuPy frees what is idle before
+    // it fails.
+    memory_pool& pool = ledger.pool(fullest, exception.pool);
+    pool.live = exception.pool == pool_kind::jax ? ledger.pools_peak(fullest) : pool.reserved;
     ledger.fail(fullest, {exception.bytes, exception.pool, {}, stack}, now());
   }
 

@@ -108,7 +108,8 @@ struct python_runtime {
 
   [[nodiscard]] named_frame frame_at(std::string function, const std::string& file,
                                      std::uint32_t line) const {
-    const std::string library = path_in_library(file);
+    // A traceback has frames of Cython's, whose paths are relative.
+    const std::string library = ends_with(file, ".pyx") ? file : path_in_library(file);
     return {library.empty() ? frame_kind::own : frame_kind::library, std::move(function),
             library.empty() ? file : library, line};
   }

@@ -20,12 +20,10 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 struct pool_reading {
   std::uint32_t gpu = 0;
-  /// For PyTorch it has only its kind.
+  /// For PyTorch it has only its limit.
   memory_pool pool;
   /// 0 if the pool keeps none.
   std::uint64_t peak = 0;
-  /// The share of the card that the pool may take.
-  double share = 1;
 };
 
 struct uncaught_exception {
@@ -113,15 +111,15 @@ class python_memory : python_objects {
     return static_cast<std::uint64_t>(number_of(number).value_or(0));
   }
 
-  void read_pools() {
+  void read_pools(bool has_failed = false) {
     std::vector<pool_reading> all;
     read_jax(all);
-    // Without a context, the calls below would make one.
-    if (int current = 0; driver().context_device(&current) == cu::success) {
-      const capture_safe_scope capture_safe;
-      read_cupy(static_cast<std::uint32_t>(current), all);
-      read_pytorch(all);
-    }
+    int current = 0;
+    const bool has_context = driver().context_device(&current) == cu::success;
+    const capture_safe_scope capture_safe;
+    // Without a context these might make one. CuPy's limit can refuse the very first array.
+    if (has_context || has_failed) read_cupy(static_cast<std::uint32_t>(current), all);
+    if (has_context) read_pytorch(all);
     const std::lock_guard lock(mutex_);
     readings_ = std::move(all);
   }
@@ -157,17 +155,23 @@ class python_memory : python_objects {
     const std::vector<std::uint32_t> gpus = pytorchs_gpus_;
     lock.unlock();
     for (const std::uint32_t gpu : gpus) {
-      const reference share(*this, call_method_(module, "_cuda_getMemoryFraction", "I", gpu));
-      all.push_back({gpu, {pool_kind::pytorch}, 0, number_of(share.get).value_or(1)});
+      const double share =
+          number_of(reference(*this, call_method_(module, "_cuda_getMemoryFraction", "I", gpu)).get)
+              .value_or(1);
+      std::size_t capacity = 0;
+      if (share < 1) driver().device_capacity(&capacity, static_cast<int>(gpu));
+      all.push_back(
+          {gpu,
+           {pool_kind::pytorch, {}, 0, static_cast<std::uint64_t>(share * static_cast<double>(capacity))}});
     }
   }
 
   void read_exception() {
     object last = item(globals_of("sys"), "last_value");
-    if (last == nullptr) return;
-    read_pools();
     uncaught_exception found;
     look_into(last, found, 0);
+    read_pools(found.pool == pool_kind::cupy);
+    if (last == nullptr) return;
     const std::lock_guard lock(mutex_);
     exception_ = std::move(found);
   }

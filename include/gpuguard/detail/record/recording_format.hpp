@@ -167,7 +167,7 @@ void visit_recording_columns(Row& row, Visit visit) {
     visit(row.kind, row.live, row.reserved, row.limit);
   } else if constexpr (is_one_of<Row, memory_site>) {
     visit(row.stack, row.pool, row.library, row.bytes, row.blocks, row.since, row.visits, row.grew_at,
-          row.has_graph);
+          row.has_graph, row.has_backward);
   } else if constexpr (is_one_of<Row, gpu_process>) {
     visit(row.name, row.bytes);
   } else {
