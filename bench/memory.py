@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import fixtures
 import turns
 
 PROGRAMS = pathlib.Path(__file__).resolve().parent.parent / "tests" / "programs"
@@ -101,7 +102,7 @@ def most_used_during(process: "subprocess.Popen[bytes]") -> int:
 
 def execute(runs: list[Run], directory: pathlib.Path, build: pathlib.Path) -> None:
     """The scripts import their packages side by side. Those that may share the card run first."""
-    card, shared = threading.Lock(), threading.Semaphore(6)
+    card, shared = threading.Lock(), threading.Semaphore(8)
 
     def one(run: Run) -> None:
         base, script = directory / run.name, PROGRAMS / run.case.file
@@ -214,10 +215,22 @@ def judge(case: Case, directory: pathlib.Path, build: pathlib.Path) -> bool:
     return not missed
 
 
+def write_fixture(case: Case, directory: pathlib.Path, build: pathlib.Path, into: pathlib.Path) -> None:
+    """Headroom needs some steps too, so only the case with the fewest launches is kept."""
+    path = directory / f"{case.name}.recording.json"
+    run, why = json.loads(path.read_text()), turns.explained(path, build)
+    step = turns.unrecorded_ns(why) if why["gpu"] is not None else 0
+    if case.name == "recomputation":
+        fixtures.save(fixtures.first_part(run, 12 * step), into / f"{case.name}.json.gz")
+    elif case.checks != "headroom":
+        steps = why["steps"] if why["step_kind"] != "uncertain" else 0
+        fixtures.save(fixtures.only_memory(run, steps, step), into / f"{case.name}.json.gz")
+
+
 def print_costs(directory: pathlib.Path, build: pathlib.Path) -> bool:
     """Outside any window. Returns whether the process's memory stayed flat over ten million allocations."""
     wrapper = [str(build / "gpuguard"), "run", "--for", "100ms", "--"]
-    script, rounds = [sys.executable, str(PROGRAMS / PYTORCH), "turns"], range(8)
+    script, rounds = [sys.executable, str(PROGRAMS / PYTORCH), "turns"], range(5)
     ways = [(way, copy) for copy in range(4) for way in ("bare", "wrapped")]
     jobs = [
         turns.Job(wrapper * (way == "wrapped") + script, [f"{way} {copy} {turn}" for turn in rounds], {})
@@ -245,7 +258,9 @@ def print_costs(directory: pathlib.Path, build: pathlib.Path) -> bool:
 
 
 def main() -> bool:
-    given = turns.parser_for(__doc__, "the cases to run, or `costs`").parse_intermixed_args()
+    parser = turns.parser_for(__doc__, "the cases to run, or `costs`")
+    parser.add_argument("--fixtures", type=pathlib.Path, help="also cut the recordings down into this directory")
+    given = parser.parse_intermixed_args()
     given.directory.mkdir(parents=True, exist_ok=True)
     directory, build = given.directory.resolve(), given.build.resolve()
     cases = [each for each in ALL if not given.names or each.name in given.names]
@@ -264,6 +279,8 @@ def main() -> bool:
     verdicts = [judge(each, directory, build) for each in cases]
     if not given.judge and (not given.names or "costs" in given.names):
         verdicts.append(print_costs(directory, build))
+    for each in cases if given.fixtures else ():
+        write_fixture(each, directory, build, given.fixtures)
     return not all(verdicts)
 
 

@@ -192,9 +192,10 @@ struct memory_site {
   std::chrono::nanoseconds since{0};
   std::uint64_t visits = 0;
   std::chrono::nanoseconds grew_at{0};
-  /// Autograd was recording the operator, and a backward pass has since gone through it.
+  /// Autograd was recording the operator.
   bool has_graph = false;
-  bool has_backward = false;
+  /// When a backward pass last went through its stack; 0 if none has.
+  std::chrono::nanoseconds backward_at{0};
 };
 
 struct gpu_process {
@@ -212,19 +213,21 @@ struct memory_census {
   std::vector<memory_pool> pools = {};
   /// Of the blocks whose owners were noted.
   std::vector<memory_site> sites = {};
+  /// When a backward pass last allocated; 0 if none has.
+  std::chrono::nanoseconds last_backward{0};
 };
 
 struct failed_allocation {
   /// 0 if it is not known.
   std::uint64_t bytes = 0;
   pool_kind pool = pool_kind::none;
-  /// The driver's function that failed; empty if a framework's pool refused.
+  /// The driver's function that failed, as far as it is known; empty if a framework's pool refused.
   std::string call = {};
   stack_id stack = stack_id::none;
   /// In a forward pass, the share of the model's modules that come before the one that failed.
   std::optional<double> share_of_model = {};
-  /// When a backward pass last allocated.
-  std::chrono::nanoseconds last_backward{0};
+  /// Python's uncaught exception was this one.
+  bool is_uncaught = false;
   memory_census census = {};
 };
 

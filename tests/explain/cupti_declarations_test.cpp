@@ -113,6 +113,10 @@ AGREES(cupti_api::subscribe, cuptiSubscribe);
 AGREES(cupti_api::unsubscribe, cuptiUnsubscribe);
 AGREES(cupti_api::callback_name, cuptiGetCallbackName);
 AGREES(cupti_api::enable_callback, cuptiEnableCallback);
+static_assert(offsetof(cupti::allocation_place, type) == offsetof(CUmemAllocationProp, location.type) &&
+              offsetof(cupti::allocation_place, id) == offsetof(CUmemAllocationProp, location.id) &&
+              same(cupti::on_device, CU_MEM_LOCATION_TYPE_DEVICE));
+AGREES(cupti_api::device_id, cuptiGetDeviceId);
 AGREES(cupti_api::graph_node_id, cuptiGetGraphNodeId);
 AGREES(cupti_api::stream_id, cuptiGetStreamIdEx);
 AGREES(cupti_api::set_buffer_callbacks, cuptiActivityRegisterCallbacks);

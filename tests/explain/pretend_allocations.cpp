@@ -62,8 +62,9 @@ int main(int, char** argv) {
   std::fputs("the job's own error\n", stderr);
   if (mode == "abort") std::abort();
   if (mode == "_exit") ::_exit(0);
-  if (mode == "goes_on") {
-    for (int i = 0; i < 200; ++i) stand_in_launch("gemm", 1000);
+  for (int i = 0; i < 500 && mode == "goes_on"; ++i) {
+    stand_in_launch("gemm", 1000);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return mode == "handled" ? 0 : 1;
 }

@@ -108,10 +108,11 @@ TEST_CASE("a recording of format 1 opens whole") {
   gpuguard::recording blank;
   blank.gpus.emplace_back();
   const auto empty = parse_json(to_json(blank));
-  for (const std::string name : {"every-key", "with-software", "with-stacks", "with-shapes"}) {
+  for (const std::string name : {"every-key", "with-software", "with-stacks", "with-shapes", "with-memory"}) {
     const std::string path = FIXTURES "/recordings/format-1-" + name + ".json";
     auto stored = parse_json(read_file(path));
-    for (const char* key : {"software", "program", "frames", "samples"}) stored.emplace(key, empty[key]);
+    for (const char* key : {"software", "program", "frames", "samples", "memory"})
+      stored.emplace(key, empty[key]);
     for (const char* key : {"switches", "loader_workers", "cores"})
       stored["program"].emplace(key, empty["program"][key]);
     for (const char* key : {"processors", "rated_sm_clock_mhz", "memory_bytes_per_second", "pcie_generation",
@@ -122,6 +123,21 @@ TEST_CASE("a recording of format 1 opens whole") {
     }
     CHECK(parse_json(to_json(io::load_recording(path))) == stored);
   }
+}
+
+TEST_CASE_FIXTURE(explain_command, "a trace that profiled memory gives the peak and the capacity") {
+  const auto allocation = [](int type, int allocated) {
+    return R"({"ph": "i", "name": "[memory]", "ts": 5, "args": {"Device Type": )" + std::to_string(type) +
+           R"(, "Device Id": 0, "Total Reserved": 8192, "Total Allocated": )" + std::to_string(allocated) +
+           "}}, ";
+  };
+  const std::string text =
+      R"({"deviceProperties": [{"id": 0, "totalGlobalMem": 1048576}], "traceEvents": [)" +
+      allocation(1, 4096) + allocation(0, 99'999) + allocation(1, 512) +
+      R"({"cat": "kernel", "name": "k", "ts": 1, "dur": 2, "args": {"device": 0}}]})";
+  CHECK(to_text(gpuguard::explain(io::load_recording(write("memory.json", text)))) ==
+        mentions("GPU memory: 4.00 KiB of 1.00 MiB at the peak: unattributed 4.00 KiB; besides, idle cache "
+                 "4.00 KiB\n"));
 }
 
 TEST_CASE_FIXTURE(explain_command, "a trace gives launch shapes, and its operators' inputs") {

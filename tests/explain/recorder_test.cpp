@@ -266,4 +266,32 @@ TEST_CASE("the host's pressure is read from the kernel's files") {
   CHECK(detail::time_over_quota(4, root.path()) == 10us);
 }
 
+TEST_CASE("allocations have their sizes and lines, and scopes their bytes") {
+  gpuguard::recorder recorder;
+  const int line = __LINE__ + 4;
+  for (int step = 0; step < 10; ++step) {
+    GPUGUARD_RANGE("step");
+    stand_in_launch("gemm", 2'000'000);
+    static_cast<void>(stand_in_allocate(3 << 20, true));
+    GPUGUARD_RANGE("scratch");
+    stand_in_free(stand_in_allocate(1 << 20));
+    CHECK(stand_in_allocate(1ULL << 40U, false, true) == 0);
+    stand_in_wait();
+  }
+  const gpuguard::explanation why = gpuguard::explain(recorder.stop());
+  INFO(to_text(why, {false, true}));
+  CHECK_FALSE(stand_in_is_in_use());
+  REQUIRE(why.scopes.size() == 2);
+  CHECK(why.scopes[0].allocated_bytes == why.steps * (4 << 20));
+  CHECK(std::tuple(why.scopes[1].calls, why.scopes[1].allocated_bytes) ==
+        std::tuple(why.steps, why.steps << 20U));
+  CHECK(why.memory.peak_bytes == 31 << 20);
+  const auto own = std::find_if(why.memory.holders.begin(), why.memory.holders.end(),
+                                [](const auto& each) { return each.blocks == 10; });
+  REQUIRE(own != why.memory.holders.end());
+  CHECK(std::tuple(own->bytes, own->source) ==
+        std::tuple(30 << 20, "recorder_test.cpp:" + std::to_string(line)));
+  CHECK(why.ok());
+}
+
 TEST_SUITE_END();

@@ -31,7 +31,7 @@ TEST_CASE("the JSON has its keys") {
   const auto json = parse_json(to_json(gpuguard::explain(stalling_loop())));
   CHECK(keys_of(json) ==
         "after_fixes_ns budget findings format gpu gpu_busy gpu_name host kernels kinds lines lost_records "
-        "modules not_measured notes ok operators others own_cost_ns phases rank replay_error scopes "
+        "memory modules not_measured notes ok operators others own_cost_ns phases rank replay_error scopes "
         "shapes_vary start_up step_kind step_ns steps utilisation ");
   CHECK(keys_of(json["utilisation"]) ==
         "counted_share dram_active flops flops_in mfu peak_bytes_per_second peak_flops_per_second sm_active "
@@ -41,11 +41,14 @@ TEST_CASE("the JSON has its keys") {
   CHECK(keys_of(json["budget"]) == "communication_ns compute_ns copy_ns idle_ns ");
   CHECK(keys_of(json["findings"][0]) ==
         "check edits evidence fix is_trade_off place saving_ns source status subject summary ");
+  CHECK(keys_of(json["memory"]) == "capacity_bytes growth_bytes held_bytes holders limit_bytes peak_bytes ");
+  CHECK(json["memory"]["peak_bytes"].is_null());
   CHECK(keys_of(json["kernels"][0]) == "calls name ns ");
-  CHECK(keys_of(json["scopes"][0]) == "calls depth gpu_ns idle_ns kernel_ns name ");
+  CHECK(keys_of(json["scopes"][0]) == "allocated_bytes calls depth gpu_ns idle_ns kernel_ns name ");
   CHECK(json["ok"] == true);
   CHECK(json["gpu_busy"] == doctest::Approx(0.5).epsilon(0.01));
-  CHECK(json["not_measured"] == nlohmann::json{"throttled", "cpu_starved", "underfilled"});
+  CHECK(json["not_measured"] ==
+        nlohmann::json{"throttled", "cpu_starved", "headroom", "underfilled", "memory_growth"});
 }
 
 TEST_CASE("a fix is in the words of the framework") {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <iterator>
 
 #include <gpuguard/explain.hpp>
@@ -42,6 +43,38 @@ TEST_CASE("each scope gets its kernels' time, a graph's too, and the graph still
     replay.launch();
     work.finish();
   }
+}
+
+TEST_CASE("each kind of allocation has its size, and a scope their sum") {
+  constexpr std::size_t mib = 1 << 20;
+  const stream work;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  cudaMemPool_t pool = nullptr;
+  GPUGUARD_CHECK(cudaMemPoolCreate(&pool, &properties));
+  gpuguard::recorder recorder;
+  for (int step = 0; step < 10; ++step) {
+    GPUGUARD_RANGE("step");
+    keep_busy(work, 1ms);
+    std::array<void*, 4> blocks{};
+    std::size_t pitch = 0;
+    GPUGUARD_CHECK(cudaMalloc(blocks.data(), 64 * mib));
+    GPUGUARD_CHECK(cudaMallocPitch(&blocks[1], &pitch, 32768, 1024));
+    GPUGUARD_CHECK(cudaMallocAsync(&blocks[2], 16 * mib, work));
+    GPUGUARD_CHECK(cudaMallocFromPoolAsync(&blocks[3], 8 * mib, pool, work));
+    for (const std::size_t i : {0, 1}) GPUGUARD_CHECK(cudaFree(blocks.at(i)));
+    for (const std::size_t i : {2, 3}) GPUGUARD_CHECK(cudaFreeAsync(blocks.at(i), work));
+    keep_busy(work, 1ms);
+    work.finish();
+  }
+  const gpuguard::explanation why = gpuguard::explain(recorder.stop());
+  INFO(to_text(why, {false, true}));
+  CHECK(why.scopes.at(0).allocated_bytes == why.scopes.at(0).calls * 120 * mib);
+  std::size_t at_peak = 0;
+  for (const gpuguard::memory_holder& each : why.memory.holders) at_peak += each.blocks > 0 ? each.bytes : 0;
+  CHECK(at_peak == 120 * mib);
+  GPUGUARD_CHECK(cudaMemPoolDestroy(pool));
 }
 
 TEST_CASE("an event ties two streams together, and a kernel has its shape") {

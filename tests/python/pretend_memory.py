@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import signal
 import sys
+import threading
 import time
 
 import torch
@@ -49,6 +51,8 @@ model = Model()
 optimizer = torch.optim.Adam(model.parameters())
 if MODE == "large":
     step(2**16)
+if MODE == "views":
+    sum([model(torch.ones(8000, 64)).mean() for _ in range(4)]).backward()
 kept, began = [], time.monotonic()
 while MODE == "leak" or len(kept) < 12:
     hidden = step()
@@ -58,9 +62,16 @@ if MODE == "graphs":
     total = 0
     for _ in range(1000):
         total = total + model(torch.ones(256, 64)).mean()  # sum
-if MODE == "caught":
+if MODE == "lingers":
+    threading.Timer(4, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    step(2**16)
+if MODE in ("caught", "saves", "other_words"):
     try:
         step(2**16)
     except RuntimeError:
-        pass
-    raise ValueError("something else")
+        if MODE == "saves":
+            copies = [each.clone() for each in 3 * [*model.parameters()]]
+            sys.exit(1)
+    if MODE == "other_words":
+        step()
+    raise ValueError("something else" if MODE == "caught" else "the pin memory thread: CUDA error: out of memory")

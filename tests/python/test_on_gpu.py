@@ -99,6 +99,18 @@ def test_backward_time_goes_to_its_forward_line(way):
         assert {each.name for each in why.operators[:2]} == {"aten::linear", "aten::mm"}
 
 
+def test_the_peak_is_pytorchs_own_and_has_its_line():
+    torch.cuda.reset_peak_memory_stats()
+    with gpuguard.record() as recording:
+        for _ in range(20):
+            torch.ones(1 << 28, device="cuda").sum().item()
+    holders = recording.explain().memory.holders
+    largest = next(each for each in holders if each.source)
+    assert (largest.bytes, largest.source.partition(":")[0]) == (1 << 30, "test_on_gpu.py")
+    in_use = sum(each.bytes for each in holders if each.kind in ("other", "unattributed"))
+    assert in_use == pytest.approx(torch.cuda.max_memory_allocated(), abs=1 << 20)
+
+
 @pytest.mark.parametrize("source", ["recording", "trace"])
 def test_a_product_has_its_flops_and_its_rate(source, tmp_path):
     matrix = torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)
@@ -116,6 +128,16 @@ def test_a_product_has_its_flops_and_its_rate(source, tmp_path):
     assert why.utilisation.flops == product.flops == pytest.approx(2 * 4096**3, rel=0.05), why
     assert relu.bytes == pytest.approx(4 * 4096**2, rel=0.05), why
     assert source == "trace" or 0 < why.utilisation.mfu <= product.share_of_peak < 1.05, why
+
+
+def test_pytorchs_profiler_still_sees_allocations_and_its_trace_gives_the_peak(tmp_path):
+    torch.cuda.reset_peak_memory_stats()
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        torch.ones(1 << 28, device="cuda").sum().item()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    memory = gpuguard.explain(tmp_path / "trace.json").memory
+    assert memory.peak_bytes == torch.cuda.max_memory_allocated()
+    assert memory.capacity_bytes == torch.cuda.get_device_properties(0).total_memory
 
 
 def test_a_timer_gives_its_share_of_the_peaks():

@@ -63,6 +63,18 @@ def test_it_shows_what_a_busy_gpu_works_on(show, recordings):
     expect(row).to_contain_text(f"TFLOP/s{why.operators[0].share_of_peak:.0%}")
 
 
+def test_it_draws_memory_and_its_holders_for_a_job_that_ran_out(show, recordings):
+    path = recordings.parent / "memory" / "leak_base.json.gz"
+    page, memory = show("explain", path), gpuguard.explain(path).memory
+    expect(page.locator("h1")).to_have_text("The job ran out of GPU memory")
+    expect(page.locator("tr").nth(1)).to_contain_text(f"{memory.holders[0].blocks}activations{memory.holders[0].name}")
+    chart, in_use = page.get_by_role("img", name="GPU memory over the run"), []
+    for share in (0.6, 0.8):
+        chart.hover(position={"x": share * chart.bounding_box()["width"], "y": 60})
+        in_use.append(float(re.search(r"([\d.]+) GiB in use", page.locator(".tip").text_content())[1]))
+    assert in_use[0] < in_use[1] < memory.limit_bytes / 2**30
+
+
 def test_it_shows_lines_phases_and_a_flame_graph_that_zooms(show, recordings):
     page = show("explain", recordings / "gc_each_step.json.gz")
     expect(page.locator("tr").nth(1)).to_contain_text("gc_each_step.py:34 in <module>, through garbage collection")

@@ -5,7 +5,9 @@
 // After gpuguard, to show that the order does not matter.
 #include <cuda.h>
 #include <nvml.h>
+#include <unistd.h>
 
+#include "stand_in/machine.hpp"
 #include "support/host.hpp"
 
 using namespace support;
@@ -28,6 +30,35 @@ TEST_CASE("GPUGUARD_CHECK gives one error type, with the call and its position")
   const auto nvml = thrown_by<gpuguard::error>([] { GPUGUARD_CHECK(NVML_ERROR_NO_PERMISSION); });
   CHECK(nvml.source() == gpuguard::error_source::nvml);
   CHECK(nvml.what() == mentions(nvmlErrorString(NVML_ERROR_NO_PERMISSION)));
+}
+
+TEST_CASE("GPUGUARD_CHECK says who holds the memory when an allocation fails") {
+  constexpr unsigned long long gib = 1ULL << 30U;
+  stand_in::reset();
+  stand_in::state().device_room = 1;
+  stand_in::state().host_alloc_error = CUDA_ERROR_OUT_OF_MEMORY;
+  stand_in::card& card = stand_in::state().cards[0];
+  card.free_bytes = 2 * gib;
+  constexpr unsigned neighbour = 4'000'000'000;
+  card.processes = {{static_cast<unsigned>(::getpid()), 18 * gib}, {neighbour, 50 * gib}};
+  void* block = nullptr;
+  const auto message = [&] {
+    return std::string(thrown_by<gpuguard::error>([&] { GPUGUARD_CHECK(cudaMalloc(&block, 8)); }).what());
+  };
+  CHECK(message() == mentions("\nGPU 0: 2.00 GiB of 80.0 GiB is free; this process holds 18.0 GiB; process "
+                              "4000000000 holds 50.0 GiB; "
+                              "the driver and processes that are not listed hold 10.0 GiB"));
+  CHECK(thrown_by<gpuguard::error>([&] { GPUGUARD_CHECK(cudaMallocHost(&block, 8)); }).what() !=
+        mentions("is free"));
+
+  // A container sees the host's ids.
+  card.processes = {{neighbour, 18 * gib}};
+  CHECK(message() == mentions("this process holds 18.0 GiB"));
+  card.processes[neighbour + 1] = 50 * gib;
+  CHECK(message() ==
+        mentions("NVML does not say what this process holds; process 4000000001 holds 50.0 GiB"));
+  static_cast<void>(cudaGetLastError());
+  stand_in::reset();
 }
 
 TEST_CASE("numbers as text") {

@@ -76,6 +76,13 @@ static_assert(sizeof(elf_dynamic_entry) == sizeof(Elf64_Dyn));
 static_assert(same(dynamic_tag::end, DT_NULL) && same(dynamic_tag::needed, DT_NEEDED) &&
               same(dynamic_tag::soname, DT_SONAME) && same(dynamic_tag::rpath, DT_RPATH) &&
               same(dynamic_tag::runpath, DT_RUNPATH));
+static_assert(same(dynamic_tag::symbols, DT_SYMTAB) && same(dynamic_tag::relocations, DT_RELA) &&
+              same(dynamic_tag::relocations_size, DT_RELASZ) &&
+              same(dynamic_tag::call_relocations, DT_JMPREL) &&
+              same(dynamic_tag::call_relocations_size, DT_PLTRELSZ) &&
+              same(segment_type::read_only_after_loading, PT_GNU_RELRO));
+static_assert(sizeof(elf_relocation) == sizeof(Elf64_Rela));
+AGREES(elf_relocation, Elf64_Rela, r_info);
 AGREES(elf_dynamic_entry, Elf64_Dyn, d_tag);
 LIES_AT(elf_dynamic_entry, d_val, Elf64_Dyn, d_un);
 

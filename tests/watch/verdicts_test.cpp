@@ -126,4 +126,27 @@ TEST_CASE("the operator's switches apply, but for strictness") {
   CHECK(playback().play({braked}, 5s).empty());
 }
 
+TEST_CASE("growth is told once, and so is its end, but a model that loads onto an idle GPU is no leak") {
+  growth_verdicts verdicts;
+  card_memory card{80ULL << 30U, 0, 0, {}};
+  std::chrono::milliseconds now{0};
+  const auto play = [&](int seconds, std::uint64_t mib_a_second, int utilization) {
+    changes told;
+    for (int i = 0; i < 2 * seconds; ++i) {
+      card.own = card.used += mib_a_second << 19U;
+      if (verdicts.update(card, now += 500ms, utilization))
+        told.emplace_back(to_string(verdicts.latest().status));
+    }
+    return told;
+  };
+  CHECK(play(30, 1024, 5).empty());
+  CHECK(play(60, 0, 90).empty());
+  CHECK(play(100, 10, 90).empty());
+  CHECK(play(300, 10, 90) == changes{"warn"});
+  CHECK(verdicts.latest().summary == mentions("MiB a minute, and will run out in about 79 minutes"));
+  CHECK(std::stoi(verdicts.latest().summary.substr(std::string("GPU memory grows by").size())) ==
+        doctest::Approx(600).epsilon(0.01));
+  CHECK(play(900, 0, 90) == changes{"pass"});
+}
+
 TEST_SUITE_END();

@@ -65,6 +65,21 @@ TEST_CASE_FIXTURE(watched_host, "a healthy card at its power cap raises nothing,
   CHECK(to_text(gpuguard::timings()) != mentions("throttled"));
 }
 
+TEST_CASE_FIXTURE(watched_host, "memory that grows is a warning, and does not end the run") {
+  gpuguard::watch watch(options);
+  const auto began = std::chrono::steady_clock::now();
+  CHECK(eventually([&] {
+    stand_in::stand_in_hold((3ULL << 20U) *
+                            static_cast<unsigned>((std::chrono::steady_clock::now() - began) / 1ms));
+    return watch.report().status_of("memory_growth") == status::warn;
+  }));
+  CHECK(watch.ok());
+  watch.stop();
+  stand_in::stand_in_hold(0);
+  REQUIRE(changes.size() == 1);
+  CHECK(changes[0].summary == mentions("GiB a minute, and will run out in about"));
+}
+
 TEST_CASE_FIXTURE(watched_host, "an Xid ends the run only if the hardware has failed") {
   const auto told_of = [this](std::vector<unsigned long long> xids) {
     changes.clear();

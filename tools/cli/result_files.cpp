@@ -169,6 +169,9 @@ void result_files::take_memory(int process, const gpuguard::recording& alone, bo
     add_memory(run, alone);
     take(process, std::move(run));
     is_revision_ = true;
+    if (has_died && !piped_.empty())
+      common::say_once(
+          "what was sent to a pipe is from before this failure; give a file's name to get that too");
   }
   write(true);
 }

@@ -24,6 +24,7 @@
 #include "common/input.hpp"
 #include "common/messages.hpp"
 #include "common/subprocess.hpp"
+#include "hangs/state_folder.hpp"
 
 namespace command {
 namespace {
@@ -142,6 +143,7 @@ doctor::exit_status run(const run_options& options) {
     common::say(options.command.front() + " was not started");
     return doctor::check_failed;
   }
+  hangs::note_new_run(options.state);
   std::string directory;
   if (const std::string problem = arrange_injection(options, directory); !problem.empty()) {
     common::say(

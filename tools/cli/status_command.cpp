@@ -1,6 +1,5 @@
 #include "cli/status_command.hpp"
 
-#include <chrono>
 #include <cstdio>
 #include <filesystem>
 
@@ -21,9 +20,8 @@ namespace {
 using namespace gpuguard::detail;
 
 /// The file has the holders too, and `gpuguard explain` lists them all.
-void add_failure(const std::string& path, std::vector<gpuguard::finding>& findings) try {
-  const std::chrono::duration<double> age =
-      std::filesystem::file_time_type::clock::now() - std::filesystem::last_write_time(path);
+void add_failure(const hangs::saved_failure& saved, std::vector<gpuguard::finding>& findings) try {
+  const std::string& path = saved.path;
   visit_memory_warnings(gpuguard::explain(io::load_recording(path)), [&](const gpuguard::explanation& why,
                                                                          const gpuguard::step_finding& each) {
     if (each.check != failure_check) return;
@@ -31,12 +29,14 @@ void add_failure(const std::string& path, std::vector<gpuguard::finding>& findin
     const std::string name = std::filesystem::path(path).stem();
     shown.subject = cat("process ", name.substr(name.rfind('-') + 1), ", ", each.subject,
                         why.rank ? ", " : " ", place_of(why));
-    shown.summary = cat("it died ", rough_time_text(age.count()), " ago: ", each.summary,
-                        contains(each.summary, each.place) ? "" : ", at " + each.place);
+    shown.summary = cat(saved.is_of_earlier_run ? "of an earlier run: " : "", "it died ",
+                        rough_time_text(saved.age.count()), " ago: ", each.summary,
+                        contains(each.summary, each.source) ? "" : ", at " + each.place);
+    if (saved.is_of_earlier_run) shown.status = gpuguard::status::skipped;
     shown.evidence += cat("; ", memory_text(why.memory), "; `gpuguard explain ", path, "` lists the holders");
   });
 } catch (const std::exception& failure) {
-  findings.push_back({failure_check, gpuguard::status::unknown, path, failure.what()});
+  findings.push_back({failure_check, gpuguard::status::unknown, saved.path, failure.what()});
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ doctor::exit_status print_status(const status_options& options) {
   hangs::name_sources(contents.states);
   gpuguard::report result = as_report(contents.states, judge_processes(contents.states));
   result.findings.insert(result.findings.end(), contents.problems.begin(), contents.problems.end());
-  for (const std::string& path : contents.failures) add_failure(path, result.findings);
+  for (const hangs::saved_failure& each : contents.failures) add_failure(each, result.findings);
   const gpuguard::detail::operator_switches switches{};
   for (gpuguard::finding& each : result.findings) switches.apply(each, false);
   gpuguard::detail::sort_worst_first(result.findings);

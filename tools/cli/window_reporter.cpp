@@ -41,6 +41,11 @@ bool is_much_in_convolutions(const gpuguard::explanation& why) {
   });
 }
 
+/// It is the same for one fault in several processes.
+std::string key_of(const gpuguard::step_finding& each) {
+  return cat(each.check, " ", each.source, " ", each.fix);
+}
+
 }  // namespace
 
 void window_reporter::collect() {
@@ -221,7 +226,11 @@ void window_reporter::report_window() {
     own.has_convolutions = is_much_in_convolutions(why);
     own.shapes_vary = why.shapes_vary;
     visit_memory_warnings(why, [&](const gpuguard::explanation& one, const gpuguard::step_finding& each) {
-      if (one.rank == run->rank) own.warned_of.insert(each.check);
+      findings_told_.insert(key_of(each));
+      // Where it cannot be told whose warning it was, each process gets a line of its own later.
+      const auto is_alike = [&one](const gpuguard::recording& other) { return other.rank == one.rank; };
+      if (is_alike(*run) && std::count_if(runs.begin(), runs.end(), is_alike) == 1)
+        own.warned_of.insert(each.check);
     });
     if (own.memory && (!own.memory->has_ended() || own.memory->has_died_of_it()))
       own.memory->learn_steps(*run);
@@ -265,7 +274,7 @@ void window_reporter::print_memory_news(process& own, const gpuguard::explanatio
   visit_memory_warnings(why, [&](const gpuguard::explanation& one, const gpuguard::step_finding& each) {
     if (!own.warned_of.insert(each.check).second) return;
     const std::string finding = step_finding_text(each, {wants_colour(stderr), false});
-    const bool is_first = findings_told_.insert(cat(each.check, " ", each.source, " ", each.fix)).second;
+    const bool is_first = findings_told_.insert(key_of(each)).second;
     text += cat("gpuguard: ", place_of(one), "\n",
                 is_first ? finding : finding.substr(0, finding.find('\n') + 1));
     if (is_first && each.check == failure_check)

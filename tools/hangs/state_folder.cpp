@@ -30,6 +30,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* failure_suffix = ".out-of-memory";
+/// Its time is that at which the latest run began.
+constexpr const char* run_mark = "/.latest-run";
 
 std::vector<fs::path> state_files_in(const std::string& folder) {
   std::vector<fs::path> paths;
@@ -100,11 +102,26 @@ void save_failure(const std::string& folder, const gpuguard::recording& memory, 
   common::save(cat(prepare_state_folder(folder), "/", host, "-", process, failure_suffix), to_json(memory));
 }
 
+void note_new_run(const std::string& folder) noexcept {
+  gpuguard::detail::run_or_tell(
+      [&folder] {
+        const auto is_failure = [](const fs::path& file) { return file.extension() == failure_suffix; };
+        if (gpuguard::detail::stdx::any_of(state_files_in(folder.empty() ? default_state_folder() : folder),
+                                           is_failure))
+          common::save(prepare_state_folder(folder) + run_mark, "");
+      },
+      [](const char*) {});
+}
+
 folder_contents read_state_folder(const std::string& path) {
   folder_contents contents;
   for (const fs::path& file : state_files_in(path)) {
     if (file.extension() == failure_suffix) {
-      contents.failures.push_back(file);
+      std::error_code ignored;
+      const fs::file_time_type written = fs::last_write_time(file, ignored);
+      if (!ignored)
+        contents.failures.push_back({file, fs::file_time_type::clock::now() - written,
+                                     fs::last_write_time(path + run_mark, ignored) > written});
       continue;
     }
     try {

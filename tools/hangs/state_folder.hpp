@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -19,10 +20,19 @@ std::string prepare_state_folder(const std::string& path);
 /// Keeps the memory of a process that has died for lack of it. An empty `folder` is the default one. Throws.
 void save_failure(const std::string& folder, const gpuguard::recording& memory, int process);
 
+/// The failures that are in the folder by now are those of earlier runs. It never throws.
+void note_new_run(const std::string& folder) noexcept;
+
+struct saved_failure {
+  /// It holds a recording.
+  std::string path;
+  std::chrono::duration<double> age;
+  bool is_of_earlier_run;
+};
+
 struct folder_contents {
   std::vector<observed_state> states;
-  /// The paths of the recordings that `save_failure` has left.
-  std::vector<std::string> failures;
+  std::vector<saved_failure> failures;
   /// One for each file that could not be read.
   std::vector<gpuguard::finding> problems;
 };

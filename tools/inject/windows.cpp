@@ -72,7 +72,8 @@ class window_recorder final : public service {
       run.host = host_name();
       run.rank = own_place_in_job().rank;
       run.program.switches = switches_;
-      files_.leave(number++, common::memory_suffix, to_json(run));
+      // The command reads them in order, and would stop at a gap.
+      if (files_.leave(number, common::memory_suffix, to_json(run))) ++number;
     });
   }
 

@@ -148,7 +148,10 @@ class json_events {
     bytes,
     sequence,
     shared_bytes,
-    registers
+    registers,
+    device_type,
+    allocated,
+    reserved
   };
   /// An argument whose value is a list.
   enum class list { other, grid, block, types, sizes, values };
@@ -170,7 +173,10 @@ class json_events {
   }
 
   static field argument_field(std::string_view key) {
-    if (key == "device") return field::device;
+    if (key == "Device Type") return field::device_type;
+    if (key == "Total Allocated") return field::allocated;
+    if (key == "Total Reserved") return field::reserved;
+    if (key == "device" || key == "Device Id") return field::device;
     if (key == "stream") return field::stream;
     if (key == "correlation") return field::correlation;
     if (key == "Sequence number") return field::sequence;
@@ -206,11 +212,15 @@ class json_events {
     if (field_ == field::thread) event_.thread = id;
     if (field_ == field::process) event_.process = id;
     if (field_ == field::device) event_.device = id;
+    if (field_ == field::device_type) event_.is_on_gpu = value == 1;
     if (field_ == field::stream) event_.stream = id;
     if (field_ == field::sequence && value >= 0) event_.sequence = id;
     if (field_ == field::correlation) event_.correlation = id;
     if (value < -latest_microsecond || value > latest_microsecond) return;
-    if (field_ == field::bytes) event_.bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 0));
+    const auto count = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 0));
+    if (field_ == field::bytes) event_.bytes = count;
+    if (field_ == field::allocated) event_.allocated = count;
+    if (field_ == field::reserved) event_.reserved = count;
     if (field_ == field::start) event_.start = std::chrono::nanoseconds(1000 * value + thousandths);
     if (field_ == field::length) event_.length = std::chrono::nanoseconds(1000 * value + thousandths);
   }

@@ -222,6 +222,14 @@ void require_known_ids(const gpuguard::recording& run) {
   }
   for (const gpuguard::host_range& each : run.ranges) text = std::max(text, each.name);
   for (const gpuguard::stack_sample& each : run.samples) stack = std::max(stack, each.stack);
+  constexpr std::size_t most_gpus = 64;
+  constexpr std::size_t most_pools = 16;
+  const auto has_too_many_pools = [](const gpuguard::gpu_memory& gpu) {
+    return std::max({gpu.peak.pools.size(), gpu.latest.pools.size(),
+                     gpu.failure ? gpu.failure->census.pools.size() : 0}) > most_pools;
+  };
+  if (run.memory.gpus.size() > most_gpus || stdx::any_of(run.memory.gpus, has_too_many_pools))
+    throw input_error("its key 'memory' has more than 64 GPUs, or more than 16 pools for one");
   visit_memory_ids(
       run.memory, [&](gpuguard::stack_id each) { stack = std::max(stack, each); },
       [&](gpuguard::text_id each) { text = std::max(text, each); });

@@ -34,6 +34,8 @@ gpuguard::device_snapshot gpu_of(const nlohmann::json& properties) {
   gpuguard::device_snapshot gpu;
   gpu.ordinal = member<int>(properties, "id");
   gpu.name = member<std::string>(properties, "name").value_or("");
+  if (const auto bytes = member<std::int64_t>(properties, "totalGlobalMem"); bytes > 0)
+    gpu.total_memory_bytes = *bytes;
   const std::optional<int> major = member<int>(properties, "computeMajor");
   // ROCm fills in the same keys, with numbers of its own.
   if (major && !gpuguard::detail::contains_any(gpu.name, {"AMD", "Radeon", "Instinct"})) {
@@ -60,6 +62,7 @@ std::string inputs_text(const trace_event& event) {
 }  // namespace
 
 void trace_builder::add(const trace_event& event) {
+  if (event.is_on_gpu && event.name == "[memory]") return add_allocation(event);
   if (!event.start || !event.length || *event.length < 0ns) return;
   const gpuguard::time_span time{*event.start, *event.start + *event.length};
   // The second name of each pair is from before PyTorch 1.12.
@@ -102,6 +105,20 @@ void trace_builder::add_work(const trace_event& event, gpuguard::time_span time,
                             clamped<std::uint16_t>(event.threads), clamped<std::uint16_t>(event.registers)};
 }
 
+/// Only the peak is kept. A trace is too short to show growth, and knows nothing outside PyTorch's pool.
+void trace_builder::add_allocation(const trace_event& event) {
+  constexpr std::uint32_t most_gpus = 64;
+  if (!event.device || *event.device >= most_gpus) return;
+  std::vector<gpuguard::gpu_memory>& gpus = run_.memory.gpus;
+  auto own =
+      std::find_if(gpus.begin(), gpus.end(), [&event](const auto& each) { return each.gpu == event.device; });
+  if (own == gpus.end())
+    own = gpus.insert(own, {*event.device, 0, {}, {{}, 0, 0, {}, {{gpuguard::pool_kind::pytorch}}}});
+  gpuguard::memory_pool& pool = own->peak.pools.front();
+  pool.live = std::max(pool.live.value_or(0), event.allocated);
+  own->peak.used = pool.reserved = std::max({pool.reserved, event.reserved, event.allocated});
+}
+
 gpuguard::recording trace_builder::finish(const nlohmann::json& header) {
   // CUPTI gives the time 0 to work that it could not time.
   const bool counts_from_long_ago =
@@ -121,6 +138,11 @@ gpuguard::recording trace_builder::finish(const nlohmann::json& header) {
     run_.rank = member<int>(*job, "rank");
   if (const auto gpus = header.find("deviceProperties"); gpus != header.end()) {
     for (const nlohmann::json& properties : *gpus) run_.gpus.push_back(gpu_of(properties));
+  }
+  for (gpuguard::gpu_memory& own : run_.memory.gpus) {
+    for (const gpuguard::device_snapshot& gpu : run_.gpus) {
+      if (gpu.ordinal == static_cast<int>(own.gpu)) own.capacity = gpu.total_memory_bytes.value_or(0);
+    }
   }
   const auto launches = std::count_if(
       run_.calls.begin(), run_.calls.end(),

@@ -37,6 +37,10 @@ struct trace_event {
   std::vector<std::string> input_types;
   std::vector<std::vector<std::int64_t>> input_sizes;
   std::vector<std::string> input_values;
+  /// The allocator's totals after an allocation, if memory was profiled.
+  bool is_on_gpu = false;
+  std::uint64_t allocated = 0;
+  std::uint64_t reserved = 0;
 };
 
 /// Makes a recording of a trace's events.
@@ -51,6 +55,7 @@ class trace_builder {
 
  private:
   void add_work(const trace_event& event, gpuguard::time_span time, gpuguard::work_kind kind);
+  void add_allocation(const trace_event& event);
 
   gpuguard::recording run_;
   gpuguard::detail::recording_tables texts_{run_};

@@ -81,6 +81,15 @@ inline const gpu_memory* memory_of(const recording& run, std::uint32_t gpu) {
   return nullptr;
 }
 
+/// A failure that the program has not gone on after is fatal if the process ends badly, and soon enough. One
+/// that a signal ends may have been stuck until NCCL or its launcher gave up.
+inline const failed_allocation* fatal_failure(const recording& run, const gpu_memory& gpu) {
+  if (!gpu.failure || !run.memory.has_ended || run.memory.exit_status == 0) return nullptr;
+  const nanoseconds longest_end = std::chrono::minutes(run.memory.exit_status ? 1 : 15);
+  return gpu.failure->is_uncaught || gpu.latest.at - gpu.failure->census.at <= longest_end ? &*gpu.failure
+                                                                                           : nullptr;
+}
+
 /// The steady steps, on the clock of `recorded_memory`. Both are 0 if none were found.
 struct step_pace {
   nanoseconds step{0};
@@ -173,8 +182,12 @@ struct memory_facts {
               pool.live ? " idle cache and fragments" : " pool, which has not told what is in use"));
     }
     add(held_as::unattributed, not_noted, "blocks whose lines were not noted");
-    add(held_as::context, excess(census.held, reserved_in(census)),
-        "the context, with its kernels and what libraries keep in it");
+    // No context is this large.
+    const std::uint64_t outside = excess(census.held, reserved_in(census));
+    outside > (std::uint64_t{2} << 30U)
+        ? add(held_as::unattributed, outside,
+              "the context, and what was allocated unseen, as before a recorder began")
+        : add(held_as::context, outside, "the context, with its kernels and what libraries keep in it");
     std::uint64_t rest = excess(census.used, std::max(census.held, reserved_in(census)));
     for (const gpu_process& each : census.others) {
       add(held_as::other_process, std::min(each.bytes, rest), each.name);

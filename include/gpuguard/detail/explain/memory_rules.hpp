@@ -1,229 +1,18 @@
-// Why memory grows, and why it ran out.
+// Why a job ran out of memory, and an explanation's part on memory.
 
 #pragma once
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
-#include <gpuguard/detail/checks/findings.hpp>
-#include <gpuguard/detail/explain/advice.hpp>
-#include <gpuguard/detail/explain/memory_facts.hpp>
-#include <gpuguard/detail/explain/program_signs.hpp>
+#include <gpuguard/detail/explain/leak_rules.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
-
-/// What a rule on memory finds.
-struct memory_cause {
-  std::string text;
-  /// The line that the fix is for.
-  stack_id stack = stack_id::none;
-  seen::signs signs = {};
-  /// How many parts the batch should be split into.
-  std::uint64_t parts = 0;
-};
-
-/// It picks the words of a fix. A program may use several pools.
-inline seen::sign framework_with(pool_kind pool) {
-  if (pool == pool_kind::pytorch) return seen::pytorch;
-  if (pool == pool_kind::jax) return seen::jax;
-  return pool == pool_kind::cupy ? seen::cupy : seen::cuda;
-}
-
-/// The place, with the user's own lines that lead there.
-inline std::string callers_text(const stack_tree& stacks, stack_id stack) {
-  constexpr int most_callers = 2;
-  std::string text = stacks.place_text(stack);
-  stack_id own = stacks[stack].own;
-  for (int i = 0; i < most_callers && own != stack_id::none; ++i) {
-    own = stacks[stacks[own].caller].own;
-    if (own != stack_id::none) text += ", called from " + frame_text(stacks[own]);
-  }
-  return text;
-}
-
-inline step_finding memory_finding(const memory_facts& facts, const char* check, status weight,
-                                   std::string summary, std::string evidence, const memory_cause& cause) {
-  step_finding result{{check, weight, {}, std::move(summary), std::move(evidence)}};
-  result.source = facts.source_of(cause.stack);
-  result.place = callers_text(facts.stacks, cause.stack);
-  result.edits =
-      choose_edits(check, cause.signs,
-                   {result.source.empty() ? "that code" : result.source, {}, {cat(cause.parts), {}}}, {});
-  result.fix = fix_text(result.edits, false);
-  return result;
-}
-
-inline std::uint64_t bytes_of(const std::vector<memory_site>& sites) {
-  std::uint64_t sum = 0;
-  for (const memory_site& each : sites) sum += each.bytes;
-  return sum;
-}
-
-/// A graph holds the results of many operators, and a backward pass frees it.
-inline bool holds_graphs(const std::vector<memory_site>& sites) {
-  std::size_t recorded = 0;
-  std::size_t freed = 0;
-  for (const memory_site& each : sites) {
-    recorded += each.has_graph ? 1 : 0;
-    freed += each.has_backward ? 1 : 0;
-  }
-  return recorded >= 3 && 2 * freed < recorded;
-}
-
-/// Where the program takes hold of a graph. That is the last single number which it makes outside the model,
-/// such as a loss or its running sum, or else the line that calls the model.
-inline stack_id end_of_graph(const stack_tree& stacks, const std::vector<memory_site>& sites) {
-  constexpr std::uint64_t smallest_block = 512;
-  const memory_site* last = nullptr;
-  for (const memory_site& each : sites) {
-    const bool is_number =
-        each.bytes <= smallest_block * each.blocks && stacks[each.stack].module == stack_id::none;
-    if (each.has_graph && is_number && (last == nullptr || each.since > last->since)) last = &each;
-  }
-  if (last != nullptr) return last->stack;
-  const stack_id model = stacks[sites.front().stack].outermost_module;
-  return model != stack_id::none ? stacks[model].caller : sites.front().stack;
-}
-
-/// Without steps, one is taken to be long.
-inline nanoseconds step_or_guess(const memory_facts& facts) {
-  return facts.pace.step.count() > 0 ? facts.pace.step : std::chrono::seconds(5);
-}
-
-/// Those that have not been empty for several steps, and have grown since `lately`.
-inline std::vector<memory_site> piling_sites(const memory_facts& facts, const memory_census& census,
-                                             nanoseconds lately) {
-  std::vector<memory_site> sites = census.sites;
-  stdx::erase_if(sites, [&](const memory_site& each) {
-    return each.visits + each.blocks < 5 || each.grew_at < lately ||
-           each.grew_at - std::max(each.since, facts.pace.since) < 2 * step_or_guess(facts) ||
-           facts.kind_of(each) == held_as::parameters;
-  });
-  return sites;
-}
-
-/// Says which lines the `grown` bytes come from, and what is left over.
-inline memory_cause blame_for_growth(const memory_facts& facts, const memory_census& census,
-                                     const std::vector<memory_site>& sites, std::uint64_t grown) {
-  constexpr std::size_t most_named = 3;
-  memory_cause cause{{}, stack_id::none, {seen::leaks}};
-  const std::vector<memory_holder> lines = facts.lines_of(sites);
-  for (std::size_t i = 0; i < std::min(most_named, lines.size()) && 20 * lines[i].bytes >= lines[0].bytes;
-       ++i)
-    append_item(
-        cause.text,
-        cat(bytes_text(lines[i].bytes), " in ", counted(lines[i].blocks, "block"), " from ", lines[i].name),
-        "; ");
-  pool_kind pool = pool_kind::none;
-  for (const memory_pool& each : census.pools) {
-    if (each.live > pool_in(census, pool).live) pool = each.kind;
-  }
-  if (const std::uint64_t left = excess(grown, bytes_of(sites)); 10 * left > grown)
-    append_item(cause.text,
-                cat(bytes_text(left), " is unattributed, as ",
-                    pool > pool_kind::pytorch ? cat(owner_of(pool), " pool tells no lines")
-                                              : "the lines of small blocks are noted only now and then"),
-                "; ");
-  if (!sites.empty()) {
-    const memory_site& largest = *std::max_element(
-        sites.begin(), sites.end(), [](const auto& a, const auto& b) { return a.bytes < b.bytes; });
-    pool = largest.pool;
-    cause.signs.set(seen::keeps_graphs, holds_graphs(sites));
-    cause.signs.set(seen::leaks_handles, largest.library != text_id::none);
-    cause.stack = holds_graphs(sites) ? end_of_graph(facts.stacks, sites) : largest.stack;
-  }
-  cause.signs.set(framework_with(pool));
-  return cause;
-}
-
-struct found_growth {
-  memory_trend trend;
-  /// What the program can still take beyond its peaks; empty if that is not known.
-  std::optional<std::uint64_t> room;
-  memory_cause cause;
-};
-
-/// It looks at the samples up to `census`.
-inline std::optional<found_growth> growth_until(const memory_facts& facts, const memory_census& census) {
-  std::vector<memory_sample> samples = facts.gpu.samples;
-  stdx::erase_if(samples, [&census](const memory_sample& each) { return each.end > census.at; });
-  const auto trend_in = [&facts](const std::vector<memory_sample>& levels) {
-    return find_growth(levels, facts.pace.since, 2 * step_or_guess(facts));
-  };
-  const std::optional<memory_trend> in_blocks = trend_in(samples);
-  stdx::erase_if(samples, [](const memory_sample& each) { return each.held == 0; });
-  for (memory_sample& each : samples) each.least = each.most = excess(each.held, each.reserved);
-  const std::optional<memory_trend> outside = trend_in(samples);
-  const std::optional<std::uint64_t> ceiling = facts.ceiling_in(census);
-
-  if (outside && (!in_blocks || outside->grown > in_blocks->grown)) {
-    return found_growth{*outside,
-                        facts.gpu.capacity > 0 ? std::optional(facts.free_in(census)) : std::nullopt,
-                        {"it is unattributed, as it lies outside the allocations that gpuguard can see",
-                         stack_id::none,
-                         {seen::leaks, seen::leaks_handles}}};
-  }
-  if (!in_blocks) return std::nullopt;
-  // Loading a model's layers looks like steps too.
-  std::uint64_t new_weights = 0;
-  for (const memory_site& each : census.sites)
-    new_weights +=
-        each.grew_at > in_blocks->since && facts.kind_of(each) == held_as::parameters ? each.bytes : 0;
-  if (2 * new_weights > in_blocks->grown) return std::nullopt;
-  return found_growth{
-      *in_blocks, ceiling ? std::optional(excess(*ceiling, in_blocks->latest_peak)) : std::nullopt,
-      blame_for_growth(facts, census, piling_sites(facts, census, in_blocks->since + in_blocks->length / 2),
-                       in_blocks->grown)};
-}
-
-/// An error is no failure if the process has ended well, or long afterwards. An abort comes at once.
-inline const failed_allocation* fatal_failure(const recording& run, const gpu_memory& gpu) {
-  if (!gpu.failure || !run.memory.has_ended || run.memory.exit_status == 0) return nullptr;
-  const nanoseconds longest_end =
-      run.memory.exit_status ? nanoseconds(std::chrono::minutes(10)) : std::chrono::seconds(3);
-  return gpu.latest.at - gpu.failure->census.at <= longest_end ? &*gpu.failure : nullptr;
-}
-
-/// A program that ends frees its memory first, so it is judged as it was just before.
-inline const memory_census& last_working_census(const memory_facts& facts) {
-  if (const failed_allocation* failure = fatal_failure(facts.run, facts.gpu)) return failure->census;
-  const bool was_growing =
-      facts.run.memory.has_ended && facts.gpu.latest.at - facts.gpu.peak.at < std::chrono::milliseconds(1500);
-  return was_growing ? facts.gpu.peak : facts.gpu.latest;
-}
-
-inline bool is_worth_a_warning(const memory_facts& facts, const found_growth& found) {
-  constexpr std::uint64_t least_at_the_end = 512 << 20;
-  const memory_trend& trend = found.trend;
-  // What has grown for most of a run, and to its very end, was no warming up.
-  const bool has_outlasted = facts.run.memory.has_ended && trend.length > trend.since - facts.pace.since &&
-                             trend.grown >= std::max(least_at_the_end, found.room.value_or(0) / 50);
-  return has_outlasted || (found.room && is_alarming(trend, *found.room));
-}
-
-inline step_finding judge_growth(const memory_facts& facts, const found_growth& found) {
-  const memory_trend& trend = found.trend;
-  std::string summary = growth_by_time_text(trend, found.room);
-  if (facts.pace.step.count() > 0) {
-    const double each_step = trend.bytes_per_second * seconds_of(facts.pace.step);
-    summary = cat("GPU memory grows by ", bytes_text(static_cast<std::uint64_t>(each_step)), " a step");
-    if (found.room && fatal_failure(facts.run, facts.gpu) == nullptr) {
-      const double steps = std::max(static_cast<double>(*found.room) / each_step, 1.0);
-      const double unit = std::pow(10, std::max(std::floor(std::log10(steps)) - 1, 0.0));
-      summary += cat(", and would run out in about ", fixed(std::round(steps / unit) * unit, 0), " steps (",
-                     rough_time_text(steps * seconds_of(facts.pace.step)), ")");
-    }
-  }
-  return memory_finding(facts, growth_check, is_worth_a_warning(facts, found) ? status::warn : status::pass,
-                        summary, cat(grown_text(trend), ": ", found.cause.text), found.cause);
-}
 
 /// All that the rules know of a failure.
 struct failure_facts {
@@ -257,25 +46,22 @@ struct failure_facts {
 };
 
 inline std::optional<memory_cause> blame_kept_graphs(const failure_facts& facts) {
-  std::vector<memory_site> sites = facts.census.sites;
-  const memory_site* first = nullptr;
-  for (const memory_site& each : facts.census.sites) {
-    if (each.has_graph && each.since > facts.failure.last_backward &&
-        (first == nullptr || each.since < first->since))
-      first = &each;
-  }
-  if (first == nullptr) return std::nullopt;
-  // The first operator of a pass runs once in each, while a loop over layers repeats only later ones.
-  const std::uint64_t passes = first->visits;
-  stdx::erase_if(sites, [&](const memory_site& each) { return each.since < first->since; });
-  const std::uint64_t kept = bytes_of(sites);
-  const bool is_validation = facts.memory.stacks[first->stack].is_validation;
-  if ((passes < 3 && !is_validation) || !holds_graphs(sites) || 3 * kept < facts.live) return std::nullopt;
+  const open_graph graph(facts.census);
+  const std::uint64_t passes = graph.passes();
+  const std::uint64_t kept = bytes_of(graph.sites);
+  if (!holds_graphs(graph.sites) || 3 * kept < facts.live) return std::nullopt;
+  // A step may well run its model on several views before one backward pass, but not on this many.
+  constexpr std::uint64_t more_than_views = 12;
+  const bool is_beside_training =
+      facts.census.last_backward.count() > 0 && graph.first->backward_at.count() == 0;
+  if (passes < (is_beside_training ? 3 : more_than_views) &&
+      !facts.memory.stacks[graph.first->stack].is_validation)
+    return std::nullopt;
   return memory_cause{
       cat(passes > 1 ? cat("the graphs of ", passes, " forward passes are")
                      : "the graph of a validation pass is",
           " kept, with ", bytes_text(kept), ", and no backward pass frees ", passes > 1 ? "them" : "it"),
-      end_of_graph(facts.memory.stacks, sites),
+      end_of_graph(facts.memory.stacks, graph.sites),
       {seen::keeps_graphs}};
 }
 
@@ -290,7 +76,7 @@ inline std::optional<memory_cause> blame_leak(const failure_facts& facts) {
   std::vector<memory_site> sites =
       piling_sites(facts.memory, facts.census, (facts.memory.pace.since + facts.census.at) / 2);
   stdx::erase_if(sites, [](const memory_site& each) { return each.blocks < 4; });
-  if (sites.empty() || 5 * bytes_of(sites) < taken) return std::nullopt;
+  if (sites.empty() || 5 * bytes_of(sites) < taken || is_one_pass(facts.census)) return std::nullopt;
   memory_cause cause = blame_for_growth(facts.memory, facts.census, sites, 0);
   cause.text = "memory has leaked: " + cause.text;
   return cause;
@@ -334,18 +120,6 @@ inline std::optional<memory_cause> blame_cap(const failure_facts& facts) {
       {seen::capped}};
 }
 
-inline std::optional<memory_cause> blame_neighbours(const failure_facts& facts) {
-  const std::uint64_t taken = facts.bytes(held_as::other_process);
-  if (taken == 0 || taken < facts.shortfall || 10 * taken < facts.memory.gpu.capacity) return std::nullopt;
-  std::vector<memory_holder> others = facts.holders;
-  stdx::erase_if(others, [](const memory_holder& each) { return each.kind != held_as::other_process; });
-  return memory_cause{cat("other processes hold ", bytes_text(taken), " of the card's ",
-                          bytes_text(facts.memory.gpu.capacity), others.size() > 1 ? ", most of all " : ": ",
-                          others.front().name),
-                      facts.failure.stack,
-                      {seen::neighbour}};
-}
-
 /// A power of two, as batches mostly are.
 inline std::uint64_t parts_for(double needed, double room) {
   constexpr std::uint64_t most_parts = 1 << 20;
@@ -359,10 +133,12 @@ inline std::uint64_t parts_for(double needed, double room) {
 inline memory_cause blame_size(const failure_facts& facts) {
   const failed_allocation& failure = facts.failure;
   const std::uint64_t room = facts.room();
-  const std::string lack = failure.bytes == 0 || facts.live + failure.bytes <= room
-                               ? "the job needs more memory than there is"
-                               : cat("the job needs more than ", bytes_text(facts.live + failure.bytes),
-                                     ", and there is room for ", bytes_text(room));
+  const std::uint64_t least_need = facts.live + failure.bytes;
+  const std::string lack =
+      least_need > room + room / 20
+          ? cat("the job needs at least ", bytes_text(least_need), ", and there is room for ",
+                bytes_text(room))
+          : cat("the job needs more than the ", bytes_text(room), " that there is room for");
   const std::string_view asked_as = facts.memory.kind_of(failure.stack, false);
   const std::uint64_t weights = facts.bytes(held_as::parameters);
   const std::uint64_t gradients = facts.bytes(held_as::gradients);
@@ -379,7 +155,7 @@ inline memory_cause blame_size(const failure_facts& facts) {
     return {lack,
             failure.stack,
             {seen::too_large},
-            parts_for(static_cast<double>(facts.live + failure.bytes), static_cast<double>(room))};
+            parts_for(static_cast<double>(least_need), static_cast<double>(room))};
 
   // A first step has yet to make its gradients, and Adam's two values for each weight.
   const std::uint64_t to_come =
@@ -388,14 +164,35 @@ inline memory_cause blame_size(const failure_facts& facts) {
   const double done = is_in_model ? std::clamp(*failure.share_of_model, 0.05, 1.0) : 1;
   // The backward pass begins with all activations held, and adds a few blocks of its own.
   const double needed = static_cast<double>(of_batch) / done + 3 * static_cast<double>(failure.bytes);
+  const std::uint64_t passes = open_graph(facts.census).passes();
   // The margin is wider within the model, whose last layer often has the largest output.
   const std::uint64_t parts = parts_for(
       needed, (is_in_model ? 0.65 : 0.8) * static_cast<double>(spare - std::min(to_come, spare / 2)));
-  return {cat("the batch is too large: its activations need about ",
-              bytes_text(static_cast<std::uint64_t>(needed)), ", and have room for ", bytes_text(spare)),
-          failure.stack,
-          {seen::too_large, seen::large_batch},
-          parts};
+  return {
+      cat("the batch is too large: its activations need about ",
+          bytes_text(static_cast<std::uint64_t>(needed)), ", and have room for ", bytes_text(spare),
+          passes > 1 ? cat("; they are those of ", passes,
+                           " forward passes, and any that needs no gradients belongs under torch.no_grad()")
+                     : ""),
+      failure.stack,
+      {seen::too_large, seen::large_batch},
+      parts,
+      excess(static_cast<std::uint64_t>(needed), spare)};
+}
+
+inline std::optional<memory_cause> blame_neighbours(const failure_facts& facts) {
+  const std::uint64_t taken = facts.bytes(held_as::other_process);
+  // The job must fit once they have gone.
+  if (taken == 0 || taken < std::max(facts.shortfall, blame_size(facts).lack) ||
+      10 * taken < facts.memory.gpu.capacity)
+    return std::nullopt;
+  std::vector<memory_holder> others = facts.holders;
+  stdx::erase_if(others, [](const memory_holder& each) { return each.kind != held_as::other_process; });
+  return memory_cause{cat("other processes hold ", bytes_text(taken), " of the card's ",
+                          bytes_text(facts.memory.gpu.capacity), others.size() > 1 ? ", most of all " : ": ",
+                          others.front().name),
+                      facts.failure.stack,
+                      {seen::neighbour}};
 }
 
 /// A batch that is too large after many that were not is unlike them. It is empty in a first step.
@@ -451,8 +248,10 @@ inline void explain_memory(const memory_facts& facts, explanation& why) {
   memory_use& use = why.memory;
   if (facts.gpu.capacity > 0) use.capacity_bytes = facts.gpu.capacity;
   if (census.held > 0) use.held_bytes = census.held;
-  use.peak_bytes =
-      std::max(live_in(census), live_in(facts.gpu.peak)) + excess(census.held, reserved_in(census));
+  // Without JAX's own figure, what it has set aside cannot be told from what it uses.
+  if (facts.run.framework != framework::jax || pool_in(census, pool_kind::jax).live || census.held == 0)
+    use.peak_bytes =
+        std::max(live_in(census), live_in(facts.gpu.peak)) + excess(census.held, reserved_in(census));
   for (const memory_pool& each : census.pools) {
     if (each.limit > 0 && each.reserved > 0) use.limit_bytes = each.limit;
   }

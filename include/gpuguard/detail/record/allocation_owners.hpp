@@ -37,6 +37,7 @@ class allocation_owners {
     owner.instance = mixed(modules, own->python.innermost());
     owner.has_graph = own->nodes_made != nodes_before;
     owner.is_in_backward = torch->current_node().has_value();
+    owner.is_in_module = modules != 0;
     owner.forward = own->last_forward;
     owner.is_recomputed = owner.is_in_backward && (modules != 0 || own->python.is_recomputing());
     return owner;

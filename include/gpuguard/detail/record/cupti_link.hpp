@@ -198,6 +198,10 @@ class cupti_link {
     if ((before == 0) != (watchers == 0)) api_->enable_callback(is_wanted ? 1 : 0, subscriber_, domain, id);
   }
 
+  [[nodiscard]] bool is_tracing() {
+    return listener_in(listener_role::recorder) != nullptr || listener_in(listener_role::progress) != nullptr;
+  }
+
   /// It needs a `connect` that has succeeded.
   [[nodiscard]] const cupti_api& api() const { return *api_; }
 
@@ -228,9 +232,6 @@ class cupti_link {
   static constexpr std::size_t small_buffer = 4096;
 
   listener_slot& slot_for(listener_role role) { return slots_[static_cast<std::size_t>(role)]; }
-  bool is_tracing() {
-    return listener_in(listener_role::recorder) != nullptr || listener_in(listener_role::progress) != nullptr;
-  }
   bool has_listener() { return is_tracing() || listener_in(listener_role::memory) != nullptr; }
 
   static unsigned bit_of(listener_role role) { return 1U << static_cast<unsigned>(role); }

@@ -53,6 +53,7 @@ struct block_owner {
   std::uint64_t instance = 0;
   nanoseconds at{0};
   bool has_graph = false;
+  bool is_in_module = false;
   bool is_in_backward = false;
   bool is_recomputed = false;
   /// In a backward pass, the stack of the operator's forward pass.
@@ -106,10 +107,13 @@ class memory_ledger {
   }
 
   /// For when the driver's blocks have gone, or can no longer be followed. They then count with the context.
-  void remove_drivers_blocks() {
+  /// A library keeps its own for good, so those can stay.
+  void remove_drivers_blocks(bool keeps_libraries) {
     std::vector<std::uintptr_t> keys;
     for (const auto& [key, block] : blocks_) {
-      if (block.pool == pool_kind::none || block.pool == pool_kind::stream_ordered) keys.push_back(key);
+      const bool stays =
+          keeps_libraries && block.owner != nullptr && block.owner->now.library != text_id::none;
+      if (block.pool <= pool_kind::stream_ordered && !stays) keys.push_back(key);
     }
     for (const std::uintptr_t key : keys) remove(key);
     for (auto& entry : gpus_) entry.second.pool(pool_kind::stream_ordered).reserved = 0;
@@ -124,7 +128,8 @@ class memory_ledger {
     const std::uintptr_t key = block.key + 1;
     if (block.bytes == 0) forget(key);
     if (owner) keep(key, {block.bytes, &own, nullptr, pool_kind::pytorch, false}, owner);
-    if (block.bytes > 0) own.note_success(block.bytes);
+    if (block.bytes > 0 && own.failure)
+      own.note_tensor(owner && (owner->is_in_module || owner->is_in_backward));
     memory_pool& pool = own.pool(pool_kind::pytorch);
     pool.live = live;
     pool.reserved = reserved;
@@ -155,18 +160,25 @@ class memory_ledger {
     return all;
   }
 
-  /// It ends a sample. `reserved` is what `reserved_on` said just before NVML was asked.
-  void add_reading(std::uint32_t gpu, const card_memory& card, std::uint64_t reserved, nanoseconds now) {
+  /// It ends a sample. `reserved` is what `reserved_on` said just before NVML was asked, and is empty if the
+  /// driver was at work on a block meanwhile.
+  void add_reading(std::uint32_t gpu, const card_memory& card, std::optional<std::uint64_t> reserved,
+                   nanoseconds now) {
     books& own = gpus_[gpu];
     own.card = card;
     // Blocks that came or went during the reading would count with the context.
-    if (card.own > 0U && (reserved == own.reserved() || !own.outside))
-      own.outside = excess(*card.own, std::max(reserved, own.reserved()));
-    if (own.readings_for_peak > 0) {
-      --own.readings_for_peak;
-      own.card_at_peak = card;
-      own.outside_at_peak = own.outside;
+    if (card.own > own.reserved() && (reserved == own.reserved() || !own.is_outside_sure)) {
+      own.outside = *card.own - own.reserved();
+      own.is_outside_sure = reserved == own.reserved();
     }
+    // A pool may tell of a new segment a little after NVML does.
+    own.outsides = {own.is_outside_sure ? own.outside : std::nullopt, own.outsides[0], own.outsides[1]};
+    const std::optional<std::uint64_t> lasting =
+        std::min({own.outsides[0], own.outsides[1], own.outsides[2]});
+    const bool is_largest = lasting > own.most_outside;
+    if (is_largest) own.most_outside = lasting;
+    if (is_largest || own.readings_for_peak > 0) own.card_at_peak = card;
+    own.readings_for_peak = std::max(own.readings_for_peak - 1, 0);
     if (own.failure && !std::exchange(own.is_failure_read, true))
       add_card(card, own.outside, own.failure->census);
     add_memory_sample(own.samples,
@@ -180,12 +192,12 @@ class memory_ledger {
   /// Its census is taken here, and gets NVML's part with the next reading.
   void fail(std::uint32_t gpu, failed_allocation failure, nanoseconds now) {
     books& own = gpus_[gpu];
-    failure.last_backward = last_backward_;
     failure.census = census_of(own, false);
     failure.census.at = now;
     own.failure = std::move(failure);
     own.is_failure_read = own.has_gone_on = false;
     own.successes = 0;
+    budget_.look_closely();
   }
 
   /// Whether any GPU has a failure after which the program has not been seen to go on.
@@ -194,11 +206,11 @@ class memory_ledger {
                         [](const auto& entry) { return entry.second.failure && !entry.second.has_gone_on; });
   }
 
-  /// Says of the failures that `is_meant` picks whether the program has gone on after them.
-  template <class Meant>
-  void set_gone_on(bool has_gone_on, Meant is_meant) {
+  /// Calls `judge(failure, has_gone_on)` for each GPU's latest failure. It may change both.
+  template <class Judge>
+  void judge_failures(Judge judge) {
     for (auto& entry : gpus_) {
-      if (entry.second.failure && is_meant(*entry.second.failure)) entry.second.has_gone_on = has_gone_on;
+      if (entry.second.failure) judge(*entry.second.failure, entry.second.has_gone_on);
     }
   }
 
@@ -210,7 +222,7 @@ class memory_ledger {
                      own.has_gone_on ? std::nullopt : own.failure, own.most_recomputed});
       each.peak.at = own.peak_at;
       each.latest.at = now;
-      add_card(own.card_at_peak, own.outside_at_peak, each.peak);
+      add_card(own.card_at_peak, own.most_outside ? own.most_outside : own.outside, each.peak);
       add_card(own.card, own.outside, each.latest);
       // Python may have told a pool's limit only afterwards.
       for (std::size_t i = 0; each.failure && i < each.failure->census.pools.size(); ++i)
@@ -229,6 +241,8 @@ class memory_ledger {
     card_memory card;
     /// What NVML counts for this process beyond its allocations.
     std::optional<std::uint64_t> outside;
+    bool is_outside_sure = false;
+    std::array<std::optional<std::uint64_t>, 3> outsides{};
 
     std::optional<nanoseconds> began;
     std::vector<memory_sample> samples;
@@ -247,7 +261,7 @@ class memory_ledger {
     std::array<memory_pool, pool_kinds> pools_at_peak{};
     std::uint64_t most_reserved = 0;
     card_memory card_at_peak;
-    std::optional<std::uint64_t> outside_at_peak;
+    std::optional<std::uint64_t> most_outside;
     int readings_for_peak = 2;
 
     std::optional<failed_allocation> failure;
@@ -276,8 +290,14 @@ class memory_ledger {
     /// A program that is dying may still make a few small blocks.
     void note_success(std::uint64_t bytes) {
       constexpr unsigned enough = 32;
-      if (failure && (++successes >= enough || (failure->bytes > 0 && bytes >= failure->bytes)))
-        has_gone_on = true;
+      if (!failure || failure->pool == pool_kind::pytorch) return;
+      has_gone_on = has_gone_on || ++successes >= enough || (failure->bytes > 0 && bytes >= failure->bytes);
+    }
+
+    /// One that is dying may copy each of its weights for a checkpoint, but does not run its model.
+    void note_tensor(bool is_of_model) {
+      constexpr unsigned enough = 5000;
+      has_gone_on = has_gone_on || is_of_model || ++successes >= enough;
     }
   };
 
@@ -393,6 +413,7 @@ class memory_ledger {
   [[nodiscard]] memory_census census_of(const books& own, bool is_of_peak) const {
     constexpr std::size_t most_listed = 4000;
     memory_census census;
+    census.last_backward = last_backward_;
     for (std::size_t i = 0; i < pool_kinds; ++i) {
       const memory_pool& pool = is_of_peak ? own.pools_at_peak[i] : own.pools[i];
       const std::uint64_t reserved = std::max(pool.reserved, pool.live.value_or(0));
@@ -403,8 +424,8 @@ class memory_ledger {
       const memory_site& each = is_of_peak ? entry.second.at_peak() : entry.second.now;
       if (entry.second.gpu != &own || each.blocks == 0) continue;
       const auto backward = backward_through_.find(each.stack);
-      census.sites.emplace_back(each).has_backward =
-          backward != backward_through_.end() && backward->second > each.since;
+      census.sites.emplace_back(each).backward_at =
+          backward != backward_through_.end() ? backward->second : nanoseconds(0);
     }
     stdx::stable_sort(census.sites, [](const memory_site& a, const memory_site& b) {
       return a.bytes != b.bytes ? a.bytes > b.bytes : a.since < b.since;

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -44,6 +45,7 @@ class memory_monitor final : public cupti_listener {
       known.owner = own;
       known.active = own.get();
       pytorch_allocator::listen(on_pytorch);
+      python_memory::own().ask({}, false);
       own->start_thread();
     }
     if (may_use_cupti) own->join_link();
@@ -69,6 +71,8 @@ class memory_monitor final : public cupti_listener {
     const std::lock_guard lock(reading_);
     reader_ = std::move(to);
     has_reader_ = true;
+    // The traceback holds the tensors only until Python goes on to end.
+    python_memory::own().on_exception = [] { visit([](memory_monitor& own) { own.wait_for_reader(); }); };
     python_memory::own().ask({}, true);
   }
 
@@ -146,23 +150,29 @@ class memory_monitor final : public cupti_listener {
     const std::lock_guard lock(link.changing);
     if (link.listener_in(listener_role::memory) == this) link.leave(listener_role::memory);
     counts_launches_ = false;
+    last_change_ = nanoseconds(0);
   }
 
   void on_displaced() override {
     leave_link();
-    in_ledger([](memory_ledger& ledger) { ledger.remove_drivers_blocks(); });
+    in_ledger([](memory_ledger& ledger) { ledger.remove_drivers_blocks(true); });
   }
 
   void on_callback(int, std::uint32_t id, const void* data) override {
     const auto& call = *static_cast<const cupti::callback_data*>(data);
     const driver_function& function = functions_[id];
     if (function.launches) return count_launch();
+    // A free may wait long for the GPU, and NVML counts its block until then.
+    const bool is_slow = function.kind <= memory_call::release && !ends_with(function.name, "Async");
+    if (is_slow)
+      last_change_.store(call.callbackSite == cupti::on_entry ? nanoseconds::max() : now(),
+                         std::memory_order_relaxed);
     // Once a block is free, another thread may get its address before this call returns.
     if (call.callbackSite == cupti::on_entry) {
       if (function.kind == memory_call::release && call.functionParams != nullptr)
         in_ledger([&call](memory_ledger& ledger) { ledger.remove(argument_of<std::uintptr_t>(call, 0)); });
       if (function.kind == memory_call::reset)
-        in_ledger([](memory_ledger& ledger) { ledger.remove_drivers_blocks(); });
+        in_ledger([](memory_ledger& ledger) { ledger.remove_drivers_blocks(false); });
       return;
     }
     const bool has_failed = cupti::has_failed(call);
@@ -193,12 +203,18 @@ class memory_monitor final : public cupti_listener {
     in_ledger([&](memory_ledger& ledger) { ledger.add(block, owner); });
   }
 
-  static void on_pytorch(const pytorch_allocation& change) noexcept {
+  /// Calls `use` with the process's monitor, if it has one. That cannot end meanwhile.
+  template <class Use>
+  static void visit(Use use) noexcept {
     current& known = shared_until_fork<current>();
     if (known.active.load(std::memory_order_relaxed) == nullptr) return;
     ++known.visitors;
-    if (memory_monitor* own = known.active) run_or_tell([&] { own->note(change); }, [](const char*) {});
+    if (memory_monitor* own = known.active) run_or_tell([&] { use(*own); }, [](const char*) {});
     --known.visitors;
+  }
+
+  static void on_pytorch(const pytorch_allocation& change) noexcept {
+    visit([&change](memory_monitor& own) { own.note(change); });
   }
 
   void note(const pytorch_allocation& change) {
@@ -213,14 +229,18 @@ class memory_monitor final : public cupti_listener {
     if (has_failed) fail({0, bytes, change.gpu, pool_kind::pytorch}, {});
   }
 
-  /// The program may abort as soon as it has its error, so it waits for the reader. It does so for a second
-  /// at most, and not at all once it fails again and again.
+  /// The program may abort as soon as it has its error, so it waits for the reader.
   void fail(const new_block& block, std::string_view call) {
     if (!has_reader_) return;
     failed_allocation failure{block.bytes, block.pool, std::string(call), owners_.of_call(now()).stack,
                               owners_.share_of_model()};
     in_ledger([&](memory_ledger& ledger) { ledger.fail(block.gpu, std::move(failure), now()); });
     launches_ = 0;
+    wait_for_reader();
+  }
+
+  /// It waits a second at most, and not at all if it is called again and again.
+  void wait_for_reader() {
     std::unique_lock lock(waking_);
     if (waits_left_ == 0 || !thread_) return;
     --waits_left_;
@@ -232,21 +252,23 @@ class memory_monitor final : public cupti_listener {
   /// A program that keeps launching has survived its failure. Each launch comes here twice.
   void count_launch() {
     constexpr int enough = 200;
-    if (++launches_ == enough)
-      in_ledger([](memory_ledger& ledger) {
-        ledger.set_gone_on(true, [](const failed_allocation&) { return true; });
-      });
+    const auto judge = [](const failed_allocation& failure, bool& has_gone_on) {
+      has_gone_on = has_gone_on || failure.pool != pool_kind::pytorch;
+    };
+    if (++launches_ == enough) in_ledger([&judge](memory_ledger& ledger) { ledger.judge_failures(judge); });
   }
 
   /// Whoever holds the link may be waiting for this thread, so it only tries.
-  void count_launches(bool is_wanted) {
+  void adjust_link(bool counts_launches) {
     cupti_link& link = cupti_link::own();
     const std::unique_lock lock(link.changing, std::try_to_lock);
-    if (!lock || link.listener_in(listener_role::memory) != this ||
-        std::exchange(counts_launches_, is_wanted) == is_wanted)
-      return;
+    if (!lock || link.listener_in(listener_role::memory) != this) return;
+    // CUPTI slows every call a little, and PyTorch makes many. Its allocator and its exceptions tell enough.
+    if (has_pytorch_in_python_ && !link.is_tracing()) return on_displaced();
+    if (std::exchange(counts_launches_, counts_launches) == counts_launches) return;
     for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
-      if (functions_[id].launches) link.watch(listener_role::memory, cupti::driver_domain, id, is_wanted);
+      if (functions_[id].launches)
+        link.watch(listener_role::memory, cupti::driver_domain, id, counts_launches);
     }
   }
 
@@ -279,24 +301,27 @@ class memory_monitor final : public cupti_listener {
       lock.unlock();
 
       if (ticks % (10 * ticks_a_second) == 0) budget_.look_closely();
-      const std::lock_guard reading(reading_);
+      std::unique_lock reading(reading_);
       if (exit_status_) return;
       read();
       bool has_failure = false;
       in_ledger([&has_failure](const memory_ledger& ledger) { has_failure = ledger.has_open_failure(); });
-      count_launches(has_failure);
       const unsigned period =
           ticks < 60 * ticks_a_second || has_failure ? ticks_a_second : 5 * ticks_a_second;
       const bool is_news = std::exchange(had_failure, has_failure) != has_failure || is_urgent;
       if (is_news || ticks % period == 0) tell_reader(is_news);
+      reading.unlock();
       wake([&] { failures_told_ = failures; });
+      // The thread that has failed was inside a callback until now.
+      adjust_link(has_failure);
     }
   }
 
   /// From here on, all need `reading_`.
   void read() {
     if (!may_call_cuda() || exit_status_) return;
-    read_python();
+    const std::optional<uncaught_exception> exception = python_memory::own().take_exception();
+    read_python(exception.has_value());
     std::vector<std::uint32_t> gpus;
     in_ledger([&gpus](const memory_ledger& ledger) { gpus = ledger.gpus(); });
     int count = 0;
@@ -306,6 +331,11 @@ class memory_monitor final : public cupti_listener {
         gpus.push_back(static_cast<std::uint32_t>(gpu));
     }
     for (const std::uint32_t gpu : gpus) read_card(gpu);
+    if (!exception) return;
+    const stack_id stack = owners_.stack_of(exception->frames);
+    std::optional<std::uint32_t> failed;
+    in_ledger([&](memory_ledger& ledger) { failed = note_exception(*exception, stack, ledger); });
+    if (failed) read_card(*failed);
   }
 
   void read_card(std::uint32_t gpu) {
@@ -318,6 +348,7 @@ class memory_monitor final : public cupti_listener {
       has_streams_pool = ledger.pool(gpu, pool_kind::stream_ordered).live.has_value();
     });
     const std::uint64_t idle = has_streams_pool ? idle_in_streams_pool(static_cast<int>(gpu)) : 0;
+    const nanoseconds began = now();
     std::uint64_t reserved = 0;
     in_ledger([&](memory_ledger& ledger) {
       memory_pool& pool = ledger.pool(gpu, pool_kind::stream_ordered);
@@ -328,7 +359,10 @@ class memory_monitor final : public cupti_listener {
         *nvml_, card.handle,
         reserved > 0 || has_primary_context(static_cast<int>(gpu)) ? std::optional(reserved) : std::nullopt,
         card.memory);
-    in_ledger([&](memory_ledger& ledger) { ledger.add_reading(gpu, card.memory, reserved, now()); });
+    in_ledger([&](memory_ledger& ledger) {
+      ledger.add_reading(gpu, card.memory,
+                         last_change_.load() < began ? std::optional(reserved) : std::nullopt, now());
+    });
   }
 
   /// The pool that `cudaMallocAsync` uses. Any other might be destroyed while it is asked.
@@ -343,48 +377,62 @@ class memory_monitor final : public cupti_listener {
     return excess(reserved, used);
   }
 
-  void read_python() {
+  void read_python(bool has_failed) {
     python_memory& python = python_memory::own();
     const std::vector<pool_reading> readings = python.take_readings();
-    const std::optional<uncaught_exception> exception = python.take_exception();
-    const stack_id stack = exception ? owners_.stack_of(exception->frames) : stack_id::none;
     std::vector<std::uint32_t> pytorchs_gpus;
     in_ledger([&](memory_ledger& ledger) {
       for (const pool_reading& each : readings) {
         if (each.pool.kind == pool_kind::pytorch) {
           ledger.pool(each.gpu, pool_kind::pytorch).limit = each.pool.limit;
-        } else if (each.pool.reserved > 0 || holds(ledger.gpus(), each.gpu) || exception) {
+        } else if (each.pool.reserved > 0 || holds(ledger.gpus(), each.gpu) || has_failed) {
           ledger.set_pool(each.gpu, each.pool, each.peak);
         }
       }
       for (const std::uint32_t gpu : ledger.gpus()) {
         if (ledger.pool(gpu, pool_kind::pytorch).live) pytorchs_gpus.push_back(gpu);
       }
-      if (exception) note_exception(*exception, stack, ledger);
     });
+    has_pytorch_in_python_ = !pytorchs_gpus.empty() && python_facts::own().runtime.is_readable();
     python.ask(std::move(pytorchs_gpus), has_reader_);
   }
 
-  /// It settles whether the program has died of its failure. Only PyTorch's own pool is sure to say so in
-  /// words.
-  void note_exception(const uncaught_exception& exception, stack_id stack, memory_ledger& ledger) const {
-    if (exception.pool == pool_kind::none) {
-      return ledger.set_gone_on(!exception.is_out_of_memory, [&exception](const failed_allocation& each) {
-        return exception.is_out_of_memory || each.call.empty();
-      });
-    }
-    std::uint32_t fullest = 0;
-    std::uint64_t most = 0;
-    for (const std::uint32_t gpu : ledger.gpus()) {
-      const std::uint64_t live = ledger.pool(gpu, exception.pool).live.value_or(0);
-      if (live >= most && ledger.pool(gpu, exception.pool).live) fullest = gpu;
-      most = std::max(most, live);
-    }
+  /// It settles whether the program has died of a failure. Returns the GPU of one that was not known before.
+  std::optional<std::uint32_t> note_exception(const uncaught_exception& exception, stack_id stack,
+                                              memory_ledger& ledger) const {
+    bool is_known = false;
+    ledger.judge_failures([&](failed_allocation& failure, bool& has_gone_on) {
+      // PyTorch's pool always raises its own error, while a library may word the driver's in any way.
+      if (failure.call.empty()) has_gone_on = exception.pool != failure.pool;
+      if (exception.pool != pool_kind::none && exception.pool != failure.pool) has_gone_on = true;
+      failure.is_uncaught = !has_gone_on && exception.is_out_of_memory;
+      is_known = is_known || !has_gone_on;
+    });
+    if (!exception.is_out_of_memory || (is_known && exception.pool <= pool_kind::pytorch) || cards_.empty())
+      return std::nullopt;
+    const auto free_on = [](const auto& card) {
+      return card.second.memory.capacity - card.second.memory.used;
+    };
+    const auto need_of = [&](const auto& card) {
+      return std::pair(
+          exception.pool == pool_kind::none ? 0 : ledger.pool(card.first, exception.pool).reserved,
+          ~free_on(card));
+    };
+    const auto& fullest = *std::max_element(
+        cards_.begin(), cards_.end(), [&](const auto& a, const auto& b) { return need_of(a) < need_of(b); });
+    // The host's memory runs out in the same words.
+    if (exception.pool == pool_kind::none && 20 * free_on(fullest) >= fullest.second.memory.capacity)
+      return std::nullopt;
     // The traceback does not keep all that was live. JAX knows its peak, and CuPy frees what is idle before
     // it fails.
-    memory_pool& pool = ledger.pool(fullest, exception.pool);
-    pool.live = exception.pool == pool_kind::jax ? ledger.pools_peak(fullest) : pool.reserved;
-    ledger.fail(fullest, {exception.bytes, exception.pool, {}, stack}, now());
+    memory_pool& pool = ledger.pool(fullest.first, exception.pool);
+    if (exception.pool > pool_kind::pytorch)
+      pool.live = exception.pool == pool_kind::jax ? ledger.pools_peak(fullest.first) : pool.reserved;
+    ledger.fail(
+        fullest.first,
+        {exception.bytes, exception.pool, exception.pool == pool_kind::none ? "CUDA" : "", stack, {}, true},
+        now());
+    return fullest.first;
   }
 
   void copy_into(recording& run) {
@@ -415,6 +463,8 @@ class memory_monitor final : public cupti_listener {
   interruptible_mutex mutex_;
   memory_ledger ledger_{budget_, [this] { return now(); }};
   std::atomic<int> launches_{0};
+  /// When the driver last allocated or freed a block; the largest time while it is doing so.
+  std::atomic<nanoseconds> last_change_{nanoseconds(0)};
   /// The link's `changing` guards it.
   bool counts_launches_ = false;
 
@@ -423,6 +473,7 @@ class memory_monitor final : public cupti_listener {
   std::map<std::uint32_t, watched_card> cards_;
   reader reader_;
   std::atomic<bool> has_reader_{false};
+  std::atomic<bool> has_pytorch_in_python_{false};
   std::optional<int> exit_status_;
 
   std::optional<pthread_t> thread_;

@@ -29,7 +29,7 @@ struct pool_reading {
 struct uncaught_exception {
   /// It, or one that led to it, says that memory ran out.
   bool is_out_of_memory = false;
-  /// These three are for JAX and CuPy, whose pools tell nobody else.
+  /// The pool whose words those are, if any.
   pool_kind pool = pool_kind::none;
   std::uint64_t bytes = 0;
   /// The outermost comes first.
@@ -57,6 +57,9 @@ class python_memory : python_objects {
   static constexpr const char* shared_name = "Python's figures of memory";
 
   static python_memory& own() { return shared_until_fork<python_memory>(); }
+
+  /// It is called once an exception for lack of memory can be taken.
+  std::atomic<void (*)()> on_exception{nullptr};
 
   /// The answers come to a later `take_readings`. With `watches_exit`, so does the exception.
   void ask(std::vector<std::uint32_t> pytorchs_gpus, bool watches_exit) {
@@ -172,8 +175,11 @@ class python_memory : python_objects {
     look_into(last, found, 0);
     read_pools(found.pool == pool_kind::cupy);
     if (last == nullptr) return;
-    const std::lock_guard lock(mutex_);
+    const bool is_awaited = found.is_out_of_memory;
+    std::unique_lock lock(mutex_);
     exception_ = std::move(found);
+    lock.unlock();
+    if (const auto tell = on_exception.load(); tell != nullptr && is_awaited) tell();
   }
 
   void look_into(object exception, uncaught_exception& found, int depth) {
@@ -181,12 +187,13 @@ class python_memory : python_objects {
     const reference traceback = attribute(exception, "__traceback__");
     if (traceback.get == nullptr || depth > deepest) return;
     const std::string text = text_of(reference(*this, as_text_(exception)).get);
-    if (!contains(lower_case(text), "out of memory"))
+    if (!contains_any(lower_case(text), {"out of memory", "_alloc_failed"}))
       return look_into(attribute(exception, "__context__").get, found, depth + 1);
     found.is_out_of_memory = true;
+    if (contains(text, "CUDA out of memory")) found.pool = pool_kind::pytorch;
     if (contains(text, "RESOURCE_EXHAUSTED")) found.pool = pool_kind::jax;
     if (starts_with(text, "Out of memory allocating")) found.pool = pool_kind::cupy;
-    found.bytes = size_asked_in(text);
+    if (found.pool != pool_kind::none) found.bytes = size_asked_in(text);
     add_frames(traceback.get, found.frames);
   }
 

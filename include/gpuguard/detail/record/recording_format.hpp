@@ -77,13 +77,14 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("others", record.others);
     visit("pools", record.pools);
     visit("sites", record.sites);
+    visit("last_backward_ns", record.last_backward);
   } else if constexpr (is_one_of<Record, failed_allocation>) {
     visit("bytes", record.bytes);
     visit("pool", record.pool);
     visit("call", record.call);
     visit("stack", record.stack);
     visit("share_of_model", record.share_of_model);
-    visit("last_backward_ns", record.last_backward);
+    visit("is_uncaught", record.is_uncaught);
     visit("census", record.census);
   } else if constexpr (is_one_of<Record, recorded_software>) {
     visit("driver", record.driver);
@@ -167,7 +168,7 @@ void visit_recording_columns(Row& row, Visit visit) {
     visit(row.kind, row.live, row.reserved, row.limit);
   } else if constexpr (is_one_of<Row, memory_site>) {
     visit(row.stack, row.pool, row.library, row.bytes, row.blocks, row.since, row.visits, row.grew_at,
-          row.has_graph, row.has_backward);
+          row.has_graph, row.backward_at);
   } else if constexpr (is_one_of<Row, gpu_process>) {
     visit(row.name, row.bytes);
   } else {
