@@ -221,7 +221,7 @@ def write_fixture(case: Case, directory: pathlib.Path, build: pathlib.Path, into
     run, why = json.loads(path.read_text()), turns.explained(path, build)
     step = turns.unrecorded_ns(why) if why["gpu"] is not None else 0
     if case.name == "recomputation":
-        fixtures.save(fixtures.first_part(run, 12 * step), into / f"{case.name}.json.gz")
+        fixtures.save(fixtures.first_part(run, 5 * step), into / f"{case.name}.json.gz")
     elif case.checks != "headroom":
         steps = why["steps"] if why["step_kind"] != "uncertain" else 0
         fixtures.save(fixtures.only_memory(run, steps, step), into / f"{case.name}.json.gz")

@@ -66,6 +66,21 @@ gpuguard::recording accumulating(std::uint64_t capacity, const std::string& kern
   return loop.run;
 }
 
+/// The share of the run after which its growth is first warned of; 1 if it never is. Only the peak has
+/// owners.
+double share_before_warning(gpuguard::recording run) {
+  run.memory.has_ended = false;
+  gpuguard::gpu_memory& gpu = run.memory.gpus.at(0);
+  const nanoseconds end = gpu.latest.at;
+  gpu.latest = gpu.peak;
+  for (const gpuguard::memory_sample& each : gpu.samples) {
+    gpu.latest.at = each.end;
+    if (warnings_of(gpuguard::explain(run)) == mentions("memory_growth"))
+      return gpuguard::detail::share_of(each.end - run.memory.steady_since, end - run.memory.steady_since);
+  }
+  return 1;
+}
+
 struct small_ledger {
   gpuguard::detail::owner_budget budget;
   gpuguard::detail::memory_ledger ledger{budget, [] { return 1s; }};
@@ -206,8 +221,8 @@ TEST_CASE("each recorded fault gets its cause and its line, and each healthy pro
   for (std::string row; std::getline(rows, row); ++count) {
     std::string name;
     std::istringstream(row) >> name;
-    const gpuguard::explanation why =
-        gpuguard::explain(io::load_recording(FIXTURES "/memory/" + name + ".json.gz"));
+    const gpuguard::recording run = io::load_recording(FIXTURES "/memory/" + name + ".json.gz");
+    const gpuguard::explanation why = gpuguard::explain(run);
     std::string found = name;
     for (const char* check : {"out_of_memory", "memory_growth", "headroom"}) {
       const gpuguard::step_finding* each = why.find(check);
@@ -216,6 +231,9 @@ TEST_CASE("each recorded fault gets its cause and its line, and each healthy pro
                                     edits_of(why, check));
     }
     CHECK_MESSAGE(found == row, to_text(why));
+    if (row == name) CHECK_MESSAGE(share_before_warning(run) == 1, name);
+    if (why.find("out_of_memory") != nullptr && why.find("memory_growth") != nullptr)
+      CHECK_MESSAGE(share_before_warning(run) < 0.5, name);
   }
   CHECK(count > 30);
 }

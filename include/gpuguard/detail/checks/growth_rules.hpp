@@ -100,20 +100,23 @@ inline std::optional<memory_trend> find_growth(const std::vector<memory_sample>&
     std::uint64_t before = 0;
     for (std::size_t i = first; i < floors.size(); ++i) before = std::max(before, floors[i].least);
     const std::uint64_t grown = excess(floors[0].least, before);
-    if (first >= least_rises && grown > (largest ? largest->grown : 0))
+    const bool is_steady = first >= least_rises && rate(first / 2, 0) >= 0.75 * rate(first, first / 2);
+    if (is_steady && grown > (largest ? largest->grown : 0))
       largest = {floors[first].start, samples.back().end - floors[first].start, grown, rate(first, 0),
                  floors[0].most};
   }
   return largest;
 }
 
-/// Nothing tells a cache that still fills from a leak. So growth must have taken a tenth of the `room` that
-/// was left, or have lasted two minutes and be due to take all within a day.
+/// Nothing tells a cache that fills at an even rate from a leak. So growth must have taken a tenth of the
+/// `room` that was left, or have lasted two minutes and be due to take all within a day. In its first seconds
+/// even a cache that slows down looks even, so it must then have taken a quarter.
 inline bool is_alarming(const memory_trend& trend, std::uint64_t room) {
   constexpr double a_day = 24 * 3600;
   const bool has_lasted =
       trend.length >= std::chrono::minutes(2) && trend.bytes_per_second * a_day >= static_cast<double>(room);
-  return trend.grown >= least_growth_told && (9 * trend.grown >= room || has_lasted);
+  return trend.grown >= least_growth_told &&
+         ((trend.length < std::chrono::seconds(5) ? 3 : 9) * trend.grown >= room || has_lasted);
 }
 
 /// "40 s", "12 minutes", "3 hours".

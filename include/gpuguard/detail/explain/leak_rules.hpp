@@ -249,9 +249,10 @@ inline step_finding judge_growth(const memory_facts& facts, const found_growth& 
     const double each_step = trend.bytes_per_second * seconds_of(facts.pace.step);
     summary = cat("GPU memory grows by ", bytes_text(static_cast<std::uint64_t>(each_step)), " a step");
     if (found.room && fatal_failure(facts.run, facts.gpu) == nullptr) {
-      const double steps = std::max(static_cast<double>(*found.room) / each_step, 1.0);
+      const double steps = std::clamp(static_cast<double>(*found.room) / each_step, 1.0, 1e15);
       const double unit = std::pow(10, std::max(std::floor(std::log10(steps)) - 1, 0.0));
-      summary += cat(", and would run out in about ", fixed(std::round(steps / unit) * unit, 0), " steps (",
+      summary += cat(", and would run out in about ",
+                     counted(static_cast<std::uint64_t>(std::round(steps / unit) * unit), "step"), " (",
                      rough_time_text(steps * seconds_of(facts.pace.step)), ")");
     }
   }

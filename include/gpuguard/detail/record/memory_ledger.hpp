@@ -171,10 +171,13 @@ class memory_ledger {
       own.outside = *card.own - own.reserved();
       own.is_outside_sure = reserved == own.reserved();
     }
-    // A pool may tell of a new segment a little after NVML does.
+    // A framework's pool may tell of a new segment a little after NVML does.
     own.outsides = {own.is_outside_sure ? own.outside : std::nullopt, own.outsides[0], own.outsides[1]};
+    const bool may_lag = stdx::any_of(own.pools, [](const memory_pool& each) {
+      return each.kind >= pool_kind::pytorch && each.reserved > 0;
+    });
     const std::optional<std::uint64_t> lasting =
-        std::min({own.outsides[0], own.outsides[1], own.outsides[2]});
+        may_lag ? std::min({own.outsides[0], own.outsides[1], own.outsides[2]}) : own.outsides[0];
     const bool is_largest = lasting > own.most_outside;
     if (is_largest) own.most_outside = lasting;
     if (is_largest || own.readings_for_peak > 0) own.card_at_peak = card;

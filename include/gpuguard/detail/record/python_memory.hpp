@@ -85,7 +85,8 @@ class python_memory : python_objects {
  private:
   static int answer(void*) noexcept {
     python_memory& memory = own();
-    memory.is_asked_ = false;
+    // A forked child inherits the request, and must leave CUDA alone.
+    if (!memory.is_asked_.exchange(false)) return 0;
     run_or_tell([&memory] { memory.read_pools(); }, [](const char*) {});
     if (memory.watches_exit_ && !std::exchange(memory.is_registered_, true)) memory.register_for_exit();
     memory.clear_error_();
