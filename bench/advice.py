@@ -25,7 +25,7 @@ class Program(NamedTuple):
     best: str
     # Those that it starts with.
     given: str = ""
-    # Its gain needs advice on pauses, so it is left out of the mean.
+    # Its gain needs advice on pauses, or memory.py measures it, so it is left out of the mean.
     is_counted: bool = True
 
 
@@ -38,7 +38,7 @@ ALL = (
     Program("flax_lm", "bf16 flash donate nosync"),
     # With its leak it would run out of memory.
     Program("leak", "graphs", given="fixed"),
-    Program("hf_llama_lora", "batch16 nockpt nofilter nonblock"),
+    Program("hf_llama_lora", "batch16 nockpt nofilter nonblock", is_counted=False),
     Program("eval_ckpt", "", is_counted=False),
 )
 

@@ -82,4 +82,12 @@ TEST_CASE_FIXTURE(allocating_job, "an error that the job survives is no failure"
   CHECK(status().status == 2);
 }
 
+TEST_CASE_FIXTURE(allocating_job, "under Compute Sanitizer memory is left alone too") {
+  const outcome result =
+      gpuguard_run({"--", "env", "NV_SANITIZER_INJECTION_PORT_BASE=1", PRETEND_ALLOCATIONS, "threads"});
+  CHECK(result.out == mentions("gpuguard-run"));
+  CHECK(result.out != mentions("gpuguard-memory"));
+  CHECK(run_in("threads").out == mentions("gpuguard-memory"));
+}
+
 TEST_SUITE_END();

@@ -9,6 +9,9 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
 #include <string>
 #include <thread>
 
@@ -57,6 +60,11 @@ int main(int, char** argv) {
   stand_in_allocate(4 * gib, false, !takes(4 * gib));  // weights
   if (mode == "leak") return train(100'000, 64 * mib) ? 0 : 1;
   if (mode != "at_once") train(40);
+  if (mode == "threads") {
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task"))
+      std::cout << std::ifstream(thread.path() / "comm").rdbuf();
+    return 0;
+  }
   const std::uint64_t wanted = (mode == "neighbour" ? 30 : 200) * gib;
   stand_in_allocate(wanted, false, !takes(wanted));  // large
   std::fputs("the job's own error\n", stderr);

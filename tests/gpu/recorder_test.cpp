@@ -33,7 +33,8 @@ TEST_CASE("each scope gets its kernels' time, a graph's too, and the graph still
     }
     const gpuguard::explanation why = gpuguard::explain(recorder.stop());
     INFO(to_text(why));
-    CHECK_NOTHROW(gpuguard::assert_efficient(why));
+    // The kernel that keeps the GPU busy has one block.
+    CHECK_NOTHROW(gpuguard::assert_efficient(why, {"underfilled"}));
     REQUIRE(why.scopes.size() == 3);
     const auto each_call = [](const gpuguard::scope_total& scope) {
       return static_cast<double>(scope.kernel_time.count()) / static_cast<double>(scope.calls);

@@ -43,7 +43,8 @@ torch.optim.Adam([nn.Parameter(torch.ones(1))])
 nvml = ctypes.CDLL(os.path.join(os.environ["GPUGUARD_TEST_STAND_INS"], "libnvidia-ml.so.1"))
 nvml.cuInit(0)
 own.stand_in_use_real_time()
-ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).InitializeInjection()
+if injection := os.environ.get("CUDA_INJECTION64_PATH"):
+    ctypes.CDLL(injection).InitializeInjection()
 own.launch_on_allocations_of(ctypes.c_size_t(4096))
 own.pretend_gpu_with(ctypes.c_size_t(69 << 30), nvml.stand_in_hold)
 
@@ -62,6 +63,12 @@ if MODE == "graphs":
     total = 0
     for _ in range(1000):
         total = total + model(torch.ones(256, 64)).mean()  # sum
+if MODE == "recorded":
+    import gpuguard
+
+    with gpuguard.record() as recording:
+        torch.ones(4096, 64)  # recorded
+    print(recording.explain().to_json())
 if MODE == "lingers":
     threading.Timer(4, os.kill, (os.getpid(), signal.SIGTERM)).start()
     step(2**16)

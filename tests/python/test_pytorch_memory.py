@@ -21,12 +21,16 @@ def source_of(comment):
     return next(f"{PROGRAM.name}:{i}" for i, line in lines if line.endswith(f"# {comment}"))
 
 
+def job(mode):
+    preloaded = f"LD_PRELOAD={os.environ['GPUGUARD_TEST_LAUNCHES']}:{os.environ['GPUGUARD_TEST_ALLOCATOR']}"
+    packages = f"PYTHONPATH={PACKAGES}:{os.environ['PYTHONPATH']}"
+    return ["env", "-u", "LD_LIBRARY_PATH", preloaded, packages, sys.executable, PROGRAM, mode]
+
+
 @pytest.fixture
 def explained(tmp_path):
-    def explain(mode, *options):
-        preloaded = f"LD_PRELOAD={os.environ['GPUGUARD_TEST_LAUNCHES']}:{os.environ['GPUGUARD_TEST_ALLOCATOR']}"
-        job = ["env", "-u", "LD_LIBRARY_PATH", preloaded, f"PYTHONPATH={PACKAGES}", sys.executable, PROGRAM, mode]
-        words = [sys.executable, "-m", "gpuguard", "run", "--json", tmp_path / "why.json", *options, "--", *job]
+    def explain(mode):
+        words = [sys.executable, "-m", "gpuguard", "run", "--json", tmp_path / "why.json", "--", *job(mode)]
         environment = os.environ | {"LD_LIBRARY_PATH": os.environ["GPUGUARD_TEST_STAND_INS"], "TMPDIR": str(tmp_path)}
         printed = subprocess.run(words, capture_output=True, text=True, timeout=200, env=environment).stderr
         why = json.loads((tmp_path / "why.json").read_text())
@@ -78,3 +82,10 @@ def test_holders_have_their_kinds_and_spare_memory_its_use(explained):
     assert holders["context", ""] == 512 * MIB
     assert edits_of(why["headroom"]) == ["micro_batch", "no_checkpointing"]
     assert "4 times as large" in why["headroom"]["fix"]
+
+
+def test_a_recording_that_begins_late_has_lines_for_what_is_new():
+    memory = json.loads(subprocess.run(job("recorded"), capture_output=True, check=True).stdout)["memory"]
+    holders = {each["source"]: (each["kind"], each["bytes"]) for each in memory["holders"] if each["blocks"]}
+    assert holders == {source_of("recorded"): ("other", 1024 * MIB)}
+    assert any(each["kind"] == "unattributed" for each in memory["holders"])

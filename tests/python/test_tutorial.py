@@ -11,7 +11,7 @@ def shown_in(page):
     return re.findall(r"```console\n\$ gpuguard (.*?)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize(("page", "count"), [("tutorial", 6), ("lines", 1), ("busy-gpu", 2)])
+@pytest.mark.parametrize(("page", "count"), [("tutorial", 6), ("lines", 1), ("busy-gpu", 2), ("gpu-memory", 2)])
 def test_its_commands_print_what_a_page_shows(page, count, command, recordings, tmp_path):
     saved = {"slow": "pytorch-host_sync-faulty", "fast": "pytorch-host_sync-mended", "gpt": "nanogpt"}
     for name, fixture in saved.items():

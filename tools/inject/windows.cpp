@@ -52,7 +52,7 @@ class window_recorder final : public service {
       contained([this] { keep_windows(); });
       session_.reset();
       while (!ending_.wait_for(1h)) continue;
-      contained([this] { memory_->end(exit_status_); });
+      if (memory_) contained([this] { memory_->end(exit_status_); });
       has_handed_over_.raise();
       contained([this] { files_.wait_for_report(longest_report); });
       was_reported_.raise();
@@ -61,6 +61,8 @@ class window_recorder final : public service {
   }
 
   void follow_memory() {
+    // Such a tool would report our calls as the job's.
+    if (outer_tool() != nullptr) return;
     cupti_link& link = cupti_link::own();
     const std::lock_guard lock(link.changing);
     memory_ = memory_monitor::acquire(!link.was_wanted());
@@ -148,7 +150,7 @@ class window_recorder final : public service {
     session_->end();
     const gpuguard::recording part = take_part();
     session_.reset();
-    ending_.raised() ? memory_->end(exit_status_) : memory_->tell_now();
+    if (memory_) ending_.raised() ? memory_->end(exit_status_) : memory_->tell_now();
     if (!leave(part, common::last_part_suffix)) return false;
     if (last_gpu_ && !std::exchange(has_looked_inside_, true)) {
       gpuguard::requirements needs;
@@ -167,6 +169,7 @@ class window_recorder final : public service {
 
   std::atomic<int> exit_status_{0};
 
+  /// Null under a tool of NVIDIA's.
   std::shared_ptr<memory_monitor> memory_;
   const std::vector<std::string> switches_ = switches_that_are_on();
   bool has_seen_memory_ = false;

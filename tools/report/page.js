@@ -46,8 +46,10 @@ function partsBar(run, parts, scale, className) {
   return element('div', {}, element('div', {className}, ...parts.map(share)), legend(parts.map(key)));
 }
 
+const hasFailed = run => run.findings.some(({check}) => check === 'out_of_memory');
+
 function headline(run) {
-  if (run.findings.some(({check}) => check === 'out_of_memory')) return 'The job ran out of GPU memory';
+  if (hasFailed(run)) return 'The job ran out of GPU memory';
   if (!run.budget) return 'No GPU work was recorded';
   return run.steps > 0 ? `A step takes ${duration(run.step)}` :
                          `No steps were found in ${duration(run.step)}`;
@@ -157,7 +159,10 @@ function details(run) {
 function explanationPage({run}) {
   return [
     element('h1', {}, headline(run)),
-    faint(run.steps > 0 ? `the median of ${run.kind}; ${run.place}` : run.place),
+    faint(
+        run.steps > 0 ? `${hasFailed(run) ? `a step took ${duration(run.step)}, ` : ''}the median of ${
+                            run.kind}; ${run.place}` :
+                        run.place),
     run.budget && budgetBar(run, total(run)), ...findings(run), ...details(run)
   ];
 }

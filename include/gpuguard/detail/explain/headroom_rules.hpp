@@ -129,8 +129,8 @@ inline std::function<void(what_if&)> with_larger_batches(const step_facts& facts
     std::string habit = factor > 1 ? cat("accumulates ", thrift.micro_batches, " micro-batches") : "";
     if (drops) append_item(habit, "recomputes its activations", " and ");
     loss found{with_larger_batches(facts, thrift, factor, drops),
-               cat("the step ", habit, " while most of the GPU's memory is spare"),
-               cat("its peak is ", bytes_text(peak), ", with room for ", bytes_text(*ceiling), "; ",
+               cat("the step ", habit, " although the GPU has memory to spare"),
+               cat("its blocks peak at ", bytes_text(peak), ", with room for ", bytes_text(*ceiling), "; ",
                    factor > 1 ? cat("a micro-batch ", factor, " times as large") : "the same batch",
                    drops ? ", without recomputation," : "", " should fit in ",
                    bytes_text(static_cast<std::uint64_t>(need(factor)))),

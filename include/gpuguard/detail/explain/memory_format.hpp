@@ -47,7 +47,9 @@ inline std::string memory_text(const memory_use& use) {
   std::string used;
   std::string besides;
   visit_memory_kinds(use, [&](std::string_view kind, std::uint64_t bytes) {
-    if (100 * bytes < *use.peak_bytes || kind == held_as::driver) return;
+    const bool is_of_training =
+        is_any_of(kind, {held_as::parameters, held_as::gradients, held_as::optimizer, held_as::activations});
+    if ((100 * bytes < *use.peak_bytes && !is_of_training) || kind == held_as::driver) return;
     if (kind == held_as::cache) return append_item(besides, "idle cache " + bytes_text(bytes));
     if (kind == held_as::other_process) return append_item(besides, "other processes " + bytes_text(bytes));
     const std::string_view name =

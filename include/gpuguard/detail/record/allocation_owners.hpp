@@ -35,7 +35,8 @@ class allocation_owners {
     std::uint64_t modules = 0;
     own->python.for_each_module([&modules](const std::byte* module) { modules = mixed(modules, module); });
     owner.instance = mixed(modules, own->python.innermost());
-    owner.has_graph = own->nodes_made != nodes_before;
+    // The thread may have made nodes long before its first block was noted.
+    owner.has_graph = nodes_before > 0 && own->nodes_made != nodes_before;
     owner.is_in_backward = torch->current_node().has_value();
     owner.is_in_module = modules != 0;
     owner.forward = own->last_forward;

@@ -119,7 +119,10 @@ class python_memory : python_objects {
     std::vector<pool_reading> all;
     read_jax(all);
     int current = 0;
-    const bool has_context = driver().context_device(&current) == cu::success;
+    CUctx_st* handle = nullptr;
+    // The driver would log the second call as an error if there were no context.
+    const bool has_context = driver().context_current(&handle) == cu::success && handle != nullptr &&
+                             driver().context_device(&current) == cu::success;
     const capture_safe_scope capture_safe;
     // Without a context these might make one. CuPy's limit can refuse the very first array.
     if (has_context || has_failed) read_cupy(static_cast<std::uint32_t>(current), all);
