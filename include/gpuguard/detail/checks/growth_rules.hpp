@@ -19,6 +19,11 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::uint64_t excess(std::uint64_t bytes, std::uint64_t over) { return bytes - std::min(bytes, over); }
 
+/// An estimate may be out of any range.
+inline std::uint64_t whole_bytes(double estimate) {
+  return static_cast<std::uint64_t>(std::clamp(estimate, 0.0, 1e18));
+}
+
 /// The latest samples stay as they are, and older ones merge, so that a run of any length fits.
 inline void add_memory_sample(std::vector<memory_sample>& samples, const memory_sample& next) {
   constexpr std::size_t most_samples = 512;
@@ -135,8 +140,7 @@ inline std::string grown_text(const memory_trend& trend) {
 
 /// For a job whose steps are not known.
 inline std::string growth_by_time_text(const memory_trend& trend, std::optional<std::uint64_t> room) {
-  return cat("GPU memory grows by ", bytes_text(static_cast<std::uint64_t>(60 * trend.bytes_per_second)),
-             " a minute",
+  return cat("GPU memory grows by ", bytes_text(whole_bytes(60 * trend.bytes_per_second)), " a minute",
              room ? ", and will run out in about " +
                         rough_time_text(static_cast<double>(*room) / trend.bytes_per_second)
                   : "");

@@ -133,7 +133,7 @@ inline std::function<void(what_if&)> with_larger_batches(const step_facts& facts
                cat("its blocks peak at ", bytes_text(peak), ", with room for ", bytes_text(*ceiling), "; ",
                    factor > 1 ? cat("a micro-batch ", factor, " times as large") : "the same batch",
                    drops ? ", without recomputation," : "", " should fit in ",
-                   bytes_text(static_cast<std::uint64_t>(need(factor)))),
+                   bytes_text(whole_bytes(need(factor)))),
                kernels_where(facts, is_of_model).places};
     found.signs.set(seen::accumulates, factor > 1);
     found.signs.set(seen::recomputes, drops);

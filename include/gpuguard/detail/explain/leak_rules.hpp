@@ -247,7 +247,7 @@ inline step_finding judge_growth(const memory_facts& facts, const found_growth& 
   std::string summary = growth_by_time_text(trend, found.room);
   if (facts.pace.step.count() > 0) {
     const double each_step = trend.bytes_per_second * seconds_of(facts.pace.step);
-    summary = cat("GPU memory grows by ", bytes_text(static_cast<std::uint64_t>(each_step)), " a step");
+    summary = cat("GPU memory grows by ", bytes_text(whole_bytes(each_step)), " a step");
     if (found.room && fatal_failure(facts.run, facts.gpu) == nullptr) {
       const double steps = std::clamp(static_cast<double>(*found.room) / each_step, 1.0, 1e15);
       const double unit = std::pow(10, std::max(std::floor(std::log10(steps)) - 1, 0.0));

@@ -151,7 +151,13 @@ inline memory_cause blame_size(const failure_facts& facts) {
             {seen::too_large, seen::large_model}};
   const bool is_in_model =
       facts.memory.stacks[failure.stack].module != stack_id::none && asked_as == held_as::activations;
-  if (of_batch == 0 || (is_in_model && !failure.share_of_model))
+  const bool has_modules = stdx::any_of(facts.census.sites, [&facts](const memory_site& each) {
+    return facts.memory.stacks[each.stack].module != stack_id::none;
+  });
+  // Only modules tell how far a forward pass has come.
+  const bool is_progress_known =
+      is_in_model ? failure.share_of_model.has_value() : has_modules || asked_as == held_as::gradients;
+  if (of_batch == 0 || !is_progress_known)
     return {lack,
             failure.stack,
             {seen::too_large},
@@ -169,15 +175,15 @@ inline memory_cause blame_size(const failure_facts& facts) {
   const std::uint64_t parts = parts_for(
       needed, (is_in_model ? 0.65 : 0.8) * static_cast<double>(spare - std::min(to_come, spare / 2)));
   return {
-      cat("the batch is too large: its activations need about ",
-          bytes_text(static_cast<std::uint64_t>(needed)), ", and have room for ", bytes_text(spare),
+      cat("the batch is too large: its activations need about ", bytes_text(whole_bytes(needed)),
+          ", and have room for ", bytes_text(spare),
           passes > 1 ? cat("; they are those of ", passes,
                            " forward passes, and any that needs no gradients belongs under torch.no_grad()")
                      : ""),
       failure.stack,
       {seen::too_large, seen::large_batch},
       parts,
-      excess(static_cast<std::uint64_t>(needed), spare)};
+      excess(whole_bytes(needed), spare)};
 }
 
 inline std::optional<memory_cause> blame_neighbours(const failure_facts& facts) {

@@ -58,7 +58,7 @@ class python_memory : python_objects {
 
   static python_memory& own() { return shared_until_fork<python_memory>(); }
 
-  /// It is called once an exception for lack of memory can be taken.
+  /// It is called once an exception can be taken.
   std::atomic<void (*)()> on_exception{nullptr};
 
   /// The answers come to a later `take_readings`. With `watches_exit`, so does the exception.
@@ -179,11 +179,10 @@ class python_memory : python_objects {
     look_into(last, found, 0);
     read_pools(found.pool == pool_kind::cupy);
     if (last == nullptr) return;
-    const bool is_awaited = found.is_out_of_memory;
     std::unique_lock lock(mutex_);
     exception_ = std::move(found);
     lock.unlock();
-    if (const auto tell = on_exception.load(); tell != nullptr && is_awaited) tell();
+    if (const auto tell = on_exception.load()) tell();
   }
 
   void look_into(object exception, uncaught_exception& found, int depth) {
