@@ -51,7 +51,15 @@ DIES, GROWS, BOTH = "out_of_memory", "memory_growth", "out_of_memory memory_grow
 ALL = (
     Case("ordinary/leak.py", "base", BOTH, "keep_less", "forward_features", True, "fixed"),
     Case("reported/val_graph_oom.py", "fault", DIES, "no_grad", "# cause", True, "fixed"),
-    Case("ordinary/hf_llama_lora.py", "base", "headroom", "trainer_micro_batch trainer_no_checkpointing", "", True, "nockpt+batch{}"),
+    Case(
+        "ordinary/hf_llama_lora.py",
+        "base",
+        "headroom",
+        "trainer_micro_batch trainer_no_checkpointing",
+        "",
+        True,
+        "nockpt+batch{}",
+    ),
     Case(PYTORCH, "stored_graphs", BOTH, "detach", "# stored_graphs"),
     Case(PYTORCH, "fragments", DIES, "defragment", "# fragments"),
     Case(PYTORCH, "capped", DIES, "memory_fraction smaller_batch"),
@@ -73,10 +81,25 @@ ALL = (
     Case(CUDA, "textures", GROWS, "destroy_handles", is_alone=True),
     Case(ARRAYS, "handles", GROWS, "destroy_handles", "# handles", True),
     *(Case(PYTORCH, each) for each in ("caught", "warming_cache", "varying_shapes", "first_validation")),
-    *(Case(f"ordinary/{each}.py", "base") for each in ("hf_bert", "hf_generate", "lightning_cifar", "gnn", "nanogpt", "eval_ckpt")),
+    *(
+        Case(f"ordinary/{each}.py", "base")
+        for each in ("hf_bert", "hf_generate", "lightning_cifar", "gnn", "nanogpt", "eval_ckpt")
+    ),
     Case("ordinary/flax_lm.py", "base", is_alone=True),
-    *(Case(f"reported/{each}.py", "fault") for each in ("anomaly_mode", "compile_counter", "cupy_small_grid", "gc_each_step", "hooks_pile_up", "moe_masks", "no_kv_cache", "sdpa_math")),
-)  # fmt: skip
+    *(
+        Case(f"reported/{each}.py", "fault")
+        for each in (
+            "anomaly_mode",
+            "compile_counter",
+            "cupy_small_grid",
+            "gc_each_step",
+            "hooks_pile_up",
+            "moe_masks",
+            "no_kv_cache",
+            "sdpa_math",
+        )
+    ),
+)
 
 
 class Run(NamedTuple):
@@ -177,7 +200,7 @@ def mended_runs(case: Case, found: dict[str, Any]) -> list[Run]:
 def judge(case: Case, directory: pathlib.Path, build: pathlib.Path) -> bool:
     """Prints its row, and returns whether all is right."""
     found, missed, notes = outcome(case.name, directory, build), [], []
-    first = found["findings"][0] if found["findings"] else {"source": "", "edits": []}
+    first: Any = found["findings"][0] if found["findings"] else {"source": "", "edits": []}
     edits = [each["id"] for each in first["edits"]]
     if (
         found["status"] is None
@@ -245,9 +268,7 @@ def print_costs(directory: pathlib.Path, build: pathlib.Path) -> bool:
             for way, _ in ways
         }
         bare, wrapped = (statistics.median(each) for each in best.values())
-        print(
-            f"\n{key}: {bare:.3g} {unit} bare, {wrapped:.3g} {unit} wrapped, {wrapped / bare:.3f}x; each process: {best}"
-        )
+        print(f"\n{key}: {bare:.3g} {unit} bare, {wrapped:.3g} {unit} wrapped, {wrapped / bare:.3f}x")
     churn, seconds = [str(build / "bench" / "memory_in_cuda"), "churn"], []
     for words in (churn, wrapper + churn):
         began = time.monotonic()

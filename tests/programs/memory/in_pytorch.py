@@ -3,6 +3,7 @@
 usage: in_pytorch.py CASE [EDIT [NUMBER]]. With an edit's id, the case runs as that edit would leave it.
 """
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -171,10 +172,8 @@ def caught():
             job.step(batch)
         except torch.OutOfMemoryError:
             batch //= 2
-    try:
+    with contextlib.suppress(torch.OutOfMemoryError):
         torch.empty(1000 * GIB, device="cuda")
-    except torch.OutOfMemoryError:
-        pass
     raise ValueError("no checkpoint was named")
 
 

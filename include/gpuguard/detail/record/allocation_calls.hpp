@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include <gpuguard/detail/base/text.hpp>
+#include <gpuguard/detail/explain/kinds.hpp>
 #include <gpuguard/detail/record/cupti_api.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL

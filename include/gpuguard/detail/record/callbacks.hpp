@@ -269,7 +269,7 @@ class range_watcher {
 /// Tells whether any stream may be capturing a graph. CUDA can be asked only about a given stream.
 class capture_watcher {
  public:
-  explicit capture_watcher(const cupti_api& api) : api_(api) {
+  explicit capture_watcher(const cupti_api& api) {
     api.for_each_function([this](int domain, std::uint32_t id, std::string_view name) {
       if (domain == cupti::driver_domain) effects_[id] = effect_of(name);
     });
@@ -303,7 +303,6 @@ class capture_watcher {
     return starts_with(name, "cuGraphInstantiate") ? effect::instantiates : effect::none;
   }
 
-  const cupti_api& api_;
   std::array<effect, cupti::most_functions> effects_{};
   std::atomic<int> open_{0};
   std::atomic<bool> has_new_nodes_{false};
