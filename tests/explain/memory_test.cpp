@@ -160,7 +160,8 @@ TEST_CASE_FIXTURE(small_ledger, "the holders of the peak are those of its instan
     }
     live[key] = {1 + random() % 6, (1 + random() % 50) * mebibyte};
     add(key, live[key].second, live[key].first);
-    if ((total += live[key].second) <= peak) continue;
+    total += live[key].second;
+    if (total <= peak) continue;
     peak = total;
     at_peak.clear();
     for (const auto& entry : live)

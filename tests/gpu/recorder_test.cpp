@@ -64,8 +64,8 @@ TEST_CASE("each kind of allocation has its size, and a scope their sum") {
     GPUGUARD_CHECK(cudaMallocPitch(&blocks[1], &pitch, 32768, 1024));
     GPUGUARD_CHECK(cudaMallocAsync(&blocks[2], 16 * mib, work));
     GPUGUARD_CHECK(cudaMallocFromPoolAsync(&blocks[3], 8 * mib, pool, work));
-    for (const std::size_t i : {0, 1}) GPUGUARD_CHECK(cudaFree(blocks.at(i)));
-    for (const std::size_t i : {2, 3}) GPUGUARD_CHECK(cudaFreeAsync(blocks.at(i), work));
+    for (const std::size_t i : {0U, 1U}) GPUGUARD_CHECK(cudaFree(blocks.at(i)));
+    for (const std::size_t i : {2U, 3U}) GPUGUARD_CHECK(cudaFreeAsync(blocks.at(i), work));
     keep_busy(work, 1ms);
     work.finish();
   }

@@ -134,8 +134,8 @@ TEST_CASE("growth is told once, and so is its end, but a model that loads onto a
     changes told;
     for (int i = 0; i < 2 * seconds; ++i) {
       card.own = card.used += mib_a_second << 19U;
-      if (verdicts.update(card, now += 500ms, utilization))
-        told.emplace_back(to_string(verdicts.latest().status));
+      now += 500ms;
+      if (verdicts.update(card, now, utilization)) told.emplace_back(to_string(verdicts.latest().status));
     }
     return told;
   };

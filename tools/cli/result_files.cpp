@@ -288,7 +288,8 @@ void result_files::write_file(const common::output_file& option, const std::stri
   file.is_current = true;
   try {
     if (is_written_in_place(name)) {
-      if (is_complete && !(is_revision_ && file.version > 0) && piped_.emplace(option.flag, version).second) {
+      if (is_complete && (!is_revision_ || file.version == 0) &&
+          piped_.emplace(option.flag, version).second) {
         file.version = version;
         common::save(name, make_text());
       }
