@@ -302,7 +302,7 @@ class memory_monitor final : public cupti_listener {
 
       if (ticks % (10 * ticks_a_second) == 0) budget_.look_closely();
       std::unique_lock reading(reading_);
-      if (exit_status_) return;
+      const bool is_exiting = exit_status_.has_value();
       read();
       bool has_failure = false;
       in_ledger([&has_failure](const memory_ledger& ledger) { has_failure = ledger.has_open_failure(); });
@@ -313,7 +313,7 @@ class memory_monitor final : public cupti_listener {
       reading.unlock();
       wake([&] { failures_told_ = failures; });
       // The thread that has failed was inside a callback until now.
-      adjust_link(has_failure);
+      if (!is_exiting) adjust_link(has_failure);
     }
   }
 
