@@ -54,6 +54,8 @@ void service::end_at_exit() {
 }
 
 void service::end_once(int exit_status, bool is_abrupt) {
+  // The search for hangs must end first, or it would take the wait for the last report for one.
+  if (earlier_ != nullptr) earlier_->end_once(exit_status, is_abrupt);
   // A child has none of our threads.
   if (::getpid() == serving_process && registrations_ > 0 && !has_ended_.exchange(true))
     end(exit_status & 0xFF, is_abrupt);
@@ -61,7 +63,7 @@ void service::end_once(int exit_status, bool is_abrupt) {
 
 /// Python's `os._exit` and its forked workers end here, and run no exit handler.
 void service::end_all_and_exit(int status) {
-  for (service* each = latest_service; each != nullptr; each = each->earlier_) each->end_once(status, true);
+  latest_service.load()->end_once(status, true);
   while (true) ::syscall(SYS_exit_group, status);
 }
 
