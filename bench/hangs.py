@@ -30,6 +30,7 @@ IN_BOTH = {
 }
 CASES = {
     "C++": {
+        "juggle": [],
         "spin": ["GPU has been stuck", "in support::wait_kernel", "planted_hangs.cu:"],
         "full_queue": ["GPU has been stuck", "in support::wait_kernel", "planted_hangs.cu:"],
         "graph": ["GPU has been stuck", "in support::wait_kernel"],

@@ -1,18 +1,18 @@
 """What `gpuguard run --hang-after` costs a job."""
 
 import json
+import os
 import pathlib
 import statistics
 import subprocess
-import sys
 
-from recording_costs import LAUNCHES_IN_CUDA_STEP, LOOPS
+from recording_costs import LAUNCHES_IN_CUDA_STEP
 
-GPU_BOUND, LAUNCH_BOUND = "shared_gpu:mended", "launch_bound:faulty"
+LAUNCH_BOUND = "launch_bound:faulty"
 
 
 def prefixes(build: pathlib.Path) -> dict[str, list[str]]:
-    """Recording is put off, so that only the search for hangs is measured."""
+    """Recording is put off, so that only the pulse and the search for hangs are measured."""
     return {"bare": [], "watched": [str(build / "gpuguard"), "run", "--after", "1h", "--hang-after", "5m"]}
 
 
@@ -27,27 +27,15 @@ def launch_seconds(build: pathlib.Path, rounds: int = 3) -> dict[str, float]:
     return {way: statistics.median(each) for way, each in times.items()}
 
 
-def pytorch_steps(build: pathlib.Path, rounds: int = 3) -> dict[str, dict[str, float]]:
-    """Median seconds, by way and loop. The processes import side by side, and then take turns."""
-    loops = [sys.executable, str(LOOPS / "in_pytorch.py"), "--wait", GPU_BOUND, LAUNCH_BOUND]
-    jobs = [
-        (way, subprocess.Popen([*prefix, *loops], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
-        for _ in range(rounds)
-        for way, prefix in prefixes(build).items()
-    ]
-    for _, job in jobs:
+def resident_mib(build: pathlib.Path) -> list[tuple[float, float]]:
+    """Of the job and of its reporter, after each of ten million steps that are followed from inside and outside."""
+    flood = [str(build / "gpuguard"), "run", "--hang-after", "5m", str(build / "tests" / "gpu" / "planted_hangs")]
+    with subprocess.Popen([*flood, "flood"], stdout=subprocess.PIPE) as job:
         assert job.stdout is not None
-        job.stdout.readline()
-    steps = [(way, json.loads(job.communicate("\n")[0])) for way, job in jobs]
-    return {
-        way: {
-            loop: statistics.median(each[loop] for of, each in steps if of == way) for loop in (GPU_BOUND, LAUNCH_BOUND)
-        }
-        for way in prefixes(build)
-    }
+        return [(float(line), reporters_mib(job.pid)) for line in job.stdout]
 
 
-def resident_mib(build: pathlib.Path) -> list[float]:
-    """After each of ten million launches, followed from both inside and outside."""
-    flood = [*prefixes(build)["watched"], str(build / "tests" / "gpu" / "planted_hangs"), "flood"]
-    return [float(line) for line in subprocess.run(flood, capture_output=True, check=True).stdout.split()]
+def reporters_mib(parent: int) -> float:
+    """`gpuguard run` starts the job first, and then the reporter."""
+    reporter = subprocess.check_output(["pgrep", "-n", "-P", str(parent)], text=True).strip()
+    return int(pathlib.Path("/proc", reporter, "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20

@@ -416,21 +416,13 @@ def progress(session: Session) -> None:
         "5 µs",
         added <= 5e-6,
     )
-
-    def step_row(what: str, bare: float, watched: float, has_goal: bool) -> None:
-        share = watched / bare - 1
-        session.row(what, f"{share:+.2%} on {time_text(bare)}", "1%" if has_goal else "", share <= 0.01 or not has_goal)
-
-    step_row("the example's training step", times["marked_step/0"], times["marked_step/1"], True)
+    share = times["marked_step/1"] / times["marked_step/0"] - 1
+    session.row("the example's training step", f"{share:+.2%} on {time_text(times['marked_step/0'])}", "1%", share <= 0.01)
     launch = progress_costs.launch_seconds(session.arguments.build)
     session.row(
         "**from outside**: a launch from C++",
         f"+{time_text(launch['watched'] - launch['bare'])} on {time_text(launch['bare'])}",
     )
-    if HAS_TORCH:
-        steps = progress_costs.pytorch_steps(session.arguments.build)
-        for what, loop in (("GPU-bound", progress_costs.GPU_BOUND), ("launch-bound", progress_costs.LAUNCH_BOUND)):
-            step_row(f"a {what} PyTorch step", steps["bare"][loop], steps["watched"][loop], what == "GPU-bound")
 
 
 def python_package(session: Session) -> None:
@@ -446,8 +438,10 @@ def python_package(session: Session) -> None:
 
 def progress_memory(session: Session) -> None:
     mib = progress_costs.resident_mib(session.arguments.build)
-    growth = mib[-1] - mib[1]
-    session.row("memory from the second million launches to the tenth", f"{growth:+.1f} MiB", "flat", growth <= 4)
+    for column, whose in enumerate(("the job's", "the reporter's")):
+        first, last = mib[len(mib) // 2 - 1][column], mib[-1][column]
+        figures = ", ".join(f"{each[column]:.0f}" for each in mib)
+        session.row(f"{whose} memory after each million steps", f"{figures} MiB", "flat", last - first <= 4)
 
 
 def test_time(session: Session) -> None:

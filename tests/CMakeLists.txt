@@ -58,7 +58,7 @@ set(matrix_suites "^matrix\\.|^integration\\.(makefile|.*_compiled)$|^released\\
 
 # These start no thread, so there is no race to find in them.
 set(suites_without_threads
-  "^(rules|binaries)\\.|^explain\\.(steps|causes|report|recorded_loops|reader|comparison|gate|compare_command)$")
+  "^(rules|binaries)\\.|^pulse\\.(account|slowdown)$|^explain\\.(steps|causes|report|recorded_loops|reader|comparison|gate|compare_command)$")
 
 # One CTest test for each doctest suite. A suite that matches no case fails.
 function(add_suites target prefix)
@@ -142,7 +142,7 @@ if(NOT NVML_INCLUDE_DIR OR NOT CUPTI_INCLUDE_DIR OR NOT CUOBJDUMP)
   return()
 endif()
 
-foreach(directory stand_in rules unit binaries doctor device tuning watch cluster explain progress)
+foreach(directory stand_in rules unit binaries doctor device tuning watch cluster explain progress pulse)
   add_subdirectory(${directory})
 endforeach()
 # These need a GPU, or run nothing of ours.

@@ -11,7 +11,7 @@ function(add_tool_library name level)
   endif()
 endfunction()
 
-foreach(directory common io stacks hangs report cli)
+foreach(directory common io stacks pulse hangs report cli)
   add_subdirectory(${directory})
 endforeach()
 if(build_COMMAND OR build_TESTS)

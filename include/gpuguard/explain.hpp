@@ -262,6 +262,8 @@ struct explanation {
   /// The model's kernels, or their launch shapes, differ from step to step.
   bool shapes_vary = false;
   memory_use memory = {};
+  /// Only a recording from `gpuguard run` has one.
+  recorded_run run = {};
 
   /// The share of the step that is not idle.
   [[nodiscard]] double gpu_busy() const noexcept {

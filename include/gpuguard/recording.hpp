@@ -258,6 +258,90 @@ struct recorded_memory {
   std::optional<int> exit_status = {};
 };
 
+enum class run_activity : std::uint8_t {
+  start_up,
+  compiling,
+  steps,
+  validation,
+  checkpoints,
+  between_epochs,
+  other,
+};
+
+/// The time that the host has spent on one line, within one activity.
+struct run_part {
+  run_activity activity = run_activity::other;
+  std::chrono::nanoseconds time{0};
+  /// Such as "train.py:12", and the same with its function and the library within it. Both may be empty.
+  std::string source = {};
+  std::string place = {};
+};
+
+/// A line or a kernel, in a mean step.
+struct step_part {
+  std::string name;
+  std::string source = {};
+  std::chrono::nanoseconds gpu{0};
+  /// It is for a line.
+  std::chrono::nanoseconds idle{0};
+  /// These two are for a kernel. The threads are those of all its calls.
+  double calls = 0;
+  double threads = 0;
+  /// The line is in a hook of a PyTorch module.
+  bool is_hook = false;
+};
+
+/// A mean step at one time of a run, as it was recorded.
+struct step_profile {
+  /// 0 if none was recorded.
+  std::chrono::nanoseconds step{0};
+  /// The standard error of that mean.
+  std::chrono::nanoseconds error{0};
+  /// The GPU's own work, and the collectives that this does not hide.
+  std::chrono::nanoseconds gpu{0};
+  std::chrono::nanoseconds communication{0};
+  double uploaded_bytes = 0;
+  std::optional<int> sm_clock_mhz = {};
+  /// The shares of the time in which other processes had the GPU, and in which the host had no core.
+  double taken_by_others = 0;
+  double without_core = 0;
+  /// The other processes on the GPU.
+  std::vector<std::string> neighbours = {};
+  /// The largest ones.
+  std::vector<step_part> lines = {};
+  std::vector<step_part> kernels = {};
+};
+
+struct recorded_slowdown {
+  pace_change change = {};
+  /// When the steps were as usual again; 0 if they are not.
+  std::chrono::nanoseconds until{0};
+  step_profile first = {};
+  step_profile later = {};
+};
+
+/// The account of a process's whole life, which only `gpuguard run` keeps. Its times count from that start.
+struct recorded_run {
+  /// 0 if there is no account. The parts add up to it.
+  std::chrono::nanoseconds wall{0};
+  bool has_ended = false;
+  std::uint64_t steps = 0;
+  /// The largest comes first.
+  std::vector<run_part> parts = {};
+  /// How often each `run_activity` has come between the steps, in the order of that list.
+  std::vector<std::uint64_t> times = {};
+  /// The older ones are merged, so that their number stays bounded.
+  std::vector<pace_sample> pace = {};
+  /// The latest.
+  std::optional<recorded_slowdown> slowdown = {};
+  bool is_under_trainer = false;
+  bool is_under_lightning = false;
+  /// Autograd records the validation's operators.
+  bool validates_with_graphs = false;
+  /// The steps' products are in half precision, and the validation's are not.
+  bool validates_in_float32 = false;
+};
+
 struct recording {
   std::string host;
   std::optional<int> rank;
@@ -284,6 +368,7 @@ struct recording {
   std::vector<stack_frame> frames = {};
   std::vector<stack_sample> samples = {};
   recorded_memory memory = {};
+  recorded_run whole_run = {};
 
   /// Throws `std::out_of_range` for an id that this recording has no text for.
   [[nodiscard]] const std::string& text(text_id id) const { return texts.at(static_cast<std::size_t>(id)); }

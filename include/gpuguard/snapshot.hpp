@@ -91,6 +91,22 @@ struct memory_sample {
   std::uint64_t held = 0;
 };
 
+/// The steps within a stretch of a run, and their time without the pauses between them.
+struct pace_sample {
+  std::chrono::nanoseconds start{0};
+  std::chrono::nanoseconds end{0};
+  std::chrono::nanoseconds time{0};
+  std::uint64_t steps = 0;
+};
+
+/// A mean step at first and lately, and when it began to grow.
+struct pace_change {
+  std::chrono::nanoseconds since{0};
+  std::chrono::nanoseconds before{0};
+  std::chrono::nanoseconds after{0};
+  bool is_gradual = false;
+};
+
 struct pcie_snapshot {
   std::optional<int> generation;
   std::optional<int> max_generation;

@@ -52,8 +52,9 @@ inline void mark_change(const std::string& text) { nvtx_mark(text, scope_options
 }  // namespace detail
 
 /// While it lives, one background thread samples the GPU's sensors and applies preflight's `thermal` and
-/// `power` rules. It also warns if the process's memory grows steadily. With `hang_after`, a second one
-/// follows the GPU's progress. It creates no CUDA context. In a forked child it does nothing.
+/// `power` rules. It also warns if the process's memory grows steadily, and if the timers' scopes become
+/// slower. With `hang_after`, a second one follows the GPU's progress. It creates no CUDA context. In a
+/// forked child it does nothing.
 class watch {
  public:
   /// Throws `error` if an option is out of range, CUDA cannot start, or a device does not exist. Missing

@@ -1,7 +1,6 @@
 // gpuguard declares CUPTI's functions and records itself. This fails to compile if one differs from NVIDIA's.
 
-#include <cupti_activity.h>
-#include <cupti_callbacks.h>
+#include <cupti.h>
 
 #include <cstddef>
 
@@ -85,6 +84,13 @@ static_assert(same(cupti::resource_domain, CUPTI_CB_DOMAIN_RESOURCE) &&
               same(cupti::graph_created, CUPTI_CBID_RESOURCE_GRAPH_CREATED) &&
               same(cupti::node_created, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) &&
               same(cupti::node_cloned, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED));
+static_assert(same(cupti::context_ending, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) &&
+              same(cupti::module_unloading, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING) &&
+              offsetof(cupti::resource_data, context) == offsetof(CUpti_ResourceData, context));
+static_assert(offsetof(cupti::launch_arguments, hStream) == offsetof(cuLaunchKernel_params, hStream) &&
+              offsetof(cupti::launch_arguments, hStream) ==
+                  offsetof(cuLaunchCooperativeKernel_params, hStream) &&
+              offsetof(cupti::launch_config, hStream) == offsetof(CUlaunchConfig, hStream));
 static_assert(same(cupti::driver_too_old, CUPTI_ERROR_NOT_INITIALIZED) &&
               same(cupti::already_subscribed, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED));
 static_assert(same(cupti::driver_domain, CUPTI_CB_DOMAIN_DRIVER_API) &&

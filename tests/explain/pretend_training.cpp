@@ -86,6 +86,6 @@ int main(int argc, char** argv) {
   if (mode == "exec") ::execl(argv[0], argv[0], "300", nullptr);
   if (mode == "in_child" || mode == "_exit") ::_exit(7);
   if (mode == "signal") std::raise(std::stoi(argv[3]));
-  std::printf("CUPTI is %s\n", stand_in_sees_launches() ? "in use" : "free");
+  std::printf("CUPTI is %s\n", stand_in_is_tracing() ? "tracing" : "not tracing");
   return 7;
 }

@@ -29,10 +29,11 @@ TEST_CASE("the JSON has its keys") {
     return keys;
   };
   const auto json = parse_json(to_json(gpuguard::explain(stalling_loop())));
-  CHECK(keys_of(json) ==
-        "after_fixes_ns budget findings format gpu gpu_busy gpu_name host kernels kinds lines lost_records "
-        "memory modules not_measured notes ok operators others own_cost_ns phases rank replay_error scopes "
-        "shapes_vary start_up step_kind step_ns steps utilisation ");
+  CHECK(
+      keys_of(json) ==
+      "after_fixes_ns budget findings format gpu gpu_busy gpu_name host kernels kinds lines lost_records "
+      "memory modules not_measured notes ok operators others own_cost_ns phases rank replay_error run scopes "
+      "shapes_vary start_up step_kind step_ns steps utilisation ");
   CHECK(keys_of(json["utilisation"]) ==
         "counted_share dram_active flops flops_in mfu peak_bytes_per_second peak_flops_per_second sm_active "
         "tensor_active ");

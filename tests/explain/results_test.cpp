@@ -160,7 +160,7 @@ TEST_CASE("a limit on files' sizes is named as the cause, once, and leaves nothi
                                          "-c",     "ulimit -f 4; exec \"$@\"", "-"};
   const outcome result = gpuguard_run({PRETEND_TRAINING, "300"}, limited);
   CHECK(result.status == 7);
-  CHECK(occurrences(result.err, "gpuguard: ") == 1);
+  CHECK(occurrences(result.err, "gpuguard: ") - occurrences(result.err, "gpuguard: the whole run") == 1);
   CHECK(result.err == mentions("ulimit -f"));
 
   std::vector<std::string> words = limited;

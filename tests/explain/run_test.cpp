@@ -97,9 +97,9 @@ TEST_CASE("a page is written for the job or for each rank, and a recording knows
 }
 
 TEST_CASE("recording ends with steady steps, or keeps to its schedule") {
-  CHECK(gpuguard_run({PRETEND_TRAINING, "3000"}).out == "CUPTI is free\n");
+  CHECK(gpuguard_run({PRETEND_TRAINING, "3000"}).out == "CUPTI is not tracing\n");
   const outcome early = gpuguard_run({"--after", "1h", PRETEND_TRAINING, "5"});
-  CHECK(early.out == "CUPTI is free\n");
+  CHECK(early.out == "CUPTI is not tracing\n");
   CHECK(early.err == mentions("smaller --after"));
   CHECK(occurrences(
             gpuguard_run({"--after=50ms", "--for", "0.2", "--every", "400ms", PRETEND_TRAINING, "2500"}).err,
@@ -132,7 +132,7 @@ TEST_CASE("it makes way for any other profiler") {
        {"NV_NSIGHT_INJECTION_PORT_BASE=49152", "NV_SANITIZER_INJECTION_PORT_BASE=49152"}) {
     CHECK(gpuguard_run({"sh", "-c", "echo $CUDA_INJECTION64_PATH"}, {variable}).out == "\n");
     const outcome inside = gpuguard_run({"env", variable, PRETEND_TRAINING, "5"});
-    CHECK(inside.out == "CUPTI is free\n");
+    CHECK(inside.out == "CUPTI is not tracing\n");
     CHECK(inside.err == mentions("is attached to this process"));
   }
 }

@@ -46,4 +46,12 @@ TEST_CASE("a queue of slow kernels raises no alarm") {
   CHECK(said != mentions("progress"));
 }
 
+TEST_CASE("captures beside launches, streams that come and go, and resets are not disturbed") {
+  const scratch_directory scratch;
+  const auto job =
+      run({GPUGUARD, "run", "--hang-after", "2s", "--state", scratch.path(), PLANTED_HANGS, "juggle"});
+  CHECK(job.status == 0);
+  CHECK(job.err != mentions("progress"));
+}
+
 TEST_SUITE_END();

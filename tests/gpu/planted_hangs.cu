@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -102,15 +103,46 @@ void crawl() {
   finish();
 }
 
-/// Prints the resident MiB after each million launches, a tenth of which are in a marked scope of their own.
+/// It does all that could trip up the events by which launches are followed.
+void juggle(float* value) {
+  std::atomic<bool> is_over{false};
+  std::thread beside([&] {
+    while (!is_over) update<<<1, 1, 0, cudaStreamPerThread>>>(value + 1);
+  });
+  for (const auto end = std::chrono::steady_clock::now() + 1s; std::chrono::steady_clock::now() < end;) {
+    cudaStream_t work = nullptr;
+    cudaGraph_t graph = nullptr;
+    GPUGUARD_CHECK(cudaStreamCreateWithFlags(&work, cudaStreamNonBlocking));
+    update<<<1, 1, 0, work>>>(value);
+    GPUGUARD_CHECK(cudaStreamBeginCapture(work, cudaStreamCaptureModeGlobal));
+    for (int i = 0; i < 100; ++i) update<<<1, 1, 0, work>>>(value);
+    GPUGUARD_CHECK(cudaStreamEndCapture(work, &graph));
+    std::size_t nodes = 0;
+    GPUGUARD_CHECK(cudaGraphGetNodes(graph, nullptr, &nodes));
+    if (nodes != 100) std::abort();
+    GPUGUARD_CHECK(cudaGraphDestroy(graph));
+    GPUGUARD_CHECK(cudaStreamDestroy(work));
+  }
+  is_over = true;
+  beside.join();
+  for (int resets = 0; resets < 3; ++resets) {
+    support::keep_busy(nullptr, 250ms);
+    GPUGUARD_CHECK(cudaDeviceReset());
+  }
+  support::keep_busy(nullptr, 250ms);
+  finish();
+  std::exit(EXIT_SUCCESS);
+}
+
+/// Prints the resident MiB after each million steps, each of which is a marked scope with one launch.
 void flood(float* value) {
   gpuguard::watch_options options;
   options.hang_after = 1min;
   const gpuguard::watch watch(options);
   for (int million = 0; million < 10; ++million) {
-    for (int step = 0; step < 100'000; ++step) {
-      GPUGUARD_ASYNC_TIMER("step");
-      for (int i = 0; i < 10; ++i) update<<<1, 1>>>(value);
+    for (int step = 0; step < 1'000'000; ++step) {
+      GPUGUARD_ASYNC_TIMER("step", nullptr, gpuguard::scope_options().sample_every(100));
+      update<<<1, 1>>>(value);
     }
     double pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
@@ -133,6 +165,7 @@ int main(int, char** argv) try {
       {"compile", [=] { compile(argv[2], value); }},
       {"killed", be_killed},
       {"slow", crawl},
+      {"juggle", [=] { juggle(value); }},
       {"checkpoint", [] { std::this_thread::sleep_for(1500ms); }},
       {"suspended", [] { plant(), std::raise(SIGSTOP); }},
       {"flood", [=] { flood(value); }}};

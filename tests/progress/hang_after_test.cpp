@@ -92,6 +92,17 @@ TEST_CASE("each kind of stall is named once, with the host's line, and so is the
   CHECK(ranks.said() == mentions("which launches nothing"));
 }
 
+TEST_CASE("a kernel is named within a graph, and among kernels that share an event" *
+          doctest::test_suite("stalls")) {
+  const watched_run graph("$0 train graph");
+  const watched_run among("$0 train spin_among_library", {"--hang-after", "4s"});
+  const watched_run after("$0 train library sleep sleep", {"--hang-after", "4s"});
+  CHECK(graph.said() == mentions("in spin() in a graph on stream 7\n"));
+  CHECK(among.said() == mentions("in spin() on stream 7\n"));
+  CHECK(after.said() == mentions("the GPU has been idle for"));
+  CHECK(after.said() == mentions("the last to finish was elementwise_kernel"));
+}
+
 TEST_CASE("many short calls are not taken for one that does not return" * doctest::test_suite("stalls")) {
   const watched_run starting("$0 load_many train");
   const watched_run running("$0 train load_many");

@@ -44,6 +44,27 @@ void spin_in(const char* kernel, std::chrono::milliseconds time = stall) {
   stand_in_wait();
 }
 
+/// These share their events.
+void launch_library_kernels() {
+  for (int i = 0; i < 5; ++i) launch("_ZN2at6native18elementwise_kernelEv", 1ms);
+}
+
+void spin_among_library_kernels() {
+  launch_library_kernels();
+  launch("_Z4spinv", 2 * stall);
+  launch_library_kernels();
+  stand_in_wait();
+}
+
+void spin_in_graph() {
+  stand_in_begin_capture();
+  launch_library_kernels();
+  launch("_Z4spinv", stall);
+  stand_in_end_capture();
+  stand_in_launch_graph();
+  stand_in_wait();
+}
+
 void wait_for_batch() {
   std::promise<void> batch;
   std::thread loader([&batch] {
@@ -116,6 +137,9 @@ int main(int argc, char** argv) {
       {"spin", [] { spin_in("_Z4spinv"); }},
       {"spin_until_killed", [] { spin_in("_Z4spinv", 1min); }},
       {"collective", [] { spin_in("ncclDevKernel_AllReduce_Sum_f32_RING_LL"); }},
+      {"library", launch_library_kernels},
+      {"spin_among_library", spin_among_library_kernels},
+      {"graph", spin_in_graph},
       {"starve", wait_for_batch},
       {"sleep", sleep_soundly},
       {"compile", [] { stand_in_load_module([] { compile_for(stall); }); }},

@@ -19,8 +19,10 @@
 #include <utility>
 #include <vector>
 
-/// The driver's.
+/// The driver's. A copy of this library that has no driver beside it lacks all but the first.
 extern "C" bool stand_in_attach_tool(const void* tool);
+extern "C" __attribute__((weak)) CUcontext stand_in_occupy(std::uint64_t nanoseconds);
+extern "C" __attribute__((weak)) void stand_in_set_state(bool is_capturing, bool has_faulted);
 
 struct CUgraphNode_st {
   std::uint64_t id;
@@ -34,11 +36,20 @@ using kernel_record = CUpti_ActivityKernel9;
 using copy_record = CUpti_ActivityMemcpy5;
 constexpr std::size_t record_room = 256;
 
-constexpr std::array<const char*, 12> driver_names{
-    nullptr,          "cuLaunchKernel",   "cuStreamSynchronize",     "cuMemcpyHtoD_v2",
-    "cuCtxGetDevice", "cuModuleLoadData", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
-    "cuGraphLaunch",  "cuMemAlloc_v2",    "cuMemAllocAsync_ptsz",    "cuMemFree_v2"};
-constexpr std::array<const char*, 12> runtime_names{nullptr,
+constexpr std::array<const char*, 13> driver_names{nullptr,
+                                                   "cuLaunchKernel",
+                                                   "cuStreamSynchronize",
+                                                   "cuMemcpyHtoD_v2",
+                                                   "cuCtxGetDevice",
+                                                   "cuModuleLoadData",
+                                                   "cuStreamBeginCapture_v2",
+                                                   "cuStreamEndCapture",
+                                                   "cuGraphLaunch",
+                                                   "cuMemAlloc_v2",
+                                                   "cuMemAllocAsync_ptsz",
+                                                   "cuMemFree_v2",
+                                                   "cuGraphInstantiateWithFlags"};
+constexpr std::array<const char*, 13> runtime_names{nullptr,
                                                     "cudaLaunchKernel_v7000",
                                                     "cudaStreamSynchronize_v3020",
                                                     "cudaMemcpy_v3020",
@@ -49,7 +60,8 @@ constexpr std::array<const char*, 12> runtime_names{nullptr,
                                                     nullptr,
                                                     "cudaMalloc_v3020",
                                                     "cudaMallocAsync_v11020",
-                                                    "cudaFree_v3020"};
+                                                    "cudaFree_v3020",
+                                                    nullptr};
 enum function : CUpti_CallbackId {
   launch_kernel = 1,
   synchronize,
@@ -60,7 +72,8 @@ enum function : CUpti_CallbackId {
   launch_graph,
   allocate,
   allocate_in_stream,
-  release
+  release,
+  instantiate
 };
 
 struct activity_buffer {
@@ -92,10 +105,12 @@ struct profiler {
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
   std::list<activity_buffer> buffers;
   std::atomic<bool> is_in_real_time{false};
+  /// The driver's, in real time.
+  CUcontext context = nullptr;
   bool has_faulted = false;
   int result = 0;
   const char* symbol = nullptr;
-  std::array<std::uintptr_t, 3> arguments{};
+  std::array<std::uintptr_t, 8> arguments{};
   std::uintptr_t last_address = 0;
 
   bool is_capturing = false;
@@ -126,6 +141,7 @@ struct profiler {
     record.end = gpu_free_at = record.start + length;
     record.correlationId = calls;
     record.streamId = 7;
+    if (is_in_real_time && stand_in_occupy != nullptr) context = stand_in_occupy(length);
     if (kinds.count(record.kind) == 0 || is_blind) return;
     if (std::size_t most = 0; buffers.empty() || buffers.back().used + record_room > buffers.back().size) {
       flush(false);
@@ -143,6 +159,7 @@ struct profiler {
     data.correlationId = calls;
     data.functionReturnValue = &result;
     data.symbolName = symbol;
+    data.context = context;
     data.functionParams = arguments.data();
     if (watched.count({domain, id}) == 1) callback(nullptr, domain, id, &data);
   }
@@ -156,6 +173,10 @@ struct profiler {
     data.resourceDescriptor = &nodes;
     if (watched.count({CUPTI_CB_DOMAIN_RESOURCE, event}) == 1)
       callback(nullptr, CUPTI_CB_DOMAIN_RESOURCE, event, &data);
+  }
+
+  void tell_driver() const {
+    if (context != nullptr) stand_in_set_state(is_capturing, has_faulted);
   }
 
   void run_kernel(const CUgraphNode_st& node) {
@@ -215,10 +236,10 @@ profiler& own() {
 void stand_in_pass(std::int64_t nanoseconds) { own().host_time += static_cast<std::uint64_t>(nanoseconds); }
 
 void stand_in_launch(const char* kernel, std::int64_t nanoseconds) {
-  own().symbol = kernel;
+  const char* name = nullptr;
+  own().change([&] { own().symbol = name = own().names.emplace(kernel).first->c_str(); });
   own().call(launch_kernel, [&] {
     stand_in_pass(5000);
-    const char* name = own().names.emplace(kernel).first->c_str();
     if (!own().is_capturing) return own().run_kernel({0, name, nanoseconds});
     own().graph.push_back({++own().nodes_made, name, nanoseconds});
     own().tell_of_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &own().graph.back());
@@ -228,28 +249,39 @@ void stand_in_launch(const char* kernel, std::int64_t nanoseconds) {
 void stand_in_begin_capture() {
   own().call(begin_capture, [] {
     own().is_capturing = true;
+    own().tell_driver();
     own().graph.clear();
     own().tell_of_graph(CUPTI_CBID_RESOURCE_GRAPH_CREATED);
   });
 }
 
 void stand_in_end_capture() {
+  // Handles are only compared, so any two addresses will do.
+  static const std::array<void*, 2> handles{&own().graph, &own().nodes_made};
+  own().arguments = {0, reinterpret_cast<std::uintptr_t>(handles.data())};
   own().call(end_capture, [] {
     own().is_capturing = false;
+    own().tell_driver();
     for (CUgraphNode_st& node : own().graph) {
       CUgraphNode_st original = node;
       node.id = ++own().nodes_made;
       own().tell_of_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, &node, &original);
     }
   });
+  own().arguments = {reinterpret_cast<std::uintptr_t>(&handles[1]),
+                     reinterpret_cast<std::uintptr_t>(handles[0])};
+  own().call(instantiate, [] {});
+  own().arguments = {};
 }
 
 void stand_in_launch_graph() {
   own().symbol = nullptr;
+  own().arguments = {reinterpret_cast<std::uintptr_t>(&own().nodes_made)};
   own().call(launch_graph, [] {
     stand_in_pass(5000);
     for (const CUgraphNode_st& node : own().graph) own().run_kernel(node);
   });
+  own().arguments = {};
 }
 
 void stand_in_wait() {
@@ -289,9 +321,15 @@ void stand_in_free(std::uintptr_t address) {
   own().arguments = {};
 }
 
-void stand_in_use_real_time() { own().is_in_real_time = true; }
+void stand_in_use_real_time() {
+  own().is_in_real_time = true;
+  if (stand_in_occupy != nullptr) own().context = stand_in_occupy(0);
+}
 void stand_in_fault() {
-  own().change([] { own().has_faulted = true; });
+  own().change([] {
+    own().has_faulted = true;
+    own().tell_driver();
+  });
 }
 void stand_in_load_module(void (*compile)()) {
   own().call(load_module, [compile] { own().while_unlocked(compile); });
@@ -309,13 +347,12 @@ void stand_in_lose_records(int count) {
 
 bool stand_in_is_in_use() {
   const std::lock_guard lock(own().mutex);
-  return own().callback != nullptr || !own().kinds.empty() || !own().buffers.empty();
+  return own().callback != nullptr || stand_in_is_tracing();
 }
 
-bool stand_in_sees_launches() {
+bool stand_in_is_tracing() {
   const std::lock_guard lock(own().mutex);
-  return own().watched.count({CUPTI_CB_DOMAIN_DRIVER_API, launch_kernel}) == 1 || !own().kinds.empty() ||
-         !own().buffers.empty();
+  return !own().kinds.empty() || !own().buffers.empty();
 }
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {

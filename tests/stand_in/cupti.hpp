@@ -23,6 +23,7 @@ std::uintptr_t stand_in_allocate(std::uint64_t bytes, bool is_in_stream = false,
 void stand_in_free(std::uintptr_t address);
 
 /// From now on time passes by itself, a wait takes as long as its kernels, and unfinished work has no times.
+/// The work then also fills the default stream of the stand-in driver.
 void stand_in_use_real_time();
 /// The next wait fails with an illegal address, and no record gets its times any more.
 void stand_in_fault();
@@ -35,5 +36,5 @@ void stand_in_refuse(int status);
 void stand_in_go_blind(bool blind);
 void stand_in_lose_records(int count);
 bool stand_in_is_in_use();
-bool stand_in_sees_launches();
+bool stand_in_is_tracing();
 }

@@ -52,3 +52,20 @@ extern "C" bool stand_in_attach_tool(const void* tool) {
   static const void* const first = tool;
   return tool == first;
 }
+
+/// These two are for the stand-in CUPTI, whose work goes on the default stream of the first GPU.
+extern "C" CUcontext stand_in_occupy(std::uint64_t nanoseconds) {
+  CUcontext context = nullptr;
+  if (stand_in::running_context() == nullptr && cuInit(0) == CUDA_SUCCESS &&
+      cuDevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS)
+    cuCtxPushCurrent(context);
+  const stand_in::api_call gpu;
+  stand_in::enqueue(*gpu.resolve(nullptr), stand_in::taking(std::chrono::nanoseconds(nanoseconds)));
+  return stand_in::running_context();
+}
+
+extern "C" void stand_in_set_state(bool is_capturing, bool has_faulted) {
+  const stand_in::api_call gpu;
+  gpu.resolve(nullptr)->capture = is_capturing ? std::make_unique<CUgraph_st>() : nullptr;
+  stand_in::running_context()->faulted = has_faulted;
+}

@@ -20,12 +20,13 @@ if(NOT build_COMMAND AND NOT build_TESTS)
 endif()
 
 # These go through every record, so they are optimised.
-add_tool_library(open_windows -O2 open_window.cpp process_memory.cpp)
-target_link_libraries(open_windows PRIVATE recording_reader reports symbolizer)
+add_tool_library(open_windows -O2 open_window.cpp process_memory.cpp pulse_reporter.cpp)
+target_link_libraries(open_windows PRIVATE recording_reader reports symbolizer pulse_following)
 
 add_program(gpuguard-cli main.cpp explain_command.cpp compare_command.cpp status_command.cpp run_command.cpp
-  child_process.cpp reporter_process.cpp window_reporter.cpp hang_reporter.cpp result_files.cpp)
-target_link_libraries(gpuguard-cli PRIVATE recording_reader reports hang_states open_windows CLI11::CLI11)
+  child_process.cpp reporter_process.cpp window_reporter.cpp hang_reporter.cpp result_files.cpp pulse_board.cpp
+  fresh_verdict.cpp)
+target_link_libraries(gpuguard-cli PRIVATE recording_reader reports hang_states open_windows pulse_following CLI11::CLI11)
 add_dependencies(gpuguard-cli gpuguard-inject)
 file(RELATIVE_PATH installed_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/gpuguard)
 target_compile_definitions(gpuguard-cli PRIVATE INSTALLED_LIBRARIES="${installed_libraries}")

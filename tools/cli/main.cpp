@@ -3,17 +3,22 @@
 #include <string>
 #include <string_view>
 
+#include <gpuguard/preflight.hpp>
+#include <gpuguard/detail/base/environment.hpp>
+
 #include "cli/child_process.hpp"
 #include "cli/compare_command.hpp"
 #include "cli/doctor_command.hpp"
 #include "cli/explain_command.hpp"
 #include "cli/options.hpp"
+#include "cli/result_files.hpp"
 #include "cli/run_command.hpp"
 #include "cli/status_command.hpp"
 #include "common/input.hpp"
 #include "common/messages.hpp"
 #include "common/output_file.hpp"
 #include "hangs/state_folder.hpp"
+#include "report/prometheus.hpp"
 
 namespace {
 
@@ -28,7 +33,8 @@ std::chrono::milliseconds duration_of(const CLI::App& run, const std::string& fl
 }
 
 CLI::App& define_run(CLI::App& app, command::run_options& options) {
-  CLI::App& run = *app.add_subcommand("run", "Check the host, run a command, and explain its steps");
+  CLI::App& run = *app.add_subcommand(
+      "run", "Check the host, run a command, explain its steps, and account for the whole run");
   run.add_option("--after")
       ->description("Begin to record this long after CUDA has started")
       ->type_name("TIME");
@@ -49,6 +55,9 @@ CLI::App& define_run(CLI::App& app, command::run_options& options) {
   run.add_option("--state", options.state,
                  "Keep each process's state here, for `gpuguard status`; it implies --hang-after 5m")
       ->type_name("DIR");
+  run.add_option("--prometheus", options.prometheus,
+                 "Keep the job's pulse in FILE, for node_exporter; %r and %p likewise")
+      ->type_name("FILE");
   run.add_flag("--allow-jit", options.needs.allow_jit, "A long JIT compile only warns");
   run.add_flag("--dynamic-shapes", "Tensor shapes vary, so benchmark mode should be off");
   run.add_flag("--source", options.source,
@@ -95,10 +104,25 @@ CLI::App& define_compare(CLI::App& app, command::compare_options& options) {
 }
 
 CLI::App& define_status(CLI::App& app, command::status_options& options) {
-  CLI::App& status =
-      *app.add_subcommand("status", "Say where a job's processes are, or where they died; needs no GPU");
+  CLI::App& status = *app.add_subcommand(
+      "status", "Show what a job's processes are doing, or where they died; needs no GPU");
   status.add_option("folder", options.folder, "What `run` was given as --state")->type_name("DIR");
   status.add_flag("--json", options.json, "Print the report as JSON");
+  CLI::Option* watch =
+      status.add_flag("--watch", options.watch, "Keep it up to date until the job has ended");
+  CLI::Option* metrics =
+      status
+          .add_option("--prometheus", options.prometheus, "Write the pulses to FILE too, for node_exporter")
+          ->type_name("FILE");
+  CLI::Option* explain =
+      status.add_flag("--explain", options.explain, "Record a running process anew, and explain its steps")
+          ->excludes(watch)
+          ->excludes(metrics);
+  status.add_option("--rank", options.rank, "The rank to explain (default: the slow one, or the first)")
+      ->needs(explain)
+      ->type_name("N");
+  status.add_option("--process", options.process, "The process to explain")->needs(explain)->type_name("PID");
+  status.add_flag("-v,--verbose", options.verbose, "List every rank, also in a large job");
   return status;
 }
 
@@ -170,6 +194,9 @@ int main(int argc, char** argv) try {
   if (running.times.every > 0ms && running.times.every <= running.times.length)
     throw common::input_error("--every must be longer than --for");
   read_hang_options(run, running);
+  running.prometheus =
+      command::name_for(running.prometheus, ::getpid(), gpuguard::detail::job_rank().value_or(0));
+  if (!running.prometheus.empty()) reporting::require_own_metrics(running.prometheus);
   return command::run(running);
 } catch (const std::exception& failure) {
   common::say(failure.what());

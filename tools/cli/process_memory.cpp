@@ -56,9 +56,7 @@ gpuguard::recording process_memory::alone() const {
 }
 
 void add_memory(gpuguard::recording& window, const gpuguard::recording& alone) {
-  gpuguard::recorded_memory memory = alone.memory;
-  memory.origin = window.memory.origin;
-  set_memory(window, std::move(memory), alone);
+  set_memory(window, alone.memory, alone);
 }
 
 }  // namespace command

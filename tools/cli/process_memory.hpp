@@ -17,7 +17,7 @@ class process_memory {
 
   [[nodiscard]] bool has_ended() const { return latest_.memory.has_ended; }
   [[nodiscard]] bool has_died_of_it() const;
-  /// Whether `judge` could find anything. It is quick.
+  /// Whether an explanation could find anything. It is quick.
   [[nodiscard]] bool looks_troubled() const;
 
   /// The steps of that window are taken for those of the whole run.

@@ -58,12 +58,13 @@ void remove_directory(const arranged_run& run) {
   fs::remove_all(run.directory, ignored);
 }
 
-[[noreturn]] void end_reporting(window_reporter& reporter, const arranged_run& run) {
+[[noreturn]] void end_reporting(std::optional<window_reporter>& reporter, const arranged_run& run) {
   const std::string interpreter =
-      reporter.has_seen_cuda() ? ""
-                               : common::interpreter_of(common::find_program(run.options.command.front()));
+      reporter->has_seen_cuda() ? ""
+                                : common::interpreter_of(common::find_program(run.options.command.front()));
   remove_directory(run);
-  if (!interpreter.empty()) reporter.judge_environment(interpreter);
+  if (!interpreter.empty()) reporter->judge_environment(interpreter);
+  reporter.reset();
   std::_Exit(EXIT_SUCCESS);
 }
 
@@ -91,16 +92,16 @@ bool was_told_to_end() {
   pollfd end{static_cast<int>(::syscall(pidfd_open, command, 0)), POLLIN, 0};
   ::close(ready);
 
-  window_reporter reporter(run.directory, run.options, run.files);
+  std::optional<window_reporter> reporter(std::in_place, run.directory, run.options, run.files);
   while (::poll(&end, 1, pause_ms) <= 0 && !common::has_ended(command, start)) {
     // A scheduler signals all of a job's processes, and kills the rest as soon as the command has gone.
-    was_told_to_end() ? reporter.report_everything() : reporter.report_news();
+    was_told_to_end() ? reporter->report_everything() : reporter->report_news();
   }
   if (::access((run.directory + unstarted_mark).c_str(), F_OK) == 0) {
     remove_directory(run);
     std::_Exit(EXIT_SUCCESS);
   }
-  reporter.report_end();
+  reporter->report_end();
   end_reporting(reporter, run);
 }
 
@@ -108,15 +109,15 @@ bool was_told_to_end() {
 [[noreturn]] void report_while_open(const common::forked_process& self, pid_t command,
                                     const arranged_run& run) {
   ::setsid();
-  window_reporter reporter(run.directory, run.options, run.files);
+  std::optional<window_reporter> reporter(std::in_place, run.directory, run.options, run.files);
   std::optional<hang_reporter> hangs;
   if (run.options.hang_after.count() > 0) hangs.emplace(run.directory, command, run.options);
   for (pollfd end{self.socket, POLLIN, 0}; ::poll(&end, 1, pause_ms) <= 0;) {
     if (hangs) hangs->report_news();
-    reporter.report_news();
+    reporter->report_news();
   }
   const std::optional<int> status = self.receive();
-  reporter.report_end();
+  reporter->report_end();
   if (hangs) hangs->report_end(status);
   end_reporting(reporter, run);
 }

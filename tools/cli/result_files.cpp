@@ -12,6 +12,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/run_rules.hpp>
 #include <gpuguard/detail/record/cupti_link.hpp>
 
 #include "cli/process_memory.hpp"
@@ -24,10 +25,6 @@ namespace command {
 namespace {
 
 using namespace gpuguard::detail;
-
-std::string name_for(const std::string& pattern, int process, int rank) {
-  return replace_all(replace_all(pattern, "%r", cat(rank)), "%p", cat(process));
-}
 
 /// Those that exist.
 std::vector<std::string> names_of_any_rank(const std::string& pattern) {
@@ -63,6 +60,10 @@ std::chrono::nanoseconds time_in_steps(const gpuguard::explanation& why) {
 }
 
 }  // namespace
+
+std::string name_for(const std::string& pattern, int process, int rank) {
+  return replace_all(replace_all(pattern, "%r", cat(rank)), "%p", cat(process));
+}
 
 result_files::result_files(const run_options& options)
     : json_{"--json", options.json, {"\"format\":", "\"ok\":", "\"gpu_name\":", "\"step_ns\":"}},
@@ -139,13 +140,14 @@ void result_files::take_results_out_of_jobs_files() const {
 
 void result_files::take(int process, gpuguard::recording run) {
   if (!is_any_wanted()) return;
+  result& own = results_[process];
+  run.whole_run = own.run.whole_run;
   gpuguard::explanation why = gpuguard::explain(run);
   if (wants_source_) reporting::add_source_text(why);
-  result& own = results_[process];
   // Under --every, the job's end may leave only a scrap of its last window.
   if (2 * time_in_steps(why) < time_in_steps(own.why) && why.steps < 10) return;
   own = {std::move(run), std::move(why), process, ++versions_, own.lifetime};
-  is_revision_ = false;
+  own.window = own.version;
   // A sweep may run thousands of processes. The files of those that are forgotten stay as they are.
   constexpr std::size_t most_results = 64;
   if (results_.size() <= most_results) return;
@@ -167,13 +169,22 @@ void result_files::take_memory(int process, const gpuguard::recording& alone, bo
   } else {
     gpuguard::recording run = own->second.run;
     add_memory(run, alone);
+    const std::uint64_t window = own->second.window;
     take(process, std::move(run));
-    is_revision_ = true;
+    results_[process].window = window;
     if (has_died && !piped_.empty())
       common::say_once(
           "what was sent to a pipe is from before this failure; give a file's name to get that too");
   }
-  write(true);
+}
+
+void result_files::take_account(int process, gpuguard::recorded_run account) {
+  const auto found = results_.find(process);
+  if (found == results_.end()) return;
+  result& own = found->second;
+  own.run.whole_run = std::move(account);
+  explain_run(own.run.whole_run, own.run.framework, own.why);
+  own.version = ++versions_;
 }
 
 void result_files::note_lifetime(int process, std::chrono::nanoseconds time) {
@@ -219,8 +230,9 @@ void result_files::write(bool is_complete) {
                                     : reporting::analyse(runs, why));
   };
   // It changes with any of them, and with their order.
-  std::uint64_t version = 0;
-  for (const result* each : main) version = version * 1'000'003 + each->version;
+  edition version;
+  for (const result* each : main)
+    version = {version.first * 1'000'003 + each->version, version.second * 1'000'003 + each->window};
 
   write_for_each(
       save_, main, [](const result& each) { return to_json(each.run); }, is_complete);
@@ -266,7 +278,7 @@ void result_files::write_for_each(const common::output_file& option, const std::
                              "; put %r or %p in the name for ", option.flag));
     }
     write_file(
-        option, name, each->version, [&] { return text_of(*each); }, is_complete);
+        option, name, {each->version, each->window}, [&] { return text_of(*each); }, is_complete);
   }
 }
 
@@ -280,16 +292,15 @@ bool result_files::is_taken(const common::output_file& option, const std::string
   return is_empty_file(path) ? ours == ours_.end() : holds_other_data(path, option.marks);
 }
 
-void result_files::write_file(const common::output_file& option, const std::string& name,
-                              std::uint64_t version, const std::function<std::string()>& make_text,
-                              bool is_complete) {
+void result_files::write_file(const common::output_file& option, const std::string& name, edition of,
+                              const std::function<std::string()>& make_text, bool is_complete) {
+  const auto [version, window] = of;
   if (name.empty()) return;
   written_file& file = written_[{option.flag, name}];
   file.is_current = true;
   try {
     if (is_written_in_place(name)) {
-      if (is_complete && (!is_revision_ || file.version == 0) &&
-          piped_.emplace(option.flag, version).second) {
+      if (is_complete && piped_.emplace(option.flag, window).second) {
         file.version = version;
         common::save(name, make_text());
       }

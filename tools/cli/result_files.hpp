@@ -17,6 +17,9 @@
 
 namespace command {
 
+/// The pattern with %r and %p filled in.
+std::string name_for(const std::string& pattern, int process, int rank);
+
 /// Keeps the files of --json, --save and --html up to date with the latest recording of each process. It
 /// never replaces a file that it has not written, and leaves none of an earlier run under a name that this
 /// one owes.
@@ -41,9 +44,10 @@ class result_files {
 
   /// `run` must have work or a failure. It takes the place of that process's last one.
   void take(int process, gpuguard::recording run);
-  /// Writes the files again with that memory, except to pipes, where it would make a second document. A
-  /// process without work gets a result only if it `has_died`.
+  /// These two bring that process's result up to date. A pipe does not get it again, as that would make a
+  /// second document. A process without work gets a result only if it `has_died`.
   void take_memory(int process, const gpuguard::recording& alone, bool has_died);
+  void take_account(int process, gpuguard::recorded_run account);
   /// How long the process has had CUDA, so far or in all.
   void note_lifetime(int process, std::chrono::nanoseconds time);
   /// Pipes and devices get only what `is_complete`, as nothing can be taken back from them.
@@ -56,7 +60,12 @@ class result_files {
     int process = 0;
     std::uint64_t version = 0;
     std::chrono::nanoseconds lifetime{0};
+    /// The version with which its window came.
+    std::uint64_t window = 0;
   };
+
+  /// A version, and that of its window.
+  using edition = std::pair<std::uint64_t, std::uint64_t>;
 
   /// It changes whenever anyone writes to the file or replaces it.
   using file_stamp = std::optional<std::string>;
@@ -72,7 +81,7 @@ class result_files {
   [[nodiscard]] std::vector<const result*> main_results() const;
   void write_for_each(const common::output_file& option, const std::vector<const result*>& results,
                       const std::function<std::string(const result&)>& text_of, bool is_complete);
-  void write_file(const common::output_file& option, const std::string& name, std::uint64_t version,
+  void write_file(const common::output_file& option, const std::string& name, edition of,
                   const std::function<std::string()>& make_text, bool is_complete);
   [[nodiscard]] bool is_taken(const common::output_file& option, const std::string& path) const;
 
@@ -82,13 +91,11 @@ class result_files {
   bool wants_source_;
   std::map<int, result> results_;
   std::uint64_t versions_ = 0;
-  /// Only memory has changed since the last window.
-  bool is_revision_ = false;
   /// The key is the option and the name that it asks for.
   std::map<std::pair<std::string, std::string>, written_file> written_;
   /// The stamp that each path had when it was last known to be ours.
   std::map<std::string, file_stamp> ours_;
-  /// The versions that each option has sent to a pipe or a device.
+  /// The windows that each option has sent to a pipe or a device.
   std::set<std::pair<std::string, std::uint64_t>> piped_;
   /// The length and hash of what each path was given last.
   std::map<std::string, std::pair<std::size_t, std::size_t>> contents_;

@@ -26,6 +26,8 @@ struct run_options {
   bool kill = false;
   /// The folder for state files.
   std::string state;
+  std::string prometheus;
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
 };
 
 /// Returns, or throws `input_error`, only if the command was not started.

@@ -1,18 +1,27 @@
 #include "cli/status_command.hpp"
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <thread>
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/checks/check_table.hpp>
 #include <gpuguard/detail/checks/report_format.hpp>
 #include <gpuguard/detail/explain/explanation_format.hpp>
 
+#include "cli/fresh_verdict.hpp"
 #include "common/input.hpp"
+#include "common/messages.hpp"
 #include "common/output_file.hpp"
 #include "hangs/job_rule.hpp"
 #include "hangs/state_folder.hpp"
 #include "io/recording_reader.hpp"
+#include "pulse/job_view.hpp"
+#include "report/prometheus.hpp"
 
 namespace command {
 namespace {
@@ -39,34 +48,124 @@ void add_failure(const hangs::saved_failure& saved, std::vector<gpuguard::findin
   findings.push_back({failure_check, gpuguard::status::unknown, saved.path, failure.what()});
 }
 
+struct job_status {
+  gpuguard::report result;
+  std::vector<pulse::observed_pulse> pulses;
+  std::vector<int> stragglers;
+  bool is_any_alive = false;
+  bool is_empty = false;
+};
+
+std::string folder_of(const status_options& options) {
+  return options.folder.empty() ? hangs::default_state_folder() : options.folder;
+}
+
+job_status read_status(const status_options& options) {
+  std::error_code ignored;
+  hangs::folder_contents contents =
+      options.folder.empty() && !std::filesystem::exists(folder_of(options), ignored)
+          ? hangs::folder_contents()
+          : hangs::read_state_folder(folder_of(options), true);
+  job_status now;
+  now.is_empty = contents.states.empty() && contents.failures.empty() && contents.pulses.empty();
+  now.pulses = pulse::current_pulses(std::move(contents.pulses));
+  now.is_any_alive =
+      stdx::any_of(contents.states, hangs::is_alive) ||
+      stdx::any_of(now.pulses, [](const pulse::observed_pulse& each) { return each.is_alive(); });
+  hangs::name_sources(contents.states);
+  now.result = as_report(contents.states, judge_processes(contents.states));
+  std::vector<gpuguard::finding>& findings = now.result.findings;
+  for (gpuguard::finding& each : pulse::judge_pulses(now.pulses)) {
+    if (each.check == pulse::straggler_check) now.stragglers.push_back(each.ranks.front());
+    findings.push_back(std::move(each));
+  }
+  findings.insert(findings.end(), contents.problems.begin(), contents.problems.end());
+  for (const hangs::saved_failure& each : contents.failures) add_failure(each, findings);
+  const operator_switches switches{};
+  for (gpuguard::finding& each : findings) switches.apply(each, false);
+  sort_worst_first(findings);
+  return now;
+}
+
+void require_state(const job_status& now, const status_options& options) {
+  if (!now.is_empty) return;
+  if (!now.result.findings.empty())
+    throw common::input_error(now.result.findings.front().subject + ": " +
+                              now.result.findings.front().summary);
+  throw common::input_error(cat(
+      folder_of(options), " holds no state; a process has one from when it starts CUDA under `gpuguard run",
+      options.folder.empty() ? "`" : " --state " + options.folder + "`"));
+}
+
+std::string text_of(const job_status& now, const status_options& options) {
+  if (options.json) {
+    const std::string report = to_json(now.result);
+    return cat(trim(std::string_view(report).substr(0, report.rfind('}'))), ",\n  \"processes\": ",
+               replace_all(std::string(trim(pulse::pulses_json(now.pulses))), "\n", "\n  "), "\n}\n");
+  }
+  // In a large job, and on a screen that is kept up to date, those that pass would hide the rest.
+  constexpr std::size_t most_listed = 32;
+  const bool lists_all = options.verbose || (now.result.findings.size() <= most_listed && !options.watch);
+  return cat(now.pulses.empty() ? "" : pulses_table(now.pulses, now.stragglers, options.verbose),
+             now.result.findings.empty() ? "" : to_text(now.result, {wants_colour(stdout), lists_all}));
+}
+
+/// It overwrites the last one, and so must not scroll or wrap.
+std::string as_screen(const std::string& text) {
+  winsize size{};
+  ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+  std::vector<std::string> lines = split(text, "\n");
+  if (size.ws_row > 1) lines.resize(std::min<std::size_t>(lines.size(), size.ws_row - 1));
+  return cat("\x1b[H\x1b[?7l", join(lines, "\x1b[K\n"), "\x1b[K\n\x1b[J\x1b[?7h");
+}
+
+const pulse::observed_pulse& process_to_explain(const job_status& now, const status_options& options) {
+  const std::optional<int> rank =
+      options.rank || options.process || now.stragglers.empty() ? options.rank : now.stragglers.front();
+  const pulse::observed_pulse* chosen = nullptr;
+  for (const pulse::observed_pulse& each : now.pulses) {
+    if (each.life != hangs::life::running || (rank && each.process.rank != rank) ||
+        (options.process && each.process.id != options.process))
+      continue;
+    if (chosen != nullptr && chosen->process.job != each.process.job)
+      throw common::input_error(
+          "several jobs are running; choose with --process, as `gpuguard status --json` lists them");
+    // A launcher or a helper makes no steps.
+    if (chosen == nullptr || (chosen->steps == 0 && each.steps > 0)) chosen = &each;
+  }
+  if (chosen != nullptr) return *chosen;
+  throw common::input_error(cat(folder_of(options), " has no running process",
+                                options.rank ? cat(" of rank ", *options.rank) : "",
+                                options.process ? cat(" with the id ", *options.process) : ""));
+}
+
 }  // namespace
 
 doctor::exit_status print_status(const status_options& options) {
-  const std::string folder = options.folder.empty() ? hangs::default_state_folder() : options.folder;
-  std::error_code ignored;
-  hangs::folder_contents contents = options.folder.empty() && !std::filesystem::exists(folder, ignored)
-                                        ? hangs::folder_contents()
-                                        : hangs::read_state_folder(folder);
-  if (contents.states.empty() && contents.failures.empty()) {
-    if (!contents.problems.empty())
-      throw common::input_error(contents.problems.front().subject + ": " + contents.problems.front().summary);
-    throw common::input_error(
-        folder +
-        " holds no state; a process leaves one if it dies for lack of memory under `gpuguard run`, or once "
-        "it has started CUDA under `gpuguard run --hang-after 5m" +
-        (options.folder.empty() ? "`" : " --state " + folder + "`"));
+  if (!options.prometheus.empty()) reporting::require_own_metrics(options.prometheus);
+  job_status now = read_status(options);
+  require_state(now, options);
+  if (options.explain) {
+    const gpuguard::explanation why = gpuguard::explain(ask_for_window(process_to_explain(now, options)));
+    common::print(options.json ? to_json(why) : to_text(why, {wants_colour(stdout), options.verbose}));
+    return why.ok() ? doctor::nothing_failed : doctor::check_failed;
   }
-  hangs::name_sources(contents.states);
-  gpuguard::report result = as_report(contents.states, judge_processes(contents.states));
-  result.findings.insert(result.findings.end(), contents.problems.begin(), contents.problems.end());
-  for (const hangs::saved_failure& each : contents.failures) add_failure(each, result.findings);
-  const gpuguard::detail::operator_switches switches{};
-  for (gpuguard::finding& each : result.findings) switches.apply(each, false);
-  gpuguard::detail::sort_worst_first(result.findings);
-
-  common::print(options.json ? to_json(result)
-                             : to_text(result, {gpuguard::detail::wants_colour(stdout), true}));
-  return result.ok() ? doctor::nothing_failed : doctor::check_failed;
+  const bool is_screen = options.watch && !options.json && ::isatty(STDOUT_FILENO) == 1;
+  while (true) {
+    const auto began = std::chrono::steady_clock::now();
+    if (!options.prometheus.empty()) reporting::save_metrics(now.pulses, options.prometheus);
+    common::print(is_screen ? as_screen(text_of(now, options)) : text_of(now, options));
+    if (!options.watch || !now.is_any_alive)
+      return now.result.ok() ? doctor::nothing_failed : doctor::check_failed;
+    std::this_thread::sleep_until(began + std::chrono::seconds(1));
+    now = read_status(options);
+    if (!is_screen && !options.json) common::print("\n");
+    if (!now.is_empty) continue;
+    // The default folder keeps nothing of a job that has ended well.
+    if (!options.prometheus.empty()) reporting::save_metrics(now.pulses, options.prometheus);
+    common::say("the job has ended");
+    return doctor::nothing_failed;
+  }
 }
 
 }  // namespace command

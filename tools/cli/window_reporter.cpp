@@ -24,10 +24,7 @@ namespace command {
 namespace {
 
 using namespace gpuguard::detail;
-
-bool is_gone(int process) {
-  return common::look_up_process(process).value_or(common::process_entry{'Z'}).state == 'Z';
-}
+using common::is_gone;
 
 std::string no_room_text(const std::string& directory, int code) {
   return cat("a recording was lost: ", write_failure_text("in " + directory_of(directory), code),
@@ -60,6 +57,7 @@ void window_reporter::collect() {
     common::telling_failure([&] { collect_memory(entry.first); });
     common::telling_failure([&] { collect_parts(entry.first); });
   }
+  pulses_.collect(dealt_with_, has_command_ended_);
   if (files_.is_any_wanted()) note_lifetimes();
 }
 
@@ -89,6 +87,8 @@ void window_reporter::collect_file(const std::filesystem::path& path) {
     own.memory.reset();
     own.warned_of.clear();
     own.next_part = own.next_memory = number;
+    pulses_.collect(dealt_with_, false);
+    pulses_.begin(*id, number);
     own.was_seen_alive = false;
   } else if (suffix == common::rank_suffix) {
     own.is_rank = true;
@@ -112,7 +112,11 @@ void window_reporter::collect_parts(int process_id) {
     if (!own.window) {
       own.window = std::make_unique<open_window>();
       own.first_part = own.next_part;
+      own.opened = clock::now();
       own.has_reported_partial = own.has_enough = false;
+      const std::string mark =
+          common::path_in_run(directory_, process_id, own.first_part, common::asked_suffix);
+      own.is_asked = ::unlink(mark.c_str()) == 0;
     }
     ++own.next_part;
     own.part_came = clock::now();
@@ -144,14 +148,22 @@ void window_reporter::collect_memory(int process_id) {
 
 void window_reporter::end_full_windows() {
   for (auto& [id, own] : processes_) {
-    if (options_.times.length.count() > 0 || !own.window || own.has_enough || !own.window->has_seen_enough())
-      continue;
+    if (!own.window || own.has_enough || (options_.times.length.count() > 0 && !own.is_asked)) continue;
+    const bool is_overdue = own.is_asked && clock::now() - own.opened > pulses_.longest_window(id);
+    if (!is_overdue && !own.window->has_seen_enough()) continue;
     own.has_enough = true;
     write_whole(common::path_in_run(directory_, id, own.first_part, common::enough_suffix), O_CREAT, "");
   }
 }
 
 void window_reporter::take_recording(int process_id, gpuguard::recording run, bool is_reported) {
+  const bool is_asked = processes_[process_id].is_asked;
+  if (is_reported) {
+    // The window is judged against the pulse up to its end.
+    pulses_.collect(dealt_with_, has_command_ended_);
+    if (!pulses_.take_window(process_id, run) && is_asked) return;
+  }
+  if (!is_reported && is_asked) return;
   if (run.work.empty()) {
     if (!is_reported) return;
     // Without a problem it is a launcher, or a parent that only counted the GPUs.
@@ -164,6 +176,7 @@ void window_reporter::take_recording(int process_id, gpuguard::recording run, bo
   process_memory* const memory = processes_[process_id].memory.get();
   if (memory != nullptr) add_memory(run, memory->alone());
   files_.take(process_id, run);
+  pulses_.add_to_files(process_id);
   note_lifetimes();
   if (!is_reported) return;
   if (window_.count(process_id) == 1) report_window();
@@ -190,7 +203,7 @@ void window_reporter::write_partials() {
   bool has_news = false;
   for (const auto& [id, own] : processes_) {
     // The later a name is taken, the likelier it is that the job has shown that it wants it.
-    if (!own.window || own.has_enough || own.is_partial_in_files ||
+    if (!own.window || own.has_enough || own.is_asked || own.is_partial_in_files ||
         began - own.began < std::chrono::milliseconds(1500))
       continue;
     has_news = true;
@@ -239,12 +252,27 @@ void window_reporter::report_window() {
   files_.write(true);
 }
 
+/// The account comes last, and the files are written once for all of it.
+void window_reporter::judge_whole_runs(bool is_last_chance) {
+  for (const auto& entry : processes_) common::telling_failure([&] { judge_memory(entry.first); });
+  common::telling_failure([&] {
+    const bool has_news = pulses_.report([&](int id) {
+      const process& own = processes_[id];
+      const bool has_open_window =
+          own.window ? !own.has_reported_partial : pulses_.has_ended_in_window(id) && !is_gone(id);
+      return !is_last_chance && (window_.count(id) == 1 || has_open_window);
+    });
+    if (is_last_chance) pulses_.report_so_far();
+    if (std::exchange(have_files_news_, false) || has_news || is_last_chance) files_.write(true);
+  });
+}
+
 /// A window that is about to be reported says all this itself.
 void window_reporter::judge_memory(int process_id) {
   process& own = processes_[process_id];
   if (!own.memory || !own.memory->is_fresh || window_.count(process_id) == 1) return;
   process_memory& memory = *own.memory;
-  const bool is_in_window = own.window && !own.has_reported_partial;
+  const bool is_in_window = own.window && !own.has_reported_partial && !own.is_asked;
   if (is_in_window && (own.has_enough || memory.has_ended())) return;
   memory.is_fresh = false;
   const bool may_warn = (memory.has_ended() || own.warned_of.empty()) && memory.looks_troubled();
@@ -261,8 +289,10 @@ void window_reporter::judge_memory(int process_id) {
     const gpuguard::recording alone = memory.alone();
     const std::size_t warnings = own.warned_of.size();
     if (may_warn) print_memory_news(own, gpuguard::explain(alone));
-    if (memory.has_ended() || own.warned_of.size() > warnings)
+    if (memory.has_ended() || own.warned_of.size() > warnings) {
       files_.take_memory(process_id, alone, memory.has_died_of_it());
+      have_files_news_ = true;
+    }
     if (memory.has_died_of_it()) hangs::save_failure(options_.state, alone, process_id);
   }
   if (memory.has_ended()) own.memory.reset();
@@ -345,7 +375,7 @@ void window_reporter::report_news() noexcept {
     if (!window_.empty() && !dealt_with_.empty()) files_.write(false);
     if (window_.empty()) judge_snapshots();
   });
-  for (const auto& entry : processes_) common::telling_failure([&] { judge_memory(entry.first); });
+  judge_whole_runs(false);
   release_processes();
   common::telling_failure([this] { write_partials(); });
 }
@@ -356,11 +386,11 @@ void window_reporter::report_everything() noexcept {
     for (const auto& [id, own] : processes_) {
       if (own.window && !(own.has_reported_partial && own.is_partial_in_files)) take_partial(id, true);
     }
-    // The job may have put a file of its own in the place of ours.
-    window_.empty() ? files_.write(true) : report_window();
+    if (!window_.empty()) report_window();
     judge_snapshots();
   });
-  for (const auto& entry : processes_) common::telling_failure([&] { judge_memory(entry.first); });
+  // It writes the files in any case, as the job may have put one of its own in the place of ours.
+  judge_whole_runs(true);
   release_processes();
 }
 

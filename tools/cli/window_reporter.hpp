@@ -14,6 +14,7 @@
 
 #include "cli/open_window.hpp"
 #include "cli/process_memory.hpp"
+#include "cli/pulse_reporter.hpp"
 #include "cli/result_files.hpp"
 #include "cli/run_command.hpp"
 
@@ -23,7 +24,10 @@ namespace command {
 class window_reporter {
  public:
   window_reporter(std::string directory, const run_options& options, result_files& files)
-      : directory_(std::move(directory)), options_(options), files_(files) {}
+      : directory_(std::move(directory)),
+        options_(options),
+        files_(files),
+        pulses_(directory_, options, files) {}
 
   void report_news() noexcept;
   /// Reports the windows that are still open too, as far as they have come.
@@ -50,6 +54,9 @@ class window_reporter {
     bool shapes_vary = false;
     /// Null between windows.
     std::unique_ptr<open_window> window;
+    /// It was opened for the pulse or for `gpuguard status`, and its verdict is not printed.
+    bool is_asked = false;
+    clock::time_point opened;
     int first_part = 0;
     int next_part = 0;
     clock::time_point part_came;
@@ -79,6 +86,7 @@ class window_reporter {
   void write_partials();
   [[nodiscard]] bool awaits_other_ranks() const;
   void report_window();
+  void judge_whole_runs(bool is_last_chance);
   void judge_memory(int process_id);
   void print_memory_news(process& own, const gpuguard::explanation& why);
   void judge_snapshots();
@@ -89,6 +97,7 @@ class window_reporter {
   std::string directory_;
   const run_options& options_;
   result_files& files_;
+  pulse_reporter pulses_;
   std::map<int, process> processes_;
   /// The recordings of one window, by process, and when the first came.
   std::map<int, gpuguard::recording> window_;
@@ -97,6 +106,7 @@ class window_reporter {
   /// A process that exits waits until its files have gone.
   std::vector<std::string> dealt_with_;
   std::set<std::string> findings_told_;
+  bool have_files_news_ = false;
   bool has_reported_ = false;
   bool has_command_ended_ = false;
   bool has_seen_empty_window_ = false;

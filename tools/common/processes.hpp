@@ -16,6 +16,8 @@ using gpuguard::detail::process_entry;
 /// `start` tells the process from a later one with the same id.
 bool has_ended(int id, std::uint64_t start);
 
+inline bool is_gone(int id) { return look_up_process(id).value_or(process_entry{'Z'}).state == 'Z'; }
+
 /// A thread that is asleep, stopped or gone is not running.
 inline bool is_running(std::uint32_t thread) {
   return look_up_process(static_cast<int>(thread)).value_or(process_entry()).state == 'R';

@@ -38,6 +38,12 @@ inline constexpr const char* enough_suffix = ".enough";
 inline constexpr const char* snapshot_suffix = ".snapshot";
 /// A recording that has only the process's memory, from its start. A higher number replaces a lower one.
 inline constexpr const char* memory_suffix = ".memory";
+/// What the pulse has seen since its last part. The number counts on from that of `started_suffix`.
+inline constexpr const char* pulse_suffix = ".pulse";
+/// The command makes this one, with the number 0, to ask for a window. The process removes it once one ends.
+inline constexpr const char* look_suffix = ".look";
+/// The window that begins with that part was opened for such a request.
+inline constexpr const char* asked_suffix = ".asked";
 
 inline std::string path_in_run(const std::string& directory, int process, int number, const char* suffix) {
   return directory + "/" + std::to_string(process) + "-" + std::to_string(number) + suffix;

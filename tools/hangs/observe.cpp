@@ -23,6 +23,18 @@ std::string this_machine() {
              has_namespace ? ids.data() : "");
 }
 
+life life_of(const process_identity& process, std::chrono::milliseconds age, bool has_said_so) {
+  static const std::string machine = this_machine();
+  if (process.machine != machine) {
+    // Long enough for a shared disk's caches, and for clocks that differ a little.
+    constexpr std::chrono::seconds longest_silence{60};
+    return has_said_so ? life::gone : (age > longest_silence ? life::unheard : life::running);
+  }
+  if (common::has_ended(process.id, process.start)) return life::gone;
+  const char letter = common::look_up_process(process.id).value_or(common::process_entry()).state;
+  return letter == 'T' || letter == 't' ? life::suspended : life::running;
+}
+
 }  // namespace
 
 process_identity identify_this_process(const std::string& run) {
@@ -37,24 +49,16 @@ process_identity identify_this_process(const std::string& run) {
 }
 
 observed_state observe(saved_state state, wall_time now) {
-  static const std::string machine = this_machine();
   observed_state seen{std::move(state)};
   seen.age = std::max(now - seen.written, std::chrono::milliseconds(0));
-  if (seen.process.machine != machine) {
-    // Long enough for a shared disk's caches, and for clocks that differ a little.
-    constexpr std::chrono::seconds longest_silence{60};
-    if (seen.age > longest_silence) seen.life = life::unheard;
-    if (seen.exit_status || seen.signal) seen.life = life::gone;
-    return seen;
-  }
-  if (common::has_ended(seen.process.id, seen.process.start)) {
-    seen.life = life::gone;
-  } else if (const char letter =
-                 common::look_up_process(seen.process.id).value_or(common::process_entry()).state;
-             letter == 'T' || letter == 't') {
-    seen.life = life::suspended;
-  }
+  seen.life = life_of(seen.process, seen.age, seen.exit_status || seen.signal);
   return seen;
+}
+
+pulse::observed_pulse observe(pulse::saved_pulse state, std::string path) {
+  const life own =
+      state.has_ended ? life::gone : life_of(state.process, wall_clock_now() - state.written, false);
+  return {std::move(state), own, std::move(path)};
 }
 
 }  // namespace hangs

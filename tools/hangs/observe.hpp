@@ -5,6 +5,7 @@
 #include <string>
 
 #include "hangs/saved_state.hpp"
+#include "pulse/saved_pulse.hpp"
 
 namespace hangs {
 
@@ -12,5 +13,6 @@ namespace hangs {
 process_identity identify_this_process(const std::string& run);
 
 observed_state observe(saved_state state, wall_time now = wall_clock_now());
+pulse::observed_pulse observe(pulse::saved_pulse state, std::string path);
 
 }  // namespace hangs

@@ -1,36 +1,36 @@
 #include "hangs/progress_listener.hpp"
 
+#include <algorithm>
 #include <mutex>
-#include <optional>
 
 #include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/context.hpp>
 #include <gpuguard/detail/base/nvidia_facts.hpp>
-#include <gpuguard/detail/explain/kinds.hpp>
+#include <gpuguard/detail/explain/kernel_kinds.hpp>
+#include <gpuguard/detail/record/allocation_calls.hpp>
+
+#include "pulse/part.hpp"
 
 namespace hangs {
-namespace {
 
 using namespace gpuguard::detail;
 
-const char* name_of(const cupti::work& work) {
-  if (work.kind == cupti::kernel) return work.name != nullptr ? work.name : "a kernel";
-  if (work.kind == cupti::fill) return "a memset";
-  return work.kind == cupti::copy ? "a copy" : "a copy between GPUs";
-}
-
-}  // namespace
-
 progress_listener::role progress_listener::role_of(std::string_view name, call_kind kind, bool is_drivers) {
+  if (kind == call_kind::copy || contains(name, "Memset")) return role::copies;
+  // Each launch passes through the driver, and they are too many to watch twice.
+  if (kind == call_kind::launch && (!is_drivers || contains(name, "MultiDevice"))) return role::none;
+  if (name == "cuGraphLaunch") return role::launches_graph;
+  if (kind == call_kind::launch) return ends_with(name, "Ex") ? role::launches_by_config : role::launches;
+  if (kind == call_kind::wait && contains(name, "Event")) return role::waits_for_event;
+  if (kind == call_kind::wait) return contains(name, "Stream") ? role::waits_for_stream : role::waits_for_all;
+  if (is_drivers && starts_with(name, "cuStreamBeginCapture")) return role::begins_capture;
+  if (name == "cuStreamEndCapture") return role::ends_capture;
+  if (starts_with(name, "cuGraphInstantiate")) return role::instantiates;
+  if (name == "cuEventQuery" || name == "cuStreamQuery") return role::polls;
   // These may compile, too.
   const bool loads = contains_any(
       name, {"cuLibraryGet", "cuModuleGetFunction", "cuKernelGetFunction", "cuFuncLoad", "cudaGetKernel",
              "cudaFuncGetAttributes", "cudaFuncSetAttribute", "GraphInstantiate"});
-  if (is_drivers && kind == call_kind::launch && !contains(name, "Memset")) return role::launches;
-  if (kind == call_kind::wait)
-    return contains_any(name, {"Ctx", "Device"}) ? role::waits_for_all : role::waits;
-  if (is_drivers && starts_with(name, "cuStreamBeginCapture")) return role::begins_capture;
-  if (name == "cuStreamEndCapture") return role::ends_capture;
-  if (name == "cuEventQuery" || name == "cuStreamQuery") return role::polls;
   return loads || may_block(kind) || is_set_up(kind) ? role::may_block : role::none;
 }
 
@@ -43,13 +43,17 @@ std::string progress_listener::join() {
     const bool is_drivers = domain == cupti::driver_domain;
     const call_kind kind = kind_of_call(name);
     const role does = role_of(name, kind, is_drivers);
-    if (does != role::none) functions_[is_drivers ? 1 : 0][id] = {{std::string(name), kind}, does};
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the suffix follows the view
+    const bool is_per_thread = contains(name.data(), "_ptsz");
+    if (does != role::none)
+      functions_[is_drivers ? 1 : 0][id] = {{std::string(name), kind}, does, is_per_thread};
   });
   if (std::string problem = link.join(listener_role::progress, *this); !problem.empty()) return problem;
   for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
     if (functions_[0][id].role != role::none) link.watch(listener_role::progress, cupti::runtime_domain, id);
     if (functions_[1][id].role != role::none) link.watch(listener_role::progress, cupti::driver_domain, id);
   }
+  link.watch(listener_role::progress, cupti::resource_domain, cupti::context_ending);
   return {};
 }
 
@@ -59,54 +63,104 @@ void progress_listener::leave() {
   if (link.listener_in(listener_role::progress) == this) link.leave(listener_role::progress);
 }
 
-void progress_listener::on_callback(int domain, std::uint32_t id, const void* data) {
-  const std::size_t level = domain == cupti::driver_domain ? 1 : 0;
-  const watched_function& function = functions_[level][id];
-  const auto& call = *static_cast<const cupti::callback_data*>(data);
-  thread_local std::uint64_t launches_before = 0;
-  if (call.callbackSite != cupti::on_entry) return on_return(function, level, call, launches_before);
-
-  if (function.role != role::polls) threads_.enter(level, &function);
-  if (function.role == role::waits || function.role == role::waits_for_all)
-    launches_before = tracker_.launches();
-  if (function.role == role::launches && captures_ == 0) {
-    const char* kernel = function.name == "cuGraphLaunch" ? "a graph" : call.symbolName;
-    tracker_.begin_launch(call.correlationId, call.contextUid, kernel != nullptr ? kernel : "a kernel");
-  }
+std::uint32_t progress_listener::number_of(const stream_key& stream) {
+  std::uint32_t number = 0;
+  const bool is_default = stream.handle == cudaStreamLegacy || stream.thread != 0;
+  cupti_link::own().api().stream_id(stream.context, is_default ? nullptr : stream.handle,
+                                    stream.thread != 0 ? 1 : 0, &number);
+  return std::max(number, 1U);
 }
 
-void progress_listener::on_return(const watched_function& function, std::size_t level,
-                                  const cupti::callback_data& call, std::uint64_t launches_before) {
-  const int code =
-      call.functionReturnValue != nullptr ? *static_cast<const int*>(call.functionReturnValue) : cu::success;
-  const bool is_fault = cu::is_lasting(code);
-  // A launch that fails with an earlier fault is no suspect, unless it has waited for its own kernel.
-  if (function.role == role::launches && !(is_fault && launches_block_))
-    tracker_.end_launch(call.correlationId, code != cu::success);
-  if (is_fault && !has_faulted_.exchange(true)) {
+stream_key progress_listener::stream_of(const watched_function& function, const callback_data& call) {
+  if (function.role == role::waits_for_event) return {};
+  if (function.role == role::waits_for_all || call.functionParams == nullptr) return {call.context};
+  cudaStream_t handle = nullptr;
+  if (function.role == role::launches) {
+    handle = static_cast<const cupti::launch_arguments*>(call.functionParams)->hStream;
+  } else if (function.role == role::launches_by_config) {
+    handle = argument_of<const cupti::launch_config*>(call, 0)->hStream;
+  } else {
+    handle =
+        static_cast<cudaStream_t>(argument_of<void*>(call, function.role == role::launches_graph ? 1 : 0));
+  }
+  if (handle == nullptr) handle = function.is_per_thread ? cudaStreamPerThread : cudaStreamLegacy;
+  thread_local const std::uint32_t thread = thread_id();
+  return {call.context, handle, handle == cudaStreamPerThread ? thread : 0};
+}
+
+void progress_listener::on_callback(int domain, std::uint32_t id, const void* data) {
+  if (domain == cupti::resource_domain)
+    return tracker_.forget(static_cast<const cupti::resource_data*>(data)->context);
+  const std::size_t level = domain == cupti::driver_domain ? 1 : 0;
+  const watched_function& function = functions_[level][id];
+  const auto& call = *static_cast<const callback_data*>(data);
+  thread_local std::uint64_t launches_before = 0;
+  if (call.callbackSite == cupti::on_entry) {
+    if (function.role != role::polls) threads_.enter(level, &function);
+    if (function.launches() && launches_block_) add_launch(function, call);
+    if (function.waits() || launches_block_) launches_before = tracker_.launches();
+    return;
+  }
+  const int code = cupti::has_failed(call) ? cupti::read<int>(call.functionReturnValue) : cu::success;
+  if (cu::is_lasting(code) && !has_faulted_.exchange(true)) {
     tracker_.note_fault(code);
     on_fault_();
   }
+  if (code == cu::success) on_success(function, call, launches_before);
   if (function.role != role::polls) threads_.leave(level);
   if (function.role == role::ends_capture && captures_ > 0) --captures_;
-  if (code != cu::success) return;
-  if (function.role == role::begins_capture) ++captures_;
-  if (function.role == role::launches && launches_block_) tracker_.end_launch(call.correlationId, true);
-  if (function.role == role::waits || function.role == role::waits_for_all)
-    tracker_.end_wait(launches_before,
-                      function.role == role::waits_for_all ? std::optional(call.contextUid) : std::nullopt,
-                      !threads_.is_any_waiting());
 }
 
-void progress_listener::on_record(const void* record) {
-  const std::optional<cupti::work> work = cupti::read_work(record);
-  if (!work) return;
-  work_record entry{work->correlation, work->stream, name_of(*work), std::nullopt};
-  if (work->has_finished()) {
-    entry.end = std::chrono::nanoseconds(work->end);
-    entry.length = std::chrono::nanoseconds(work->end - work->start);
+void progress_listener::on_success(const watched_function& function, const callback_data& call,
+                                   std::uint64_t launches_before) {
+  if (function.launches() && !launches_block_) return add_launch(function, call);
+  if (function.launches() || function.waits())
+    return tracker_.end_wait(launches_before, stream_of(function, call));
+  if (function.role == role::copies) tracker_.add_copy();
+  if (function.role == role::begins_capture) ++captures_;
+  if (function.role == role::ends_capture || function.role == role::instantiates)
+    follow_graph(function, call);
+}
+
+void progress_listener::add_launch(const watched_function& function, const callback_data& call) {
+  const stream_key stream = stream_of(function, call);
+  const pulse::known_kernel* kernel = nullptr;
+  if (function.role == role::launches_graph) {
+    const std::lock_guard lock(graphs_mutex_);
+    const auto known = graphs_.find(argument_of<const void*>(call, 0));
+    kernel = known != graphs_.end() ? known->second : &pulse::kernel_named(pulse::any_graph);
+  } else {
+    kernel = &pulse::kernel_of(call);
   }
-  tracker_.add(entry);
+  // What is launched into a capture does not run.
+  if (captures_ == 0 || capture_state_of(stream.handle) == capture_state::none)
+    return tracker_.add_launch(stream, *kernel, launches_block_);
+  constexpr std::ptrdiff_t most_named = 4;
+  const std::lock_guard lock(graphs_mutex_);
+  if (kernel->always_ends || contains(captured_, kernel->name)) return;
+  const std::ptrdiff_t named = std::count(captured_.begin(), captured_.end(), '\n');
+  if (named < most_named ||
+      (named == most_named && traits_of_kernel(kernel->name).kind == kernel_kind::collective))
+    captured_ += "\n" + kernel->name;
+}
+
+/// The GPU tells nothing of the inside of a graph, so a graph is named after what was captured in it.
+void progress_listener::follow_graph(const watched_function& function, const callback_data& call) {
+  constexpr std::size_t most_graphs = 20'000;
+  const std::lock_guard lock(graphs_mutex_);
+  if (graphs_.size() >= most_graphs) graphs_.clear();
+  const bool is_captured = function.role == role::ends_capture;
+  const auto* const made = argument_of<const void* const*>(call, is_captured ? 1 : 0);
+  if (made == nullptr) return;
+  if (is_captured) {
+    graphs_[*made] = &pulse::kernel_named(pulse::any_graph + captured_);
+    if (captures_ <= 1) captured_.clear();
+  } else if (const auto known = graphs_.find(argument_of<const void*>(call, 1)); known != graphs_.end()) {
+    const pulse::known_kernel* const kernels = known->second;
+    graphs_[*made] = kernels;
+  } else {
+    graphs_.erase(*made);
+  }
 }
 
 }  // namespace hangs

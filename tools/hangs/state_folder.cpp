@@ -1,5 +1,7 @@
 #include "hangs/state_folder.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +10,8 @@
 #include <chrono>
 #include <cstring>
 #include <filesystem>
+#include <future>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <tuple>
@@ -39,12 +43,15 @@ std::vector<fs::path> state_files_in(const std::string& folder) {
   for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end;
        entry.increment(failure)) {
     // Hidden files are archivers'.
-    if (gpuguard::detail::is_any_of(entry->path().extension().string(), {state_suffix, failure_suffix}) &&
+    if (gpuguard::detail::is_any_of(
+            entry->path().extension().string(),
+            {state_suffix, failure_suffix, pulse_suffix, request_suffix, answer_suffix}) &&
         entry->path().filename().string().front() != '.')
       paths.push_back(entry->path());
   }
   if (failure) throw common::input_error("cannot read the folder " + folder + ": " + failure.message());
-  std::sort(paths.begin(), paths.end());
+  std::sort(paths.begin(), paths.end(),
+            [](const fs::path& a, const fs::path& b) { return a.native() < b.native(); });
   return paths;
 }
 
@@ -67,6 +74,24 @@ void count_ranks(std::vector<observed_state>& states) {
         highest[state.process.job] < std::numeric_limits<int>::max())
       state.process.ranks = highest[state.process.job] + 1;
   }
+}
+
+void read_into(folder_contents& contents, const fs::path& file, bool with_pulses) try {
+  if (file.extension() == state_suffix) contents.states.push_back(observe(read_state(file)));
+  if (file.extension() == pulse_suffix && with_pulses)
+    contents.pulses.push_back(observe(read_pulse(file), file));
+  if (file.extension() != failure_suffix) return;
+  std::error_code ignored;
+  const fs::file_time_type written = fs::last_write_time(file, ignored);
+  if (!ignored)
+    contents.failures.push_back(
+        {file, fs::file_time_type::clock::now() - written,
+         fs::last_write_time(file.parent_path().string() + run_mark, ignored) > written});
+} catch (const unreadable_state& failure) {
+  // A process that ends takes its file away.
+  if (std::error_code ignored; fs::exists(fs::symlink_status(file, ignored)))
+    contents.problems.push_back(
+        {gpuguard::detail::progress_check, gpuguard::status::unknown, file, failure.what()});
 }
 
 }  // namespace
@@ -96,6 +121,18 @@ std::string prepare_state_folder(const std::string& path) {
   return folder;
 }
 
+default_folder_hold::default_folder_hold() {
+  // Another run may take it away just before the lock is had.
+  for (int tries = 0; tries < 3 && (!folder_ || !common::is_open_as(folder_->get(), path_)); ++tries) {
+    path_ = prepare_state_folder({});
+    ::flock(folder_.emplace(::open(path_.c_str(), O_RDONLY | O_CLOEXEC)).get(), LOCK_SH);
+  }
+}
+
+default_folder_hold::~default_folder_hold() {
+  if (folder_ && ::flock(folder_->get(), LOCK_EX | LOCK_NB) == 0) ::rmdir(path_.c_str());
+}
+
 void save_failure(const std::string& folder, const gpuguard::recording& memory, int process) {
   using gpuguard::detail::cat;
   const std::string host = gpuguard::detail::replace_all(memory.host, "/", "_");
@@ -113,23 +150,31 @@ void note_new_run(const std::string& folder) noexcept {
       [](const char*) {});
 }
 
-folder_contents read_state_folder(const std::string& path) {
+folder_contents read_state_folder(const std::string& path, bool with_pulses) {
+  const std::vector<fs::path> files = state_files_in(path);
+  // A shared disk takes a millisecond or so for each file, and serves many at once.
+  constexpr std::size_t most_threads = 16;
+  const std::size_t share = std::max<std::size_t>(64, files.size() / most_threads + 1);
+  std::vector<std::future<folder_contents>> shares;
+  for (std::size_t first = 0; first < files.size(); first += share) {
+    shares.push_back(std::async(
+        first == 0 ? std::launch::deferred : std::launch::async | std::launch::deferred, [&, first] {
+          folder_contents own;
+          for (std::size_t i = first; i < std::min(first + share, files.size()); ++i)
+            read_into(own, files[i], with_pulses);
+          return own;
+        }));
+  }
   folder_contents contents;
-  for (const fs::path& file : state_files_in(path)) {
-    if (file.extension() == failure_suffix) {
-      std::error_code ignored;
-      const fs::file_time_type written = fs::last_write_time(file, ignored);
-      if (!ignored)
-        contents.failures.push_back({file, fs::file_time_type::clock::now() - written,
-                                     fs::last_write_time(path + run_mark, ignored) > written});
-      continue;
-    }
-    try {
-      contents.states.push_back(observe(read_state(file)));
-    } catch (const unreadable_state& failure) {
-      contents.problems.push_back(
-          {gpuguard::detail::progress_check, gpuguard::status::unknown, file, failure.what()});
-    }
+  const auto append = [](auto& to, auto& from) {
+    std::move(from.begin(), from.end(), std::back_inserter(to));
+  };
+  for (std::future<folder_contents>& each : shares) {
+    folder_contents own = each.get();
+    append(contents.states, own.states);
+    append(contents.failures, own.failures);
+    append(contents.pulses, own.pulses);
+    append(contents.problems, own.problems);
   }
   count_ranks(contents.states);
   gpuguard::detail::stdx::stable_sort(contents.states, [](const auto& a, const auto& b) {

@@ -1,12 +1,16 @@
 #include "hangs/work_tracker.hpp"
 
 #include <algorithm>
+#include <tuple>
+#include <unordered_map>
 #include <utility>
-#include <vector>
 
 #include <gpuguard/explain.hpp>
+#include <gpuguard/detail/base/context.hpp>
 #include <gpuguard/detail/base/stdx.hpp>
+#include <gpuguard/detail/explain/kernel_kinds.hpp>
 #include <gpuguard/detail/explain/kernel_names.hpp>
+#include <gpuguard/detail/record/cupti_link.hpp>
 
 namespace hangs {
 namespace {
@@ -14,108 +18,167 @@ namespace {
 using namespace std::chrono_literals;
 using namespace gpuguard::detail;
 
-/// The last few kernels to finish share a buffer with a stuck one, so a stall may be younger than it seems.
-constexpr std::chrono::milliseconds flush_delay = 400ms;
-/// A thread that is stuck inside CUPTI may hold the flush up for ever.
-constexpr std::chrono::milliseconds flush_patience = 600ms;
+/// The GPU may have moved since the last poll.
+constexpr std::chrono::milliseconds poll_delay = awake_clock::tick + 100ms;
 constexpr std::size_t most_listed = 24;
 
-gpu_item item_named(const std::string& name, std::optional<std::uint64_t> stream) {
-  gpu_item item{short_kernel_name(starts_with(name, "_Z") ? demangled(name) : name), stream};
+gpu_item item_of_kernel(const std::string& name) {
+  gpu_item item{short_kernel_name(starts_with(name, "_Z") ? demangled(name) : name)};
   item.is_collective = traits_of_kernel(name).kind == kernel_kind::collective;
   // NCCL's kernels all take the same argument.
   if (item.is_collective) item.name = item.name.substr(0, item.name.find('('));
   return item;
 }
 
-/// CUPTI's ids wrap round.
-bool is_before(std::uint32_t launch, std::uint32_t other) {
-  return static_cast<std::int32_t>(launch - other) < 0;
+/// A graph's name has a line for each of its kernels that could be stuck. A collective is the likeliest.
+gpu_item item_of(const pulse::known_kernel& kernel, std::optional<std::uint64_t> stream) {
+  const std::vector<std::string> lines = split(kernel.name, "\n");
+  gpu_item item = item_of_kernel(kernel.name.substr(0, kernel.name.find('\n')));
+  std::string within;
+  for (std::size_t i = 1; i < lines.size() && !item.is_collective; ++i) {
+    const gpu_item each = item_of_kernel(lines[i]);
+    item.is_collective = each.is_collective;
+    each.is_collective ? void(within = each.name) : append_item(within, each.name, " or ");
+  }
+  if (!within.empty()) item.name = cat(within, " in ", item.name);
+  item.stream = stream;
+  return item;
 }
 
 }  // namespace
 
-const std::string* work_tracker::kept(std::string_view name) {
-  constexpr std::size_t most_bytes = 4 << 20;
-  if (const auto known = names_.find(name); known != names_.end()) return known->second;
-  if (name_bytes_ > most_bytes) return &*texts_.emplace("one of too many kernels").first;
-  name_bytes_ += name.size() + 128;
-  const std::string& text = *texts_.emplace(name).first;
-  return names_[text] = &text;
+/// A group must finish within the limit, so each of its kernels is left a second or more.
+work_tracker::work_tracker(std::chrono::milliseconds hang_after, stream_numbering number_of)
+    : hang_after_(hang_after),
+      number_of_(number_of),
+      most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, 16))) {}
+
+work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
+  const auto known =
+      std::find_if(lanes_.begin(), lanes_.end(), [&](const lane& each) { return each.stream == stream; });
+  if (known == lanes_.end()) {
+    // A program may make a stream for each step.
+    constexpr std::size_t most_lanes = 256;
+    if (lanes_.size() >= most_lanes && lanes_.back().events == 0) lanes_.pop_back();
+    return lanes_.emplace_front(lane{stream});
+  }
+  lanes_.splice(lanes_.begin(), lanes_, known);
+  return *known;
 }
 
-void work_tracker::note_move(std::chrono::milliseconds at) {
-  if (at <= moved_at_) return;
-  moved_at_ = at;
-  has_forced_ = false;
-}
-
-void work_tracker::begin_launch(std::uint32_t launch, std::uint32_t context, std::string_view name) {
-  constexpr std::size_t most_unfinished = 1 << 17;
-  const std::lock_guard lock(mutex_);
-  // Only launches whose records were lost can pile up so.
-  if (launched_.size() >= most_unfinished) launched_.clear();
-  if (!fault_) launched_[launch] = {kept(name), ++launches_, context};
-}
-
-void work_tracker::end_launch(std::uint32_t launch, bool is_over) {
-  const std::lock_guard lock(mutex_);
-  if (is_over) return static_cast<void>(launched_.erase(launch));
+/// A pause, and a long kernel after it, are two waits and not one.
+void work_tracker::note_work() {
   has_launched_ = true;
-  // A pause, and a long kernel after it, are two waits and not one.
-  const bool was_idle = launched_.size() <= 1 && abandoned_.empty();
-  // A CUPTI that is older than the GPU records nothing.
-  if (was_idle || !has_seen_record_) note_move(clock_.now());
+  if (events_ahead_ == 0) moved_at_ = clock_.now();
 }
 
-std::uint64_t work_tracker::launches() {
+void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel, cudaEvent_t event) {
+  // Only launches whose events could not be recorded pile up so.
+  constexpr std::size_t most_unfinished = 1 << 16;
+  if (own.queue.size() >= most_unfinished && own.events == 0) own.queue.clear();
+  note_work();
+  own.queue.push_back({&kernel, ++launches_, event});
+  if (event == nullptr) return;
+  ++own.events;
+  ++events_ahead_;
+}
+
+void work_tracker::add_launch(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks) {
+  std::unique_lock lock(mutex_);
+  if (fault_) return;
+  lane* own = &lane_of(stream);
+  if (own->number == 0) {
+    lock.unlock();
+    const std::uint32_t number = number_of_(stream);
+    lock.lock();
+    (own = &lane_of(stream))->number = number;
+  }
+  if (blocks || (kernel.always_ends && ++own->since_event < most_in_group_))
+    return enqueue(*own, kernel, nullptr);
+  own->since_event = 0;
+  std::vector<cudaEvent_t>& spare = spare_events_[stream.context];
+  cudaEvent_t event = spare.empty() ? nullptr : spare.back();
+  if (event != nullptr) spare.pop_back();
+  lock.unlock();
+
+  const cupti_link::own_calls unseen;
+  if (event == nullptr) driver().event_create(&event, cudaEventDisableTiming);
+  const bool is_recorded = event != nullptr && driver().event_record(event, stream.handle) == cu::success;
+  lock.lock();
+  own = &lane_of(stream);
+  enqueue(*own, kernel, is_recorded ? event : nullptr);
+  if (!is_recorded && event != nullptr) spare_events_[stream.context].push_back(event);
+
+  // Events that are used again soon are still in the CPU's cache.
+  constexpr unsigned events_between_looks = 16;
+  if (++own->since_look < events_between_looks || own->events <= events_between_looks) return;
+  own->since_look = 0;
+  unsigned passed = 0;
+  const launch probe = *std::find_if(own->queue.begin(), own->queue.end(), [&passed](const launch& each) {
+    return each.event != nullptr && ++passed == events_between_looks;
+  });
+  lock.unlock();
+  finish_ready(stream, {probe}, contexts_ended_);
+}
+
+void work_tracker::add_copy() {
   const std::lock_guard lock(mutex_);
-  return launches_;
+  note_work();
 }
 
-void work_tracker::end_wait(std::uint64_t launches_before, std::optional<std::uint32_t> context,
-                            bool is_last) {
+void work_tracker::finish_through(lane& own, std::uint64_t number) {
+  std::vector<cudaEvent_t>& spare = spare_events_[own.stream.context];
+  for (; !own.queue.empty() && own.queue.front().number <= number; own.queue.pop_front()) {
+    const launch& done = own.queue.front();
+    last_ = {done.kernel, done.number, own.number};
+    moved_at_ = clock_.now();
+    if (done.event == nullptr) continue;
+    spare.push_back(done.event);
+    --own.events;
+    --events_ahead_;
+  }
+}
+
+/// A stream runs in order. An event may have been used again meanwhile, but only once its launch had
+/// finished.
+void work_tracker::finish_ready(const stream_key& stream, const std::vector<launch>& with_events,
+                                unsigned contexts_ended) {
+  const capture_safe_scope capture_safe;
+  const auto first_unready =
+      std::partition_point(with_events.begin(), with_events.end(), [&](const launch& each) {
+        return contexts_ended == contexts_ended_ && driver().event_query(each.event) == cu::success;
+      });
+  if (first_unready == with_events.begin()) return;
+  const std::lock_guard lock(mutex_);
+  finish_through(lane_of(stream), (first_unready - 1)->number);
+}
+
+void work_tracker::poll() {
+  const std::lock_guard no_context_ends(polling_);
+  std::vector<std::pair<stream_key, std::vector<launch>>> asked;
+  std::unique_lock lock(mutex_);
+  for (const lane& each : lanes_) {
+    if (each.events == 0 || fault_) continue;
+    std::vector<launch>& with_events = asked.emplace_back(each.stream, 0).second;
+    std::copy_if(each.queue.begin(), each.queue.end(), std::back_inserter(with_events),
+                 [](const launch& one) { return one.event != nullptr; });
+  }
+  const unsigned contexts_ended = contexts_ended_;
+  lock.unlock();
+  const cupti_link::own_calls unseen;
+  for (const auto& [stream, with_events] : asked) finish_ready(stream, with_events, contexts_ended);
+}
+
+void work_tracker::end_wait(std::uint64_t launches_before, const stream_key& waited_for) {
   const std::lock_guard lock(mutex_);
   if (fault_) return;
-  if (context) waited_for_[*context] = launches_before;
-  const bool ends_abandoned = !abandoned_.empty() && is_last;
-  if (launches_before <= launches_before_wait_ && !ends_abandoned) return;
-  launches_before_wait_ = std::max(launches_before_wait_, launches_before);
-  if (ends_abandoned) abandoned_.clear();
-  if (ends_abandoned) grace_ = 0ms;
-  note_move(clock_.now());
-}
-
-void work_tracker::add(const work_record& record) {
-  const std::lock_guard lock(mutex_);
-  // After a fault, even work that had finished comes without times.
-  if (!record.end && (fault_ || !forced_at_)) return;
-  has_seen_record_ = true;
-  launched_.erase(record.launch);
-  has_launched_ = true;
-  if (!record.end) {
-    abandoned& oldest =
-        abandoned_.try_emplace(record.stream, abandoned{kept(record.name), record.launch, 0, 0})
-            .first->second;
-    if (is_before(record.launch, oldest.launch)) oldest = {kept(record.name), record.launch, oldest.count, 0};
-    if (record.launch == oldest.launch) ++oldest.of_its_launch;
-    ++oldest.count;
-    return;
+  for (lane& each : lanes_) {
+    if (waited_for.handle != nullptr ? each.stream == waited_for : each.stream.context == waited_for.context)
+      finish_through(each, launches_before);
   }
-  if (*record.end >= last_end_) {
-    last_end_ = *record.end;
-    last_name_ = kept(record.name);
-    last_stream_ = record.stream;
-    last_launch_ = record.launch;
-  }
-  // A stream runs in order.
-  const auto earlier = abandoned_.find(record.stream);
-  if (earlier != abandoned_.end() && is_before(earlier->second.launch, record.launch))
-    abandoned_.erase(earlier);
-  if (abandoned_.empty()) grace_ = 0ms;
-  if (forced_at_) longest_forced_out_ = std::max(longest_forced_out_, record.length);
-  const auto age = forced_at_ ? std::max(*forced_at_ - *record.end, 0ns) : 0ns;
-  note_move(clock_.now() - std::chrono::duration_cast<std::chrono::milliseconds>(age));
+  if (launches_before <= launches_before_wait_) return;
+  launches_before_wait_ = launches_before;
+  moved_at_ = clock_.now();
 }
 
 void work_tracker::note_fault(int code) {
@@ -123,87 +186,83 @@ void work_tracker::note_fault(int code) {
   if (!fault_) fault_ = code;
 }
 
+void work_tracker::forget(CUctx_st* context) {
+  // The poll may be waiting for a lock of the driver's that this thread holds.
+  const std::unique_lock no_poll(polling_, std::chrono::system_clock::now() + 1s);
+  const std::lock_guard lock(mutex_);
+  ++contexts_ended_;
+  lanes_.remove_if([&](const lane& each) {
+    if (each.stream.context != context) return false;
+    events_ahead_ -= each.events;
+    return !fault_ || each.queue.empty();
+  });
+  // After a fault the launches stay, as its suspects.
+  for (lane& each : lanes_) {
+    if (each.stream.context == context) each = {{}, each.number, std::move(each.queue)};
+  }
+  spare_events_.erase(context);
+}
+
 void work_tracker::advance(std::chrono::milliseconds longest_call) {
   const std::lock_guard lock(mutex_);
   clock_.advance();
-  if (!has_launched_) note_move(clock_.now() - longest_call);
-}
-
-bool work_tracker::begin_forced_flush(std::chrono::nanoseconds cupti_now) {
-  const std::lock_guard lock(mutex_);
-  if (has_forced_ || fault_ || quiet() < hang_after_ + flush_delay) return false;
-  forced_at_ = cupti_now;
-  longest_forced_out_ = 0ns;
-  return true;
-}
-
-void work_tracker::end_forced_flush() {
-  const std::lock_guard lock(mutex_);
-  forced_at_.reset();
-  has_forced_ = true;
-  launched_.clear();
-  if (grace_ > 0ms || quiet() >= hang_after_ - hang_after_ / 10) return;
-  // The GPU was still moving, and the rest of its queue can no longer be followed. Each is given the time of
-  // the longest before it.
-  std::uint64_t unseen = 0;
-  for (const auto& [stream, oldest] : abandoned_) unseen += oldest.count;
-  if (unseen > 1)
-    grace_ = std::chrono::ceil<std::chrono::milliseconds>(longest_forced_out_ *
-                                                          static_cast<std::int64_t>(unseen - 1));
-  // Work that is launched from now on has yet to be flushed.
-  has_forced_ = false;
-}
-
-void work_tracker::list_abandoned(progress_state& state) const {
-  std::vector<std::pair<std::uint32_t, abandoned>> streams(abandoned_.begin(), abandoned_.end());
-  stdx::stable_sort(streams,
-                    [](const auto& a, const auto& b) { return is_before(a.second.launch, b.second.launch); });
-  for (const auto& [stream, oldest] : streams) {
-    if (state.unfinished.size() < most_listed) state.unfinished.push_back(item_named(*oldest.name, stream));
-    state.unfinished_count += oldest.count;
-  }
-  // A graph's kernels share a launch, and CUPTI may keep all their times back until the last has ended.
-  const bool is_in_graph = !streams.empty() && streams.front().second.of_its_launch > 1 &&
-                           streams.front().second.launch != last_launch_;
-  state.is_approximate = grace_ > 0ms || is_in_graph;
+  if (!has_launched_) moved_at_ = std::max(moved_at_, clock_.now() - longest_call);
 }
 
 /// Each name once. Those come first that were launched since the last wait, as earlier ones have most likely
 /// finished.
-void work_tracker::list_launched(progress_state& state) const {
-  std::unordered_map<const std::string*, std::pair<bool, std::uint64_t>> first_of;
-  std::uint64_t count = 0;
-  for (const auto& [launch, each] : launched_) {
-    if (const auto waited = waited_for_.find(each.context);
-        waited != waited_for_.end() && each.number <= waited->second)
-      continue;
-    ++count;
-    const std::pair order(each.number <= launches_before_wait_, each.number);
-    auto& known = first_of.try_emplace(each.name, order).first->second;
-    known = std::min(known, order);
+void work_tracker::list_suspects(progress_state& state) const {
+  std::vector<launch> all;
+  for (const lane& each : lanes_) all.insert(all.end(), each.queue.begin(), each.queue.end());
+  const auto order = [this](const launch& each) {
+    return std::pair(each.number <= launches_before_wait_, each.number);
+  };
+  std::sort(all.begin(), all.end(), [&](const launch& a, const launch& b) { return order(a) < order(b); });
+  std::vector<const pulse::known_kernel*> named;
+  for (const launch& each : all) {
+    if (named.size() == most_listed || holds(named, each.kernel)) continue;
+    named.push_back(each.kernel);
+    state.unfinished.push_back(item_of(*each.kernel, std::nullopt));
   }
-  std::map<std::pair<bool, std::uint64_t>, const std::string*> in_order;
-  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): this puts them in order
-  for (const auto& [name, order] : first_of) in_order[order] = name;
-  if (state.unfinished.empty()) state.is_approximate = count > 1;
-  for (auto each = in_order.begin(); each != in_order.end() && state.unfinished.size() < most_listed; ++each)
-    state.unfinished.push_back(item_named(*each->second, std::nullopt));
-  state.unfinished_count += count;
+  state.unfinished_count = all.size();
+  state.is_approximate = all.size() > 1;
 }
 
-progress_state work_tracker::state() {
+/// What holds each stream up. The stream that has been held up longest comes first.
+void work_tracker::list_heads(progress_state& state, bool is_host_waiting) const {
+  finished last = last_;
+  std::map<std::uint64_t, std::pair<gpu_item, bool>> heads;
+  for (const lane& each : lanes_) {
+    if (each.queue.empty()) continue;
+    // Launches behind the last event always end, so only a host that waits puts them in doubt.
+    const bool has_ended = each.events == 0 && !is_host_waiting;
+    const auto spinner = std::find_if(each.queue.begin(), each.queue.end(), [](const launch& one) {
+      return !one.kernel->always_ends || one.event != nullptr;
+    });
+    const bool can_spin = spinner != each.queue.end() && !spinner->kernel->always_ends;
+    const auto head = has_ended ? each.queue.end() : (can_spin ? spinner : each.queue.begin());
+    if (head != each.queue.begin() && (head - 1)->number > last.launch)
+      last = {(head - 1)->kernel, (head - 1)->number, each.number};
+    if (has_ended) continue;
+    heads[head->number] = {item_of(*head->kernel, each.number), !can_spin && head != spinner};
+    state.unfinished_count += static_cast<std::uint64_t>(each.queue.end() - head);
+  }
+  for (auto each = heads.begin(); each != heads.end() && state.unfinished.size() < most_listed; ++each)
+    state.unfinished.push_back(each->second.first);
+  state.is_approximate = !heads.empty() && heads.begin()->second.second;
+  if (last.kernel != nullptr) state.last_finished = item_of(*last.kernel, last.stream);
+}
+
+progress_state work_tracker::state(bool is_host_waiting) {
   const std::lock_guard lock(mutex_);
   progress_state state;
   state.has_launched = has_launched_;
-  state.quiet = quiet();
-  state.limit = hang_after_ + grace_;
-  state.is_examined =
-      quiet() >= state.limit && (has_forced_ || quiet() >= state.limit + flush_delay + flush_patience);
+  state.quiet = clock_.now() - moved_at_;
+  state.limit = hang_after_;
+  state.is_examined = state.quiet >= state.limit + poll_delay;
   state.fault = fault_;
-  if (last_name_ != nullptr) state.last_finished = item_named(*last_name_, last_stream_);
-  list_abandoned(state);
-  list_launched(state);
-  if (fault_) state.is_approximate = state.unfinished_count > 1;
+  if (fault_ && last_.kernel != nullptr) state.last_finished = item_of(*last_.kernel, last_.stream);
+  fault_ ? list_suspects(state) : list_heads(state, is_host_waiting);
   return state;
 }
 

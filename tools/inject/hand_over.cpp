@@ -37,6 +37,8 @@ bool hand_over::has(int number, const char* suffix) const {
 
 void hand_over::mark(int number, const char* suffix) const { make_empty_file(path_of(number, suffix)); }
 
+void hand_over::remove(int number, const char* suffix) const { ::unlink(path_of(number, suffix).c_str()); }
+
 bool hand_over::leave(int number, const char* suffix, const std::string& content) {
   const std::string path = path_of(number, suffix);
   // It is renamed into place, so that the command never reads half a file.
@@ -52,6 +54,7 @@ bool hand_over::leave(int number, const char* suffix, const std::string& content
   if (std::string_view(suffix) == common::last_part_suffix) recording_ = path;
   if (std::string_view(suffix) == common::snapshot_suffix) snapshot_ = path;
   if (std::string_view(suffix) == common::memory_suffix) memory_ = path;
+  if (std::string_view(suffix) == common::pulse_suffix) pulse_ = path;
   return true;
 }
 
@@ -62,8 +65,8 @@ void hand_over::wait_for_report(std::chrono::seconds patience) const {
     return ::flock(directory.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   };
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while ((is_there(recording_) || is_there(snapshot_) || is_there(memory_)) && is_asked_to() &&
-         std::chrono::steady_clock::now() < deadline)
+  while ((is_there(recording_) || is_there(snapshot_) || is_there(memory_) || is_there(pulse_)) &&
+         is_asked_to() && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }
 

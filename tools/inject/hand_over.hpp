@@ -19,6 +19,7 @@ class hand_over {
 
   void mark(int number, const char* suffix) const;
   [[nodiscard]] bool has(int number, const char* suffix) const;
+  void remove(int number, const char* suffix) const;
   /// Returns false if the file could not be written.
   bool leave(int number, const char* suffix, const std::string& content);
 
@@ -34,6 +35,7 @@ class hand_over {
   std::string recording_;
   std::string snapshot_;
   std::string memory_;
+  std::string pulse_;
 };
 
 }  // namespace inject

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "hangs/saved_state.hpp"
+
 namespace inject {
 
 struct job_place {
@@ -15,5 +17,11 @@ struct job_place {
 /// It reads the variables as they stand now: a script often sets them itself, after CUDA has started. The
 /// first call must be made on the thread that started CUDA.
 job_place own_place_in_job();
+
+inline void take_place(const job_place& place, hangs::process_identity& process) {
+  process.rank = place.rank;
+  process.ranks = place.ranks;
+  if (!place.job.empty()) process.job = place.job;
+}
 
 }  // namespace inject

@@ -27,13 +27,14 @@ namespace {
 using namespace std::chrono_literals;
 using namespace gpuguard::detail;
 
-/// Two of its threads each do one thing that can get stuck: talk to CUPTI, or write to a shared disk. The
+/// Two of its threads each do one thing that can get stuck: ask the driver, or write to a shared disk. The
 /// third keeps the time.
 class progress_monitor final : public service {
  public:
-  explicit progress_monitor(std::chrono::milliseconds hang_after) : tracker_(hang_after) {
+  explicit progress_monitor(std::chrono::milliseconds hang_after)
+      : tracker_(hang_after, hangs::progress_listener::number_of) {
     saved_.process = hangs::identify_this_process(run_directory_);
-    take_place(own_place_in_job());
+    take_place(own_place_in_job(), saved_.process);
     saved_.progress.limit = hang_after;
     saved_.began = hangs::wall_clock_now();
   }
@@ -46,8 +47,7 @@ class progress_monitor final : public service {
     end_at_exit();
     start_thread("gpuguard-state", [this] { keep_state(); });
     start_thread("gpuguard-share", [this] { keep_shared_file(); });
-    is_listening ? start_thread("gpuguard-flush", [this] { keep_flushing(); })
-                 : has_stopped_flushing_.raise();
+    is_listening ? start_thread("gpuguard-poll", [this] { keep_polling(); }) : has_stopped_polling_.raise();
   }
 
   void end(int exit_status, bool is_abrupt) override {
@@ -55,7 +55,7 @@ class progress_monitor final : public service {
     if (is_abrupt) return;
     write_soon([&] { saved_.exit_status = exit_status; });
     ending_.raise();
-    has_stopped_flushing_.wait_for(2s);
+    has_stopped_polling_.wait_for(2s);
   }
 
   void on_failure(const char* reason) override {
@@ -70,12 +70,6 @@ class progress_monitor final : public service {
     }
     ending_.raise();
     listener_.leave();
-  }
-
-  void take_place(const job_place& place) {
-    saved_.process.rank = place.rank;
-    saved_.process.ranks = place.ranks;
-    if (!place.job.empty()) saved_.process.job = place.job;
   }
 
   /// A thread of the program calls this, and a slow disk must not hold it for long. `change` is made under
@@ -94,22 +88,15 @@ class progress_monitor final : public service {
     write_soon([&] { failed_call_ = place; });
   }
 
-  void keep_flushing() {
-    cupti_link& link = cupti_link::own();
+  void keep_polling() {
     bool had_launched = false;
     while (!ending_.wait_for(awake_clock::tick)) {
-      link.visit(listener_role::progress, [&](cupti_listener&) {
-        link.api().flush(0);
-        std::uint64_t now = 0;
-        link.api().timestamp(&now);
-        if (!tracker_.begin_forced_flush(std::chrono::nanoseconds(now))) return;
-        link.api().flush(cupti::forced_flush);
-        tracker_.end_forced_flush();
-      });
+      // Once the listener has left, a context could end unseen, and its events with it.
+      cupti_link::own().visit(listener_role::progress, [this](cupti_listener&) { tracker_.poll(); });
       if (tracker_.launches() > 0 && !std::exchange(had_launched, true)) end_at_exit();
     }
     listener_.leave();
-    has_stopped_flushing_.raise();
+    has_stopped_polling_.raise();
   }
 
   void keep_state() {
@@ -119,7 +106,7 @@ class progress_monitor final : public service {
       const std::optional<job_place> place =
           ticks % 5 == 1 ? std::optional(own_place_in_job()) : std::nullopt;
       std::unique_lock lock(mutex_);
-      if (place) take_place(*place);
+      if (place) take_place(*place, saved_.process);
       if (ticks > 0)
         changed_.wait_for(lock, awake_clock::tick, [this] { return writes_wanted_ > writes_passed_on_; });
       const std::uint64_t request = writes_wanted_;
@@ -129,7 +116,7 @@ class progress_monitor final : public service {
       lock.unlock();
 
       tracker_.advance(threads_.time_calls());
-      if (state.not_watched.empty()) state.progress = tracker_.state();
+      if (state.not_watched.empty()) state.progress = tracker_.state(threads_.is_any_waiting());
       const bool was_examined = !places.empty();
       if (!state.progress.is_examined) places.clear();
       if (state.progress.is_examined && !was_examined && !state.exit_status) {
@@ -175,7 +162,7 @@ class progress_monitor final : public service {
                                      [this] { stop_watching(wanted_by_another); }};
 
   waitable_flag ending_;
-  waitable_flag has_stopped_flushing_;
+  waitable_flag has_stopped_polling_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

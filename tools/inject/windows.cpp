@@ -14,8 +14,10 @@
 
 #include "common/fork_gate.hpp"
 #include "common/run_protocol.hpp"
+#include "hangs/observe.hpp"
 #include "inject/hand_over.hpp"
 #include "inject/own_rank.hpp"
+#include "pulse/sampler.hpp"
 
 namespace inject {
 namespace {
@@ -35,7 +37,8 @@ std::optional<common::schedule> read_schedule() {
 
 class window_recorder final : public service {
  public:
-  window_recorder(common::schedule times, const std::string& directory) : times_(times), files_(directory) {}
+  window_recorder(common::schedule times, const std::string& directory)
+      : times_(times), directory_(directory), files_(directory) {}
 
   [[nodiscard]] bool is_wanted() const { return files_.is_wanted(); }
 
@@ -46,6 +49,7 @@ class window_recorder final : public service {
     files_.mark(parts_, common::started_suffix);
     note_rank();
     follow_memory();
+    follow_pulse();
     // It opens here and now, to see the context being made.
     if (times_.after == 0ms) open_window();
     const auto keep = [this] {
@@ -53,6 +57,7 @@ class window_recorder final : public service {
       session_.reset();
       while (!ending_.wait_for(1h)) continue;
       if (memory_) contained([this] { memory_->end(exit_status_); });
+      pulse_has_ended_.wait_for(1s);
       has_handed_over_.raise();
       contained([this] { files_.wait_for_report(longest_report); });
       was_reported_.raise();
@@ -79,6 +84,38 @@ class window_recorder final : public service {
     });
   }
 
+  void follow_pulse() {
+    const auto keep = [this, number = parts_] {
+      contained([&] { keep_pulse(number); });
+      pulse_has_ended_.raise();
+    };
+    const bool has_started = outer_tool() == nullptr && contained([&] {
+                               pulse_.emplace();
+                               start_thread("gpuguard-pulse", keep);
+                             });
+    if (!has_started) pulse_has_ended_.raise();
+  }
+
+  void keep_pulse(int number) {
+    constexpr unsigned ticks_in_a_part = 25;
+    // A command that has stopped reading must not have the disk filled.
+    constexpr int most_unread = 1200;
+    hangs::process_identity process = hangs::identify_this_process(directory_);
+    for (unsigned ticks = 0;; ++ticks) {
+      const bool is_last = ticks > 0 && ending_.wait_for(pulse::tick_length);
+      pulse_->sample();
+      if (!is_last && ticks % (2 * ticks_in_a_part) == ticks_in_a_part) pulse_->read_gpus();
+      if (!is_last && ticks % ticks_in_a_part != 0) continue;
+      pulse::part next = pulse_->take_part();
+      take_place(own_place_in_job(), process);
+      next.process = process;
+      next.is_last = is_last;
+      if (files_.has(number - most_unread, common::pulse_suffix) || !files_.is_wanted() ||
+          !files_.leave(number++, common::pulse_suffix, to_bytes(next)) || is_last)
+        return;
+    }
+  }
+
   /// Our thread does the work, and may never finish it: a signal handler can exit with a lock held.
   void end(int exit_status, bool) override {
     exit_status_ = exit_status;
@@ -100,15 +137,31 @@ class window_recorder final : public service {
     session_ = std::make_unique<session>(started_by::command);
   }
 
+  /// Returns false if the process ends first.
+  bool wait_until_asked_or(steady_clock::time_point due) {
+    constexpr std::chrono::milliseconds pause{250};
+    for (auto now = steady_clock::now(); now < due; now = steady_clock::now()) {
+      if (ending_.wait_for(std::min<nanoseconds>(pause, due - now))) return false;
+      if (files_.has(0, common::look_suffix)) break;
+    }
+    return true;
+  }
+
   void keep_windows() {
-    for (steady_clock::time_point due = began_ + times_.after;;
-         due = std::max(due + times_.every, steady_clock::now())) {
+    for (steady_clock::time_point due = began_ + times_.after;;) {
+      is_asked_ = false;
       if (!session_) {
-        if (ending_.wait_for(due - steady_clock::now())) return;
+        if (!wait_until_asked_or(due)) return;
+        is_asked_ = steady_clock::now() < due;
+        if (is_asked_) files_.mark(parts_, common::asked_suffix);
         open_window();
         end_at_exit();
       }
-      if (!wait_for_window() || !close_window() || times_.every == 0ms) return;
+      if (!wait_for_window()) return;
+      const bool may_go_on = close_window();
+      if (ending_.raised()) return;
+      if (!is_asked_) due = std::max(due + times_.every, steady_clock::now());
+      if (!may_go_on || (!is_asked_ && times_.every == 0ms)) due = steady_clock::time_point::max();
     }
   }
 
@@ -118,7 +171,7 @@ class window_recorder final : public service {
     constexpr std::chrono::milliseconds pause{100};
     // A command that has stopped reading must not have the disk filled.
     constexpr int most_unread = 300;
-    const bool is_timed = times_.length > 0ms;
+    const bool is_timed = times_.length > 0ms && !is_asked_;
     for (int looks = 1; session_->is_recording(); ++looks) {
       const nanoseconds left =
           is_timed ? times_.length - (steady_clock::now() - opened_) : nanoseconds::max();
@@ -144,13 +197,16 @@ class window_recorder final : public service {
     return files_.leave(parts_++, suffix, to_json(part));
   }
 
-  /// Returns whether there may be another.
+  /// Returns whether the schedule may go on.
   bool close_window() {
+    // The verdict of a job that ends comes with its account.
+    if (ending_.raised()) pulse_has_ended_.wait_for(1s);
     const std::lock_guard no_fork(common::fork_gate());
     session_->end();
     const gpuguard::recording part = take_part();
     session_.reset();
     if (memory_) ending_.raised() ? memory_->end(exit_status_) : memory_->tell_now();
+    files_.remove(0, common::look_suffix);
     if (!leave(part, common::last_part_suffix)) return false;
     if (last_gpu_ && !std::exchange(has_looked_inside_, true)) {
       gpuguard::requirements needs;
@@ -162,6 +218,7 @@ class window_recorder final : public service {
 
   const common::schedule times_;
   const steady_clock::time_point began_ = steady_clock::now();
+  const std::string directory_;
   hand_over files_;
   waitable_flag ending_;
   waitable_flag has_handed_over_;
@@ -173,6 +230,9 @@ class window_recorder final : public service {
   std::shared_ptr<memory_monitor> memory_;
   const std::vector<std::string> switches_ = switches_that_are_on();
   bool has_seen_memory_ = false;
+  std::optional<pulse::sampler> pulse_;
+  waitable_flag pulse_has_ended_;
+  bool is_asked_ = false;
   std::unique_ptr<session> session_;
   steady_clock::time_point opened_;
   std::optional<int> rank_;

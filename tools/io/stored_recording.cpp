@@ -38,6 +38,7 @@ std::int64_t whole(const json& value) {
 
 void read(const json& stored, std::string& text) { stored.get_to(text); }
 void read(const json& stored, bool& flag) { stored.get_to(flag); }
+void read(const json& stored, double& amount) { stored.get_to(amount); }
 void read(const json& stored, std::uint64_t& count) {
   count = within<std::uint64_t>(whole(stored), 0, latest_time);
 }
@@ -60,6 +61,13 @@ void read(const json& stored, gpuguard::pool_kind& kind) {
   if (kind > gpuguard::pool_kind::cupy) kind = gpuguard::pool_kind::none;
 }
 
+/// An activity that a later release has added counts as other.
+void read(const json& stored, gpuguard::run_activity& activity) {
+  activity =
+      std::min(within<gpuguard::run_activity>(whole(stored), 0, std::numeric_limits<std::uint8_t>::max()),
+               gpuguard::run_activity::other);
+}
+
 void read(const json& stored, std::optional<std::uint64_t>& count) {
   if (!stored.is_null()) read(stored, count.emplace());
 }
@@ -76,7 +84,7 @@ void read(const json& stored, std::optional<Value>& value) {
     value = gpuguard::parse_compute_capability(stored.get<std::string>());
   } else if constexpr (is_one_of<Value, bool, double>) {
     value = stored.get<Value>();
-  } else if constexpr (is_one_of<Value, gpuguard::failed_allocation>) {
+  } else if constexpr (is_one_of<Value, gpuguard::failed_allocation, gpuguard::recorded_slowdown>) {
     read(stored, value.emplace());
   } else {
     value = within<Value>(whole(stored), std::numeric_limits<int>::min() / 2,
@@ -230,6 +238,12 @@ void require_known_ids(const gpuguard::recording& run) {
   };
   if (run.memory.gpus.size() > most_gpus || stdx::any_of(run.memory.gpus, has_too_many_pools))
     throw input_error("its key 'memory' has more than 64 GPUs, or more than 16 pools for one");
+  // Below these limits no sum of the times overflows.
+  constexpr std::size_t most_parts = 200;
+  const gpuguard::recorded_slowdown slowdown = run.whole_run.slowdown.value_or(gpuguard::recorded_slowdown());
+  if (std::max({run.whole_run.parts.size(), slowdown.first.lines.size(), slowdown.first.kernels.size(),
+                slowdown.later.lines.size(), slowdown.later.kernels.size()}) > most_parts)
+    throw input_error("its key 'run' has more than 200 parts, lines or kernels");
   visit_memory_ids(
       run.memory, [&](gpuguard::stack_id each) { stack = std::max(stack, each); },
       [&](gpuguard::text_id each) { text = std::max(text, each); });

@@ -120,4 +120,16 @@ class json_writer {
   bool after_key_ = false;
 };
 
+/// Writes `items` under `key`, each as an object whose members `write` gives.
+template <class Items, class Write>
+void write_objects(json_writer& json, const char* key, const Items& items, Write write) {
+  json.key(key).begin_array();
+  for (const auto& item : items) {
+    json.begin_object();
+    write(item);
+    json.end_object();
+  }
+  json.end_array();
+}
+
 GPUGUARD_DETAIL_END_INTERNAL

@@ -74,6 +74,12 @@ inline std::string duration_text(const std::optional<std::chrono::nanoseconds>& 
   return time ? scaled_text(static_cast<double>(time->count()), 1000, {" ns", " us", " ms", " s"}) : "-";
 }
 
+inline std::string long_time_text(std::chrono::milliseconds time) {
+  const double seconds = std::chrono::duration<double>(time).count();
+  if (seconds < 120) return fixed(seconds, seconds < 10 ? 1 : 0) + " s";
+  return seconds < 7200 ? fixed(seconds / 60, 0) + " min" : fixed(seconds / 3600, 1) + " h";
+}
+
 inline std::string ratio_text(std::chrono::nanoseconds time, std::chrono::nanoseconds to) {
   if (to.count() <= 0) return "-";
   return fixed(static_cast<double>(time.count()) / static_cast<double>(to.count()), 2) + "x";

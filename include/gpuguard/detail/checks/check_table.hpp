@@ -243,6 +243,7 @@ __attribute__((cold)) inline report judge_checks(const snapshot& host, const req
   known.push_back(rank_error_check);
   known.push_back(progress_check);
   known.push_back(growth_check);
+  known.push_back(slowdown_check);
   known.push_back(failure_check);
   for (const custom_check& check : needs.custom_checks) {
     if (!holds(known, check.id)) known.push_back(check.id);

@@ -24,6 +24,8 @@ inline constexpr const char* rank_error_check = "rank_error";
 inline constexpr const char* progress_check = "progress";
 inline constexpr const char* growth_check = "memory_growth";
 inline constexpr const char* failure_check = "out_of_memory";
+inline constexpr const char* pauses_check = "pauses";
+inline constexpr const char* slowdown_check = "slowdown";
 
 /// Equals keep their order.
 inline void sort_worst_first(std::vector<finding>& findings) {

@@ -25,7 +25,8 @@ inline std::uint64_t whole_bytes(double estimate) {
 }
 
 /// The latest samples stay as they are, and older ones merge, so that a run of any length fits.
-inline void add_memory_sample(std::vector<memory_sample>& samples, const memory_sample& next) {
+template <class Sample, class Merge>
+void add_merging(std::vector<Sample>& samples, const Sample& next, Merge merged) {
   constexpr std::size_t most_samples = 512;
   constexpr std::size_t kept_whole = 128;
   samples.push_back(next);
@@ -33,16 +34,22 @@ inline void add_memory_sample(std::vector<memory_sample>& samples, const memory_
   const std::chrono::nanoseconds longest = (next.end - samples.front().start) / kept_whole;
   std::size_t last = 0;
   for (std::size_t i = 1; i < samples.size(); ++i) {
-    const memory_sample each = samples[i];
-    memory_sample& into = samples[last];
-    if (i + kept_whole < samples.size() && each.end - into.start <= longest) {
-      into = {into.start,    each.end, std::min(into.least, each.least), std::max(into.most, each.most),
-              each.reserved, each.held};
+    const Sample each = samples[i];
+    if (i + kept_whole < samples.size() && each.end - samples[last].start <= longest) {
+      samples[last] = merged(samples[last], each);
     } else {
       samples[++last] = each;
     }
   }
   samples.resize(last + 1);
+}
+
+inline void add_memory_sample(std::vector<memory_sample>& samples, const memory_sample& next) {
+  add_merging(samples, next, [](const memory_sample& one, const memory_sample& later) {
+    return memory_sample{
+        one.start,      later.end, std::min(one.least, later.least), std::max(one.most, later.most),
+        later.reserved, later.held};
+  });
 }
 
 /// A steady rise that lasts until the last sample.

@@ -301,6 +301,25 @@ inline constexpr std::array advice_table{
          "raise the container's or the job's CPU limit, or run fewer workers and set OMP_NUM_THREADS to fit it"},
   advice{"more_cores", "cpu_starved", first, {}, {}, same,
          "give the job more cores (taskset, --cpus-per-task, mpirun --bind-to none), or run fewer workers and other jobs beside it"},
+
+  // Pauses between the steps, and steps that become slower.
+  advice{"validate_no_grad", "pauses", first, {validates, keeps_graphs}, {}, same, "run the validation at {line} under torch.no_grad()"},
+  advice{"validate_autocast", "pauses", second, {validates, pytorch, to_half}, {}, changed, "run the validation under the same torch.autocast as the steps"},
+  advice{"trainer_validate_rarely", "pauses", third, {validates, trainer}, {}, same, "validate less often: raise eval_steps in TrainingArguments"},
+  advice{"lightning_validate_rarely", "pauses", third, {validates, lightning}, {}, same,
+         "validate less often: raise val_check_interval or check_val_every_n_epoch in the Trainer"},
+  advice{"validate_rarely", "pauses", third, {validates}, {to_half}, same, "run the validation at {line} less often, or on fewer batches"},
+  advice{"trainer_save_rarely", "pauses", first, {saves, trainer}, {}, same, "save less often: raise save_steps in TrainingArguments"},
+  advice{"lightning_save_rarely", "pauses", first, {saves, lightning}, {}, same,
+         "save less often: raise every_n_train_steps or every_n_epochs in ModelCheckpoint"},
+  advice{"save_in_background", "pauses", first, {saves, pytorch}, {}, same,
+         "at {line}, copy the state into pinned buffers that you keep, wait for the GPU, and run torch.save on those in a thread"},
+  advice{"save_rarely", "pauses", first, {saves}, {}, same, "save less often at {line}, or copy the state to the host and write it in a thread"},
+  advice{"persistent_workers", "pauses", first, {restarts_loader}, {}, same,
+         "keep the loader's workers between epochs: DataLoader(persistent_workers=True)"},
+  advice{"pause_rarely", "pauses", first, {}, {validates, saves, restarts_loader}, same, "do the work at {line} less often, or in another process"},
+  advice{"remove_hooks", "slowdown", first, {}, {}, same,
+         "register the hook at {line} only once, or keep the handle that registering returns, and call its remove()"},
 };
 // clang-format on
 
@@ -309,8 +328,8 @@ inline constexpr std::array advice_table{
 /// What a row's text has in its braces.
 struct advice_figures {
   std::string line;
-  std::string model;
-  std::array<std::string, 2> numbers;
+  std::string model = {};
+  std::array<std::string, 2> numbers = {};
 };
 
 inline step_edit edit_of(const seen::advice& row, const advice_figures& figures) {

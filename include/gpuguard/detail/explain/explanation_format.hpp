@@ -14,6 +14,7 @@
 #include <gpuguard/detail/checks/report_format.hpp>
 #include <gpuguard/detail/explain/losses.hpp>
 #include <gpuguard/detail/explain/memory_format.hpp>
+#include <gpuguard/detail/explain/run_format.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -139,7 +140,7 @@ inline std::string step_finding_text(const step_finding& each, const text_style&
 /// What follows the findings; empty if nothing warns.
 inline std::string outlook_text(const explanation& why) {
   const auto warnings = std::count_if(why.findings.begin(), why.findings.end(), [](const step_finding& each) {
-    return each.status <= status::warn && !each.edits.empty() && !is_of_memory(each);
+    return each.status <= status::warn && !each.edits.empty() && !is_of_memory(each) && !is_of_run(each);
   });
   if (warnings == 0 || !why.gpu) return {};
   return cat("With ", warnings == 1 ? "this fix, " : "these fixes, ", why.steps > 0 ? "a step" : "the span",
@@ -170,9 +171,12 @@ inline std::string step_findings_text(const explanation& why, const text_style& 
     text += cat(status_label(status::unknown, style.colour), printable(doubt), "\n");
   if (is_clean(why))
     text += cat(status_label(status::pass, style.colour), "no known cause costs a tenth of the step\n");
-  for (const step_finding& each : why.findings) text += step_finding_text(each, style);
+  // The outlook is of the step's own fixes, so the findings on the whole run come after it.
+  std::string of_run;
+  for (const step_finding& each : why.findings)
+    (is_of_run(each) ? of_run : text) += step_finding_text(each, style);
   const std::string outlook = outlook_text(why);
-  return outlook.empty() ? text : cat(text, outlook, "\n");
+  return cat(text, outlook, outlook.empty() ? "" : "\n", of_run);
 }
 
 /// "train.py:12 in main", without what lies within it.
@@ -356,18 +360,6 @@ inline std::string others_text(const explanation& why, const text_style& style) 
   return text;
 }
 
-/// Writes `items` under `key`, each as an object whose members `write` gives.
-template <class Items, class Write>
-void write_objects(json_writer& json, const char* key, const Items& items, Write write) {
-  json.key(key).begin_array();
-  for (const auto& item : items) {
-    json.begin_object();
-    write(item);
-    json.end_object();
-  }
-  json.end_array();
-}
-
 inline void write_texts(json_writer& json, const char* key, const std::vector<std::string>& texts) {
   json.key(key).begin_array();
   for (const std::string& text : texts) json.value(text);
@@ -469,6 +461,7 @@ inline void write_explanation(json_writer& json, const explanation& why) {
   write_objects(json, "kinds", why.kinds, write_total);
   write_utilisation(json.key("utilisation"), why.utilisation);
   write_memory(json.key("memory"), why.memory);
+  write_run(json.key("run"), why.run);
   json.key("shapes_vary").value(why.shapes_vary);
   write_objects(json, "kernels", why.kernels, [&](const kernel_total& each) {
     json.key("name").value(each.name);

@@ -14,6 +14,7 @@
 #include <gpuguard/detail/base/json_writer.hpp>
 #include <gpuguard/detail/explain/explanation_format.hpp>
 #include <gpuguard/detail/explain/memory_rules.hpp>
+#include <gpuguard/detail/explain/step_profile.hpp>
 #include <gpuguard/detail/explain/step_rules.hpp>
 #include <gpuguard/detail/explain/totals.hpp>
 #include <gpuguard/detail/explain/utilisation.hpp>
@@ -66,6 +67,9 @@ inline explanation explain_gpu(const step_facts& facts) {
         cat("CUPTI lost ", counted(run.lost_records, "record"), ", so the GPU may look idler than it was"));
   if (!run.problem.empty()) why.notes.push_back("the recording ended early: " + run.problem);
   apply_rules(facts, why);
+  if (const std::optional<recorded_slowdown> growth = slowdown_within(facts)) {
+    if (const auto found = judge_slowdown(*growth, facts.steady.total())) add_finding(*found, why);
+  }
   const std::optional<memory_facts> memory = facts.memory();
   // A job that has died before its first steps has shown only its start-up.
   if (memory && memory->pace.step.count() == 0 && fatal_failure(run, memory->gpu) != nullptr)
@@ -129,6 +133,7 @@ inline explanation explain_ranks(std::vector<const recording*> runs) {
       if (!why.findings.empty() && why.findings.front().status < status::pass) all.push_back(std::move(why));
     }
     if (all.size() == earlier) all.push_back(explain_nothing(*run));
+    if (run->whole_run.wall.count() > 0) explain_run(run->whole_run, run->framework, all[earlier]);
     in_collectives.resize(all.size());
   }
   if (all.empty()) return explain_nothing(recording());
@@ -188,6 +193,9 @@ GPUGUARD_DETAIL_INLINE std::string to_text(const explanation& why, const text_st
     text += detail::kernels_table(why, style.verbose ? 30 : 5);
     text += detail::footnotes(why);
   }
+  if (why.run.wall.count() > 0)
+    text += detail::cat("\nThe whole run ", detail::run_text(why.run), ".\n",
+                        detail::run_table(why.run, style.verbose));
   return why.others.empty() ? text : text + detail::others_text(why, style);
 }
 

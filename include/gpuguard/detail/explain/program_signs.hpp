@@ -131,9 +131,8 @@ inline seen::signs signs_of_switches(const recorded_program& program) {
 inline seen::signs signs_of_program(const step_facts& facts) {
   if (facts.program_signs) return *facts.program_signs;
   const recording& run = facts.line.run;
-  constexpr std::array frameworks{seen::cuda, seen::pytorch, seen::jax, seen::cupy};
   seen::signs signs = signs_of_switches(run.program);
-  signs.set(frameworks.at(static_cast<std::size_t>(run.framework)));
+  signs.set(sign_of(run.framework));
   add_signs_of_work(facts, signs);
   add_signs_of_waits(facts, signs);
   signs.set(seen::shapes_vary, do_shapes_vary(facts));

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include <gpuguard/detail/base/config.hpp>
+#include <gpuguard/recording.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -122,6 +122,11 @@ enum sign : std::uint8_t {
   large_batch,
   large_model,
   too_large,
+
+  // These say what a pause between the steps is for.
+  validates,
+  saves,
+  restarts_loader,
 };
 
 class signs {
@@ -152,5 +157,10 @@ class signs {
 };
 
 }  // namespace seen
+
+inline seen::sign sign_of(framework used) {
+  constexpr std::array all{seen::cuda, seen::pytorch, seen::jax, seen::cupy};
+  return all.at(static_cast<std::size_t>(used));
+}
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -26,6 +26,8 @@ inline nanoseconds scaled(nanoseconds time, double factor) {
   return nanoseconds(static_cast<nanoseconds::rep>(static_cast<double>(time.count()) * factor));
 }
 
+inline double seconds_of(nanoseconds time) { return std::chrono::duration<double>(time).count(); }
+
 inline double share_of(nanoseconds part, nanoseconds whole) {
   return whole.count() > 0 ? static_cast<double>(part.count()) / static_cast<double>(whole.count()) : 0;
 }

@@ -43,8 +43,10 @@ inline name_traits traits_of_name(std::string_view name) {
   // What follows a comma is an argument, as in the ranges of PyTorch's operators.
   const std::vector<std::string> words = words_of(name.substr(0, name.find(',')));
   name_traits traits;
-  traits.is_validation = has_any_word(
-      words, {"val", "valid", "validate", "validation", "eval", "evaluate", "evaluation", "sanity", "test"});
+  traits.is_validation = has_any_word(words, {"val", "valid", "validate", "validation", "eval", "evaluate",
+                                              "evaluation", "sanity", "test"}) &&
+                         // Such a function as `train_and_evaluate` holds the whole run.
+                         !(has_any_word(words, {"train"}) && has_any_word(words, {"and"}));
   const bool fetches =
       has_any_word(words, {"get", "next", "make", "prepare", "sample", "read", "fetch", "generate"});
   if (has_any_word(words, {"load", "loader", "dataloader", "collate", "augment", "prefetch", "getitem"}) ||

@@ -31,6 +31,8 @@ struct found_steps {
   std::string mark;
   /// Compiling, loading or tuning shows in the later steps too.
   bool keeps_compiling = false;
+  /// Each quarter of the steps is slower than the one before.
+  bool keeps_growing = false;
   step_kind kind = step_kind::uncertain;
   /// A longer recording may show another step.
   bool is_incomplete = false;
@@ -373,8 +375,9 @@ inline found_steps find_steps(const timeline& line, const jit_spans& jit) {
     }
   }
   found.steady = times_of(steps);
-  if (const std::string drift = drift_text(found.steady);
-      !drift.empty() && found.kind != step_kind::uncertain) {
+  const std::string drift = drift_text(found.steady);
+  found.keeps_growing = !drift.empty();
+  if (found.keeps_growing && found.kind != step_kind::uncertain) {
     found.kind = step_kind::uncertain;
     found.notes.insert(found.notes.begin(), drift);
   }

@@ -19,8 +19,6 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
-inline double seconds_of(nanoseconds time) { return std::chrono::duration<double>(time).count(); }
-
 inline gpu_peaks peaks_of(const device_snapshot* card) {
   if (card == nullptr) return {};
   return {card->capability ? cycle_rates_of(card->capability->number(), card->name) : std::nullopt,

@@ -29,9 +29,11 @@ GPUGUARD_DETAIL_BEGIN_INTERNAL
 /// pointers.
 class python_stacks {
  public:
+  /// With `hides_callees` the stacks are outlines: they end at a frame that it picks, and name no modules.
   python_stacks(record_log& log, python_reader reader,
-                std::size_t most_frames = recording_tables::most_frames)
-      : log_(log), reader_(std::move(reader)), most_frames_(most_frames) {}
+                std::size_t most_frames = recording_tables::most_frames,
+                bool (*hides_callees)(const named_frame&) = nullptr)
+      : log_(log), reader_(std::move(reader)), most_frames_(most_frames), hides_callees_(hides_callees) {}
 
   [[nodiscard]] python_reader& reader() { return reader_; }
 
@@ -66,6 +68,7 @@ class python_stacks {
       if (holds(passing_codes_, frame->code))
         hash = mixed(hash, std::hash<std::string>()(reader_.file_of(*frame)));
       hashes_.push_back(hash);
+      if (holds(hiding_codes_, frame->code)) break;
     }
     std::size_t known = hashes_.size();
     for (; known > 0; --known) {
@@ -118,7 +121,12 @@ class python_stacks {
     if (named->name == "_engine_run_backward") engine_code_ = frame.code;
     if (named->name == "recompute_fn") recomputing_code_ = frame.code;
     if (named->name == "_try_get_data") waiting_code_ = frame.code;
-    if (!is_module_call(*named)) return log_.add_frame(caller, *named, most_frames_);
+    constexpr std::size_t most_hiding_codes = 64;
+    if (hides_callees_ != nullptr && hiding_codes_.size() < most_hiding_codes && hides_callees_(*named) &&
+        !holds(hiding_codes_, frame.code))
+      hiding_codes_.push_back(frame.code);
+    if (hides_callees_ != nullptr || !is_module_call(*named))
+      return log_.add_frame(caller, *named, most_frames_);
     // Until now the hashes have not told modules apart.
     if (std::exchange(module_code_, frame.code) != frame.code) ++facts_.naming;
     return log_.add_frame(caller, facts_.frame_of_module(reader_, frame.first_argument), most_frames_);
@@ -130,6 +138,8 @@ class python_stacks {
   record_log& log_;
   python_reader reader_;
   std::size_t most_frames_;
+  bool (*hides_callees_)(const named_frame&);
+  std::vector<const std::byte*> hiding_codes_;
   python_facts& facts_ = python_facts::own();
   std::vector<python_frame> frames_;
   std::vector<std::uint64_t> hashes_;
@@ -158,6 +168,10 @@ struct calling_thread {
   /// When it last left a call; `in_a_call` while it is in one.
   std::atomic<nanoseconds> left_at{nanoseconds(0)};
   static constexpr nanoseconds in_a_call = nanoseconds::max();
+  /// These three are the pulse's: the call that it is in, its launches, and autograd's count of its nodes.
+  std::atomic<call_kind> call{call_kind::other};
+  std::atomic<std::uint64_t> launches{0};
+  std::atomic<std::uint64_t> nodes_seen{0};
 
   python_stacks python;
   native_stacks native;
@@ -173,7 +187,7 @@ struct recording_counter {
 };
 
 /// A process has at most one `call_stacks` for each at a time.
-enum class stacks_of : std::uint8_t { calls, allocations };
+enum class stacks_of : std::uint8_t { calls, allocations, pulse };
 
 class call_stacks {
  public:
@@ -189,8 +203,8 @@ class call_stacks {
 
   /// Null if there are too many.
   calling_thread* own_thread() {
-    thread_local std::array<std::pair<std::uint64_t, calling_thread*>, 2> both;
-    auto& own = both[static_cast<std::size_t>(subject_)];
+    thread_local std::array<std::pair<std::uint64_t, calling_thread*>, 3> for_each;
+    auto& own = for_each[static_cast<std::size_t>(subject_)];
     if (own.first != serial) own = {serial, take_thread()};
     return own.second;
   }

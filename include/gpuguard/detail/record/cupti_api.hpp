@@ -40,7 +40,13 @@ inline constexpr int on_entry = 0;
 inline constexpr std::uint32_t forced_flush = 1;
 inline constexpr std::uint32_t most_functions = 2048;
 
-enum resource_event : std::uint32_t { graph_created = 9, node_created = 13, node_cloned = 20 };
+enum resource_event : std::uint32_t {
+  context_ending = 2,
+  module_unloading = 7,
+  graph_created = 9,
+  node_created = 13,
+  node_cloned = 20
+};
 
 enum record_kind : int { copy = 1, fill = 2, kernel = 10, overhead = 17, peer_copy = 22 };
 
@@ -205,8 +211,22 @@ struct graph_data {
 };
 
 struct resource_data {
-  std::array<void*, 2> before_descriptor;
+  CUctx_st* context;
+  void* before_descriptor;
   const void* resourceDescriptor;
+};
+
+/// The arguments of `cuLaunchKernel` and `cuLaunchCooperativeKernel`, and the first one of
+/// `cuLaunchKernelEx`.
+struct launch_arguments {
+  void* function;
+  std::array<unsigned, 7> sizes;
+  CUstream_st* hStream;
+};
+
+struct launch_config {
+  std::array<unsigned, 7> sizes;
+  CUstream_st* hStream;
 };
 
 using callback = void (*)(void*, int domain, std::uint32_t id, const void* data);

@@ -91,16 +91,29 @@ class cupti_listener {
   ~cupti_listener() = default;
 };
 
-/// The last needs no records of the GPU's work.
-enum class listener_role : std::size_t { recorder, progress, memory };
+/// Only the first needs records of the GPU's work.
+enum class listener_role : std::size_t { recorder, progress, memory, pulse };
 
 /// CUPTI serves one subscriber, and its callbacks take no argument of ours. This shares it among a
-/// recording, the search for hangs and the ledger of memory.
+/// recording, the search for hangs, the ledger of memory and the pulse.
 class cupti_link {
  public:
   static constexpr const char* shared_name = "CUPTI link";
 
   static cupti_link& own() { return shared_until_fork<cupti_link>(); }
+
+  /// While one lives, no listener hears of the thread's calls.
+  struct own_calls {
+    own_calls() { ++depth(); }
+    own_calls(const own_calls&) = delete;
+    own_calls& operator=(const own_calls&) = delete;
+    ~own_calls() { --depth(); }
+
+    static int& depth() {
+      thread_local int count = 0;
+      return count;
+    }
+  };
 
   /// Hold it from `connect` to `join`, and for `leave`.
   std::recursive_mutex changing;
@@ -155,13 +168,9 @@ class cupti_link {
 
   /// Returns why it could not, if so.
   std::string join(listener_role role, cupti_listener& listener) {
-    const bool starts_tracing = !is_tracing() && role != listener_role::memory;
     slot_for(role).listener = &listener;
-    const int status = as_own_call(*api_, [&] {
-      const int started = starts_tracing ? start_tracing() : cupti::success;
-      if (started == cupti::success && role == listener_role::recorder) api_->enable(cupti::overhead);
-      return started;
-    });
+    const int status = as_own_call(
+        *api_, [&] { return role == listener_role::recorder ? start_tracing() : cupti::success; });
     if (status == cupti::success) return {};
     leave(role);
     return failure_text(*api_, status);
@@ -174,12 +183,8 @@ class cupti_link {
     const auto is_there = [this, role](listener_role other) {
       return other != role && listener_in(other) != nullptr;
     };
-    if (role == listener_role::recorder) api_->disable(cupti::overhead);
-    if (is_there(listener_role::recorder) || is_there(listener_role::progress)) {
-      // A forced flush would cost the other one its sight of the work that has not finished.
-      if (role != listener_role::memory) api_->flush(0);
-    } else if (role != listener_role::memory) {
-      for (const int kind : work_kinds) api_->disable(kind);
+    if (role == listener_role::recorder) {
+      for (const int kind : traced_kinds) api_->disable(kind);
       api_->flush(cupti::forced_flush);
     }
     for (const int domain : {cupti::driver_domain, cupti::runtime_domain, cupti::resource_domain}) {
@@ -198,9 +203,7 @@ class cupti_link {
     if ((before == 0) != (watchers == 0)) api_->enable_callback(is_wanted ? 1 : 0, subscriber_, domain, id);
   }
 
-  [[nodiscard]] bool is_tracing() {
-    return listener_in(listener_role::recorder) != nullptr || listener_in(listener_role::progress) != nullptr;
-  }
+  [[nodiscard]] bool is_tracing() { return listener_in(listener_role::recorder) != nullptr; }
 
   /// It needs a `connect` that has succeeded.
   [[nodiscard]] const cupti_api& api() const { return *api_; }
@@ -223,16 +226,16 @@ class cupti_link {
     std::atomic<int> visitors{0};
   };
 
-  static constexpr std::array<int, 4> work_kinds{cupti::kernel, cupti::copy, cupti::peer_copy, cupti::fill};
-  static constexpr std::array<listener_role, 3> roles{listener_role::recorder, listener_role::progress,
-                                                      listener_role::memory};
-  static constexpr std::size_t large_buffer = 1 << 20;
-  /// CUPTI hands a buffer back only once all its work has finished, so progress shows in steps of about 18
-  /// kernels.
-  static constexpr std::size_t small_buffer = 4096;
+  static constexpr std::array<int, 5> traced_kinds{cupti::kernel, cupti::copy, cupti::peer_copy, cupti::fill,
+                                                   cupti::overhead};
+  static constexpr std::array<listener_role, 4> roles{listener_role::recorder, listener_role::progress,
+                                                      listener_role::memory, listener_role::pulse};
+  static constexpr std::size_t buffer_bytes = 1 << 20;
 
   listener_slot& slot_for(listener_role role) { return slots_[static_cast<std::size_t>(role)]; }
-  bool has_listener() { return is_tracing() || listener_in(listener_role::memory) != nullptr; }
+  bool has_listener() {
+    return stdx::any_of(roles, [this](listener_role role) { return listener_in(role) != nullptr; });
+  }
 
   static unsigned bit_of(listener_role role) { return 1U << static_cast<unsigned>(role); }
   std::atomic<std::uint8_t>& watchers_of(int domain, std::uint32_t id) {
@@ -253,7 +256,7 @@ class cupti_link {
     int status = api_->set_buffer_callbacks(give_buffer, take_buffer);
     if (status == cupti::success) status = api_->enable(cupti::kernel);
     if (status != cupti::success) return status;
-    for (const int kind : work_kinds) api_->enable(kind);
+    for (const int kind : traced_kinds) api_->enable(kind);
     return status;
   }
 
@@ -272,7 +275,8 @@ class cupti_link {
 
   static void pass_on_callback(void*, int domain, std::uint32_t id, const void* data) {
     cupti_link& link = own();
-    if (domain < cupti::driver_domain || domain > cupti::resource_domain || id >= cupti::most_functions)
+    if (domain < cupti::driver_domain || domain > cupti::resource_domain || id >= cupti::most_functions ||
+        own_calls::depth() > 0)
       return;
     const unsigned watchers = link.watchers_of(domain, id).load(std::memory_order_relaxed);
     for (const listener_role role : roles) {
@@ -283,10 +287,8 @@ class cupti_link {
 
   // It is never refused one: that can crash CUPTI before 12.9.
   static void give_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most_records) {
-    const std::size_t bytes =
-        own().listener_in(listener_role::progress) != nullptr ? small_buffer : large_buffer;
-    *buffer = static_cast<std::uint8_t*>(std::malloc(bytes));
-    *size = *buffer != nullptr ? bytes : 0;
+    *buffer = static_cast<std::uint8_t*>(std::malloc(buffer_bytes));
+    *size = *buffer != nullptr ? buffer_bytes : 0;
     *most_records = 0;
   }
 
@@ -295,15 +297,13 @@ class cupti_link {
     cupti_link& link = own();
     std::size_t lost = 0;
     if (link.is_tracing()) link.api_->dropped_records(context, stream, &lost);
-    for (const listener_role role : {listener_role::recorder, listener_role::progress}) {
-      link.visit(role, [&](cupti_listener& listener) {
-        for (void* record = nullptr; link.api_->next_record(buffer, used, &record) == cupti::success;)
-          listener.on_record(record);
-        if (lost > 0) listener.on_lost_records(lost);
-      });
-    }
+    link.visit(listener_role::recorder, [&](cupti_listener& listener) {
+      for (void* record = nullptr; link.api_->next_record(buffer, used, &record) == cupti::success;)
+        listener.on_record(record);
+      if (lost > 0) listener.on_lost_records(lost);
+    });
     // Any other was an earlier profiler's to free.
-    if (size == large_buffer || size == small_buffer) std::free(buffer);
+    if (size == buffer_bytes) std::free(buffer);
   }
 
   std::optional<cupti_api> api_;

@@ -263,8 +263,6 @@ class memory_monitor final : public cupti_listener {
     cupti_link& link = cupti_link::own();
     const std::unique_lock lock(link.changing, std::try_to_lock);
     if (!lock || link.listener_in(listener_role::memory) != this) return;
-    // CUPTI slows every call a little, and PyTorch makes many. Its allocator and its exceptions tell enough.
-    if (has_pytorch_in_python_ && !link.is_tracing()) return on_displaced();
     if (std::exchange(counts_launches_, counts_launches) == counts_launches) return;
     for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
       if (functions_[id].launches)
@@ -393,7 +391,6 @@ class memory_monitor final : public cupti_listener {
         if (ledger.pool(gpu, pool_kind::pytorch).live) pytorchs_gpus.push_back(gpu);
       }
     });
-    has_pytorch_in_python_ = !pytorchs_gpus.empty() && python_facts::own().runtime.is_readable();
     python.ask(std::move(pytorchs_gpus), has_reader_);
   }
 
@@ -437,7 +434,6 @@ class memory_monitor final : public cupti_listener {
 
   void copy_into(recording& run) {
     recorded_memory memory;
-    memory.origin = run.memory.origin;
     memory.has_ended = exit_status_.has_value();
     memory.exit_status = exit_status_;
     in_ledger([&](const memory_ledger& ledger) { memory.gpus = ledger.summary(now()); });
@@ -473,7 +469,6 @@ class memory_monitor final : public cupti_listener {
   std::map<std::uint32_t, watched_card> cards_;
   reader reader_;
   std::atomic<bool> has_reader_{false};
-  std::atomic<bool> has_pytorch_in_python_{false};
   std::optional<int> exit_status_;
 
   std::optional<pthread_t> thread_;

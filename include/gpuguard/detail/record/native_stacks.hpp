@@ -171,17 +171,18 @@ class native_stacks {
 
 /// Where a thread has gone since it had the stack `last`, with no signal that could cut a system call short.
 /// The outermost frame that now calls something else has put that call's return address in the same slot.
-/// What lies within that call is not known.
-inline stack_id stack_since(const native_stack& last, record_log& log, std::size_t most_frames) {
+/// What lies within that call is not known. It returns nothing if no frame has changed.
+inline std::optional<stack_id> stack_since(const native_stack& last, record_log& log,
+                                           std::size_t most_frames) {
   constexpr std::uintptr_t longest_function = 1 << 18;
   for (auto each = last.slots.rbegin(); each != last.slots.rend(); ++each) {
     std::uintptr_t now = each->return_address;
     if (each->is_kept) read_memory(::getpid(), &now, each->address, sizeof now);
     if (now == each->return_address) continue;
-    if (now - each->return_address + longest_function > 2 * longest_function) break;
+    if (now - each->return_address + longest_function > 2 * longest_function) return each->caller;
     return log.add_frame(each->caller, frame_before(now), most_frames);
   }
-  return stack_id::none;
+  return std::nullopt;
 }
 
 GPUGUARD_DETAIL_END_INTERNAL

@@ -36,7 +36,8 @@ inline constexpr bool is_one_of = (std::is_same_v<std::remove_const_t<Record>, K
 /// Of the records outside the tables, these are saved as arrays.
 template <class Record>
 inline constexpr bool is_saved_as_row =
-    is_one_of<Record, cpu_sample, device_sample, memory_sample, memory_pool, memory_site, gpu_process>;
+    is_one_of<Record, cpu_sample, device_sample, memory_sample, memory_pool, memory_site, gpu_process,
+              run_part, pace_sample, pace_change, step_part>;
 
 /// These are saved as objects. `visit(key, field)` is called for each key but the tables.
 template <class Record, class Visit>
@@ -55,6 +56,36 @@ void visit_recording_keys(Record& record, Visit visit) {
     visit("cpu", record.cpu);
     visit("texts", record.texts);
     visit("memory", record.memory);
+    visit("run", record.whole_run);
+  } else if constexpr (is_one_of<Record, recorded_run>) {
+    visit("wall_ns", record.wall);
+    visit("has_ended", record.has_ended);
+    visit("steps", record.steps);
+    visit("parts", record.parts);
+    visit("times", record.times);
+    visit("pace", record.pace);
+    visit("slowdown", record.slowdown);
+    visit("is_under_trainer", record.is_under_trainer);
+    visit("is_under_lightning", record.is_under_lightning);
+    visit("validates_with_graphs", record.validates_with_graphs);
+    visit("validates_in_float32", record.validates_in_float32);
+  } else if constexpr (is_one_of<Record, recorded_slowdown>) {
+    visit("change", record.change);
+    visit("until_ns", record.until);
+    visit("first", record.first);
+    visit("later", record.later);
+  } else if constexpr (is_one_of<Record, step_profile>) {
+    visit("step_ns", record.step);
+    visit("error_ns", record.error);
+    visit("gpu_ns", record.gpu);
+    visit("communication_ns", record.communication);
+    visit("uploaded_bytes", record.uploaded_bytes);
+    visit("sm_clock_mhz", record.sm_clock_mhz);
+    visit("taken_by_others", record.taken_by_others);
+    visit("without_core", record.without_core);
+    visit("neighbours", record.neighbours);
+    visit("lines", record.lines);
+    visit("kernels", record.kernels);
   } else if constexpr (is_one_of<Record, recorded_memory>) {
     visit("gpus", record.gpus);
     visit("origin_ns", record.origin);
@@ -124,9 +155,9 @@ void visit_recording_keys(Record& record, Visit visit) {
 
 /// The first recordings of this format lack these.
 inline bool is_later_key(std::string_view key) {
-  return is_any_of(key, {"software", "program", "memory", "switches", "loader_workers", "cores", "processors",
-                         "rated_sm_clock_mhz", "memory_bytes_per_second", "pcie_generation", "pcie_width",
-                         "pcie_bypassed"});
+  return is_any_of(key, {"software", "program", "memory", "run", "switches", "loader_workers", "cores",
+                         "processors", "rated_sm_clock_mhz", "memory_bytes_per_second", "pcie_generation",
+                         "pcie_width", "pcie_bypassed"});
 }
 
 /// The tables are long, so the reader takes them a row at a time.
@@ -171,6 +202,14 @@ void visit_recording_columns(Row& row, Visit visit) {
           row.has_graph, row.backward_at);
   } else if constexpr (is_one_of<Row, gpu_process>) {
     visit(row.name, row.bytes);
+  } else if constexpr (is_one_of<Row, run_part>) {
+    visit(row.activity, row.time, row.source, row.place);
+  } else if constexpr (is_one_of<Row, pace_sample>) {
+    visit(row.start, row.end, row.time, row.steps);
+  } else if constexpr (is_one_of<Row, pace_change>) {
+    visit(row.since, row.before, row.after, row.is_gradual);
+  } else if constexpr (is_one_of<Row, step_part>) {
+    visit(row.name, row.source, row.gpu, row.idle, row.calls, row.threads, row.is_hook);
   } else {
     visit(row.at, row.clock_event_reasons, row.temperature_c, row.sm_clock_mhz, row.utilization_percent,
           optional_columns(), row.sm_percent, row.tensor_percent, row.dram_percent);
@@ -204,7 +243,8 @@ class recording_writer {
   template <class Value>
   void write(const Value& value) {
     if constexpr (is_one_of<Value, recorded_software, recorded_program, recompiled_function, device_snapshot,
-                            recorded_memory, gpu_memory, memory_census, failed_allocation>) {
+                            recorded_memory, gpu_memory, memory_census, failed_allocation, recorded_run,
+                            recorded_slowdown, step_profile>) {
       json_.begin_object();
       write_keys(value);
       json_.end_object();
@@ -247,8 +287,9 @@ class recording_writer {
   void add_column(optional_columns) { required_ = numbers_.size(); }
 
   void write(optional_columns) {}
-  void write(const std::optional<failed_allocation>& failure) {
-    failure ? write(*failure) : json_.value(std::optional<int>());
+  template <class Value>
+  void write(const std::optional<Value>& maybe) {
+    maybe ? write(*maybe) : json_.value(std::optional<int>());
   }
   void write(framework which) { json_.value(framework_name(which)); }
 

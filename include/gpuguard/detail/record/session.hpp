@@ -155,7 +155,6 @@ class session final : public cupti_listener {
     describe_process();
     recording run = log_.take();
     if (memory_at_end_.memory.gpus.empty()) return run;
-    memory_at_end_.memory.origin = run.memory.origin;
     memory_at_end_.memory.has_ended = true;
     memory_at_end_.memory.exit_status = 0;
     set_memory(run, memory_at_end_.memory, memory_at_end_);

@@ -92,7 +92,7 @@ class stack_sampler {
   stack_id stack_of(calling_thread& thread, nanoseconds now) {
     if (facts_.runtime.is_there()) return python_stack(thread.python_state, now);
     const native_stack* last = thread.native.latest;
-    return last != nullptr ? stack_since(*last, log_, most_frames) : stack_id::none;
+    return last != nullptr ? stack_since(*last, log_, most_frames).value_or(stack_id::none) : stack_id::none;
   }
 
   stack_id python_stack(const std::byte* thread, nanoseconds now) {

@@ -92,25 +92,41 @@ void visit_memory_ids(Memory& memory, OnStack on_stack, OnText on_text) {
   }
 }
 
-/// Gives `run` that memory, whose ids are those of `from`, with only the stacks that it needs.
-inline void set_memory(recording& run, recorded_memory memory, const recording& from) {
-  recording_tables tables(run);
-  std::unordered_map<stack_id, stack_id> copied{{stack_id::none, stack_id::none}};
-  std::vector<stack_id> missing;
-  const auto frame_of = [&from](stack_id id) { return from.frames.at(static_cast<std::size_t>(id) - 1); };
-  const auto copy_text = [&](text_id& id) { id = tables.add(from.text(id)); };
-  const auto copy_stack = [&](stack_id& id) {
-    for (stack_id each = id; copied.count(each) == 0; each = frame_of(each).caller) missing.push_back(each);
+/// Copies stacks from one recording into another, with only the frames and texts that they need.
+class stack_copier {
+ public:
+  stack_copier(const recording& from, recording& to) : from_(from), tables_(to) {}
+
+  text_id copy(text_id id) { return tables_.add(from_.text(id)); }
+
+  stack_id copy(stack_id id) {
+    std::vector<stack_id> missing;
+    for (stack_id each = id; copied_.count(each) == 0; each = frame_of(each).caller) missing.push_back(each);
     for (; !missing.empty(); missing.pop_back()) {
-      stack_frame frame = frame_of(missing.back());
-      frame.caller = copied[frame.caller];
-      copy_text(frame.name);
-      copy_text(frame.file);
-      copied[missing.back()] = tables.add(frame, 2 * recording_tables::most_frames);
+      const stack_frame& frame = frame_of(missing.back());
+      copied_[missing.back()] =
+          tables_.add({copied_[frame.caller], frame.kind, copy(frame.name), copy(frame.file), frame.line},
+                      2 * recording_tables::most_frames);
     }
-    id = copied[id];
-  };
-  visit_memory_ids(memory, copy_stack, copy_text);
+    return copied_[id];
+  }
+
+ private:
+  [[nodiscard]] const stack_frame& frame_of(stack_id id) const {
+    return from_.frames.at(static_cast<std::size_t>(id) - 1);
+  }
+
+  const recording& from_;
+  recording_tables tables_;
+  std::unordered_map<stack_id, stack_id> copied_{{stack_id::none, stack_id::none}};
+};
+
+/// Gives `run` that memory, whose ids are those of `from`. The origin stays `run`'s own.
+inline void set_memory(recording& run, recorded_memory memory, const recording& from) {
+  stack_copier copier(from, run);
+  const auto copy = [&copier](auto& id) { id = copier.copy(id); };
+  visit_memory_ids(memory, copy, copy);
+  memory.origin = run.memory.origin;
   run.memory = std::move(memory);
 }
 

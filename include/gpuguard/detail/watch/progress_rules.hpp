@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <gpuguard/detail/base/nvidia_facts.hpp>
+#include <gpuguard/detail/base/terminal_text.hpp>
 #include <gpuguard/detail/base/text.hpp>
 #include <gpuguard/detail/checks/findings.hpp>
 
@@ -64,12 +65,6 @@ struct progress_state {
   /// The CUDA error after which the context runs nothing more.
   std::optional<int> fault;
 };
-
-inline std::string long_time_text(std::chrono::milliseconds time) {
-  const double seconds = std::chrono::duration<double>(time).count();
-  if (seconds < 120) return fixed(seconds, seconds < 10 ? 1 : 0) + " s";
-  return seconds < 7200 ? fixed(seconds / 60, 0) + " min" : fixed(seconds / 3600, 1) + " h";
-}
 
 /// It needs no driver, as a state may be read on any host.
 inline std::string fault_text(int code) {

@@ -21,6 +21,7 @@
 #include <gpuguard/detail/watch/gpu_health.hpp>
 #include <gpuguard/detail/watch/progress_rules.hpp>
 #include <gpuguard/detail/watch/scope_follower.hpp>
+#include <gpuguard/detail/watch/scope_pace.hpp>
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
@@ -40,7 +41,7 @@ class watcher {
     }
     if (options_.hang_after.count() > 0) {
       follower_.emplace(options_.hang_after);
-      progress_ = as_check(judge_progress({}));
+      progress_ = as_progress(judge_progress({}));
     }
     publish();
   }
@@ -88,7 +89,7 @@ class watcher {
     if (progress_) {
       // Its thread may not have looked since the GPU went on.
       const bool is_over = is_stalled_ && follower_->has_moved();
-      now.findings.push_back(is_over ? as_check(verdict(status::pass, "it is making progress again"))
+      now.findings.push_back(is_over ? as_progress(verdict(status::pass, "it is making progress again"))
                                      : *progress_);
     }
     // The thread cannot tell of a call that it is stuck in.
@@ -131,22 +132,44 @@ class watcher {
                            has_context ? std::optional<std::uint64_t>(0) : std::nullopt, memory[i]);
         follow(i, sensors[i], faults[i], sampled[i], memory[i]);
       }
+      follow_pace();
     } while (!stopping_.wait_for(options_.interval) && !process().exiting);
     finished_.raise();
   }
 
-  [[nodiscard]] finding as_check(finding result) const {
-    result.check = progress_check;
-    result.subject = "this process";
-    switches_.apply(result, false);
-    return result;
+  /// Strictness is for start-up, and must not make a warning end a run that is under way.
+  [[nodiscard]] finding as_check(const char* check, std::string_view subject, finding result) const {
+    result.check = check;
+    operator_switches switches = switches_;
+    switches.strict = switches.strict && result.check == progress_check;
+    switches.apply(result, false);
+    return about(subject, std::move(result));
+  }
+
+  [[nodiscard]] finding as_progress(finding result) const {
+    return as_check(progress_check, "this process", std::move(result));
+  }
+  [[nodiscard]] finding growth_of(std::size_t i) const {
+    return as_check(growth_check, device_label(host_.devices[i]), growth_[i].latest());
+  }
+  [[nodiscard]] finding slowdown() const { return as_check(slowdown_check, "this process", pace_.latest()); }
+
+  void follow_pace() {
+    const auto now = clock::now();
+    if (now < next_pace_ || switches_.skips(slowdown_check)) return;
+    const bool is_news = pace_.update(read_scope_sums(), now - began_);
+    // The threads wait while their scopes are read, and there may be thousands.
+    next_pace_ = now + std::max<clock::duration>(std::chrono::milliseconds(250), 1000 * (clock::now() - now));
+    if (!is_news) return;
+    publish();
+    tell(slowdown());
   }
 
   /// It runs on a thread of its own, as NVML may be stuck too.
   void follow_progress() {
     while (!stopping_.wait_for(awake_clock::tick) && !process().exiting) {
       const progress_state state = follower_->look();
-      const finding now = as_check(judge_progress(state));
+      const finding now = as_progress(judge_progress(state));
       std::unique_lock lock(mutex_);
       const bool is_news =
           (now.status < status::pass) != (progress_->status < status::pass) || (state.fault && is_stalled_);
@@ -188,16 +211,6 @@ class watcher {
     for (const finding& change : changes) tell(change);
   }
 
-  [[nodiscard]] finding growth_of(std::size_t i) const {
-    finding result = about(device_label(host_.devices[i]), growth_[i].latest());
-    result.check = growth_check;
-    // Strictness is for start-up.
-    operator_switches switches = switches_;
-    switches.strict = false;
-    switches.apply(result, false);
-    return result;
-  }
-
   void count_time(std::size_t i, clock::time_point now, std::chrono::nanoseconds span) {
     const device_sample& sample = host_.devices[i].samples.back();
     if (!sample.clock_event_reasons) return;
@@ -217,6 +230,7 @@ class watcher {
       for (finding& result : each.latest()) now.findings.push_back(std::move(result));
     }
     for (std::size_t i = 0; i < growth_.size(); ++i) now.findings.push_back(growth_of(i));
+    now.findings.push_back(slowdown());
     sort_worst_first(now.findings);
     const std::lock_guard lock(mutex_);
     latest_ = std::move(now);
@@ -246,6 +260,8 @@ class watcher {
   snapshot host_;
   std::vector<gpu_verdicts> verdicts_;
   std::vector<growth_verdicts> growth_;
+  scope_pace pace_;
+  clock::time_point next_pace_;
   change_marker mark_;
   std::optional<scope_follower> follower_;
   std::atomic<bool> is_following_{false};

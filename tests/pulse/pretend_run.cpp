@@ -1,0 +1,43 @@
+// A whole run for `gpuguard run`, on the stand-in CUPTI. It trains until the file `stop` appears, and is
+// slower while there is a file `slow`. usage: pretend_run [saves]
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+
+#include "stand_in/cupti.hpp"
+
+namespace {
+
+using namespace std::chrono_literals;
+
+__attribute__((noinline)) void save_checkpoint() {
+  stand_in_upload(1000);
+  std::this_thread::sleep_for(500ms);
+  stand_in_upload(1000);
+}
+
+__attribute__((noinline)) void train_step() {
+  stand_in_launch("gemm", 10'000'000);
+  stand_in_launch("scatter", ::access("slow", F_OK) == 0 ? 60'000'000 : 5'000'000);
+  stand_in_launch("multi_tensor_apply_kernel", 1'000'000);
+  stand_in_wait();
+}
+
+}  // namespace
+
+int main(int argc, char**) {
+  stand_in_use_real_time();
+  const char* injection = std::getenv("CUDA_INJECTION64_PATH");
+  // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): that is what the driver does
+  void* library = injection != nullptr ? dlopen(injection, RTLD_NOW) : nullptr;
+  if (library != nullptr) reinterpret_cast<int (*)()>(dlsym(library, "InitializeInjection"))();
+  constexpr int most_steps = 10'000;
+  for (int step = 1; step < most_steps && ::access("stop", F_OK) != 0; ++step) {
+    train_step();
+    if (argc > 1 && step % 50 == 0) save_checkpoint();
+  }
+}
