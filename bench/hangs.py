@@ -33,7 +33,7 @@ CASES = {
         "juggle": [],
         "spin": ["GPU has been stuck", "in support::wait_kernel", "planted_hangs.cu:"],
         "full_queue": ["GPU has been stuck", "in support::wait_kernel", "planted_hangs.cu:"],
-        "graph": ["GPU has been stuck", "in support::wait_kernel"],
+        "graph": ["GPU has been stuck", "support::wait_kernel", "in a graph"],
         "fault": ["illegal address", "suspects", "scatter", "planted_hangs.cu:"],
         "loader": ["GPU has been idle", "in wait_for_batch"],
         "killed": ["died of SIGKILL", "not seen to finish: support::wait_kernel"],
@@ -42,7 +42,7 @@ CASES = {
     "PyTorch": {
         "spin": ["GPU has been stuck", "spin_kernel", "hangs_in_pytorch.py:"],
         "fault": ["illegal address", "suspects", "neg_kernel", "hangs_in_pytorch.py:"],
-        "loader": ["GPU has been idle", "in loader", "num_workers=0"],
+        "loader": ["GPU has been idle", "in loader", "worker", "in __getitem__"],
         "killed": ["died of SIGKILL", "spin_kernel"],
         "ranks": ["waits in a collective", "for rank 1"],
     }

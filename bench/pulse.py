@@ -53,8 +53,8 @@ ALL = (
     Case(2, "ordinary/lightning_cifar.py", "base", EITHER),
     Case(3, "ordinary/eval_ckpt.py", "base", "validate_no_grad validate_autocast save_in_background", seconds=14),
     Case(4, "ordinary/eval_ckpt.py", "nograd+asyncsave", EITHER, seconds=8),
-    Case(5, "over_time/curriculum.py", slowdown="the work itself has grown"),
-    Case(6, "over_time/neighbour.py", slowdown="now shares the GPU"),
+    Case(5, "over_time/curriculum.py", slowdown="the work itself has grown", seconds=20),
+    Case(6, "over_time/neighbour.py", slowdown="now shares the GPU", seconds=20),
     Case(7, "over_time/slower_kernel.cu", pauses=EITHER, slowdown="one kernel has grown: settle"),
     Case(8, "ordinary/hf_bert.py", "base", seconds=14),
     Case(9, "ordinary/flax_lm.py", "base", seconds=18),
@@ -81,7 +81,7 @@ def record(cases: list[Case], directory: pathlib.Path, build: pathlib.Path) -> N
         with (directory / f"{case.name}.err").open("w") as errors:
             pipe, arguments = subprocess.PIPE, [*words, *case.argument.split()]
             process = subprocess.Popen(
-                arguments, stdin=pipe, stdout=pipe, stderr=errors, env=os.environ | variables, text=True
+                arguments, stdin=pipe, stdout=pipe, stderr=errors, env=os.environ | variables, text=True, bufsize=1
             )
         started.append((case, process))
     for _, process in started:
@@ -91,8 +91,6 @@ def record(cases: list[Case], directory: pathlib.Path, build: pathlib.Path) -> N
         own = [(case, process) for case, process in started if case.turn == turn]
         for _, process in own:
             turns.answer(process)
-            assert process.stdin is not None
-            process.stdin.flush()
         for case, process in own:
             (directory / f"{case.name}.out").write_text(process.communicate(timeout=120)[0])
 

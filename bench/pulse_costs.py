@@ -24,7 +24,7 @@ BARE, RECORDED, WATCHED, TRACEML = "bare", "`run --for 1s`", "`run --for 1s --ha
 LOOPS = {"gpt2": "GPT-2 small, launch-bound", "gpu_bound": "GPU-bound", "short": "Short step"}
 LIMITS = {"gpt2": 1.05, "gpu_bound": 1.005}
 REPLICAS = 3
-SET_UP_SECONDS, TURN_SECONDS = 10, 3
+SET_UP_SECONDS, TURN_SECONDS = 15, 3
 
 
 def free_port() -> int:
@@ -62,6 +62,7 @@ class Replica:
         self.way, self.log, self.alive = way, directory / "log", True
         # A step's seconds, by loop and round.
         self.steps: dict[str, list[float]] = {loop: [] for loop in LOOPS}
+        self.family: list[int] = []
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.bind(str(directory / "socket"))
         self.socket.listen()
@@ -91,6 +92,11 @@ class Replica:
             self.give_up("it did not answer in time" if isinstance(failure, TimeoutError) else "it has ended")
             return None
 
+    def send(self, number: int) -> None:
+        for pid in self.family:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
     def give_up(self, reason: str) -> None:
         self.end()
         last_lines = self.log.read_text(errors="replace").splitlines()[-12:]
@@ -99,9 +105,8 @@ class Replica:
     def end(self) -> None:
         self.alive = False
         if self.process.poll() is None:
-            for pid in family(self.process.pid):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            self.family = family(self.process.pid)
+            self.send(signal.SIGKILL)
         self.socket.close()
 
 
@@ -111,6 +116,7 @@ def living(replicas: list[Replica]) -> list[Replica]:
 
 def take_turns(replicas: list[Replica], loop: str, rounds: int, deadline: float) -> None:
     for each in living(replicas):
+        each.send(signal.SIGCONT)
         each.tell(loop)
     # A cold disk delays all of them alike, so the limit counts from the first bare one's answer.
     if bare := [each.socket for each in living(replicas) if each.way == BARE]:
@@ -118,15 +124,21 @@ def take_turns(replicas: list[Replica], loop: str, rounds: int, deadline: float)
     set_up = time.monotonic() + SET_UP_SECONDS
     for each in living(replicas):
         each.hear(set_up)
+    # Each is suspended between its turns, so that what it does in the background falls into its own time.
+    for each in living(replicas):
+        each.family = family(each.process.pid)
+        each.send(signal.SIGSTOP)
     shuffler = random.Random(loop)
     for _ in range(rounds):
         began, order = time.monotonic(), living(replicas)
         # No way should always follow the same one, which leaves the GPU warmer or cooler.
         shuffler.shuffle(order)
         for each in order:
+            each.send(signal.SIGCONT)
             each.tell("")
             if (seconds := each.hear(time.monotonic() + TURN_SECONDS)) is not None:
                 each.steps[loop].append(seconds)
+                each.send(signal.SIGSTOP)
         if time.monotonic() + min(time.monotonic() - began, TURN_SECONDS) > deadline:
             return
 
@@ -154,7 +166,8 @@ def cell(replicas: list[Replica], way: str, loop: str) -> str:
         return f"{1000 * statistics.median(bare):.2f} ms ({len(bare)} rounds; {spread})"
     rounds = ratios(by_round(turns), bare)
     low, middle, high = statistics.quantiles(rounds, method="inclusive") if len(rounds) > 1 else rounds * 3
-    return f"**{middle:.3f}** (quartiles {low:.3f} to {high:.3f}; {spread})"
+    means = [statistics.mean(map(statistics.mean, turns_of(replicas, each, loop))) for each in (way, BARE)]
+    return f"**{middle:.3f}** (quartiles {low:.3f} to {high:.3f}; mean {means[0] / means[1]:.3f}; {spread})"
 
 
 def report(replicas: list[Replica], ways: list[str]) -> bool:
@@ -181,7 +194,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
     parser.add_argument("--rounds", type=int, default=20, help="for each loop, as far as the time allows")
-    parser.add_argument("--seconds", type=float, default=95, help="the time for the whole run")
+    parser.add_argument("--seconds", type=float, default=150, help="the time for the whole run")
     parser.add_argument("--verbose", action="store_true", help="also print what one replica of each way wrote")
     arguments = parser.parse_args()
     if not os.access(arguments.build / "gpuguard", os.X_OK):
@@ -205,7 +218,8 @@ def main() -> int:
             each.connect(began + arguments.seconds * (0.6 if each.way == TRACEML else 0.75))
         print(f"{len(living(replicas))} were ready in {time.monotonic() - began:.0f} s", file=sys.stderr)
         for done, loop in enumerate(LOOPS):
-            share = (began + arguments.seconds - time.monotonic()) / (len(LOOPS) - done)
+            # The first has the noisiest turns and the tightest limit, and gets half of the time.
+            share = (began + arguments.seconds - time.monotonic()) / (2 if done < 2 else 1)
             take_turns(replicas, loop, arguments.rounds, time.monotonic() + share)
         for each in replicas[: len(ways)] if arguments.verbose else ():
             print(f"{each.way} wrote:\n{each.log.read_text(errors='replace')}", file=sys.stderr)

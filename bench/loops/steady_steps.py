@@ -40,8 +40,8 @@ def gpt2() -> Loop:
 
 
 def gpu_bound() -> Loop:
-    """The layers have GPT-2 small's shape. Its logits are left out, as a dozen copies would not fit on one GPU."""
-    layers, width, sizes = (12, 768, (24, 512)) if ON_GPU else (1, 12, (2, 16))
+    """It has few and wide layers, so that even a slow host stays well ahead, and a dozen copies fit on one GPU."""
+    layers, width, sizes = (4, 1536, (20, 512)) if ON_GPU else (1, 12, (2, 16))
     model = nn.Sequential(
         *(nn.TransformerEncoderLayer(width, 12, 4 * width, 0, batch_first=True, norm_first=True) for _ in range(layers))
     )
@@ -105,7 +105,8 @@ def main() -> None:
             if name := line.strip():
                 del loop
                 loop = set_up(name)
-                seconds = mean_step(loop, 3, around_step)
+                # gpuguard looks closely at the first hundred thousand allocations of a process.
+                seconds = mean_step(loop, 50 if name == "gpt2" else 3, around_step)
             else:
                 # The caches are cold after the others' turns.
                 mean_step(loop, loop.steps_in_turn // 4, around_step)

@@ -61,7 +61,7 @@ TEST_CASE("each cause is told apart") {
     later = [&](int) { run.sm_clock_mhz = 990, run.step(600us); };
   }
   SUBCASE("a neighbour") {
-    wanted = "process 7 (python) now shares the GPU";
+    wanted = "now shares the GPU; new on it: process 7 (python)";
     later = [&](int) {
       run.neighbours = {"process 7 (python)"};
       run.loop.launch("gelu", 3ms);

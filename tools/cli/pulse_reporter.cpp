@@ -83,7 +83,7 @@ bool pulse_reporter::take_window(int process_id, const gpuguard::recording& wind
 
 std::chrono::nanoseconds pulse_reporter::longest_window(int process_id) const {
   const auto own = processes_.find(process_id);
-  return std::max<nanoseconds>(12s, own != processes_.end() ? 6 * own->second.pulse->step() : 0s);
+  return own != processes_.end() ? own->second.pulse->longest_window() : 0s;
 }
 
 bool pulse_reporter::has_ended_in_window(int process_id) const {
@@ -105,7 +105,7 @@ void pulse_reporter::take_requests() {
     open_window(id);
   }
   for (auto& [id, own] : processes_) {
-    if (!own.asked_at || clock::now() - *own.asked_at < 2 * longest_window(id)) continue;
+    if (!own.asked_at || clock::now() - *own.asked_at < 15s + longest_window(id)) continue;
     own.asked_at.reset();
     gpuguard::recording answer;
     answer.problem = "the job has shown no steps since it was asked";

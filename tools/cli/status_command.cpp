@@ -60,6 +60,17 @@ std::string folder_of(const status_options& options) {
   return options.folder.empty() ? hangs::default_state_folder() : options.folder;
 }
 
+/// What had died before a running job began would hide that job.
+void leave_out_earlier_runs(const std::vector<pulse::observed_pulse>& pulses,
+                            std::vector<hangs::observed_state>& states) {
+  std::optional<hangs::wall_time> began;
+  for (const pulse::observed_pulse& each : pulses) {
+    if (each.is_alive()) began = std::min(began.value_or(each.began), each.began);
+  }
+  stdx::erase_if(states,
+                 [&](const hangs::observed_state& each) { return !is_alive(each) && each.written < began; });
+}
+
 job_status read_status(const status_options& options) {
   std::error_code ignored;
   hangs::folder_contents contents =
@@ -72,6 +83,7 @@ job_status read_status(const status_options& options) {
   now.is_any_alive =
       stdx::any_of(contents.states, hangs::is_alive) ||
       stdx::any_of(now.pulses, [](const pulse::observed_pulse& each) { return each.is_alive(); });
+  if (!options.verbose) leave_out_earlier_runs(now.pulses, contents.states);
   hangs::name_sources(contents.states);
   now.result = as_report(contents.states, judge_processes(contents.states));
   std::vector<gpuguard::finding>& findings = now.result.findings;

@@ -114,7 +114,8 @@ void host_threads::enter(std::size_t level, const cuda_function* function) {
   if (own == nullptr) return;
   own->calls[level].store(function, std::memory_order_release);
   if (own->call() == nullptr) own->is_call_timed.store(false, std::memory_order_release);
-  own->python.store(python_.own_thread(), std::memory_order_release);
+  // Once for each call will do.
+  if (function != nullptr || level == 0) own->python.store(python_.own_thread(), std::memory_order_release);
 }
 
 void host_threads::leave(std::size_t level) { enter(level, nullptr); }

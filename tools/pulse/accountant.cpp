@@ -185,7 +185,10 @@ void accountant::book(const interval& own, const std::vector<entry>& entries) {
     const moment& each = own.moments[i];
     const stack_label& label = (*labels_)[each.stack];
     entry use = label.is_certain ? entry{*label.activity, label.activitys_line} : entries[i];
-    if (each.state == host_state::compiling) use = {run_activity::compiling, label.line};
+    // Every program loads modules as it starts.
+    if (each.state == host_state::compiling || (each.state == host_state::loading && has_begun_))
+      use = {run_activity::compiling, label.line};
+    if (each.state == host_state::exiting) use = {run_activity::other, stack_labels::exit_line};
     times[use] += each.length;
     last_activity_ = i + 1 == entries.size() ? use.first : last_activity_;
     run_.is_under_trainer = run_.is_under_trainer || label.is_under_trainer;

@@ -88,6 +88,12 @@ bool followed_process::wants_window() {
   return awaits_window_ = suspected_ || has_other_work;
 }
 
+/// Steps that are known need only be timed, while others must first be found.
+nanoseconds followed_process::longest_window() const {
+  const bool are_known = step() > 0ns && books_.time_since_step() < 2s + 3 * step();
+  return std::max<nanoseconds>(are_known ? 3s : 12s, std::min<nanoseconds>(12 * step(), 5 * step() + 30s));
+}
+
 void followed_process::adopt(const window_steps& steps) {
   beat_ = steps.beat;
   counter_ = step_counter(beat_);
@@ -112,7 +118,8 @@ void followed_process::judge_change(const window_steps& steps) {
     found.change.since = slowdown_->change.since;
     found.change.is_gradual = true;
   }
-  if (!judge_slowdown(found, now_ - found.change.since)) return;
+  is_refuted_ = !judge_slowdown(found, now_ - found.change.since);
+  if (is_refuted_) return;
   slowdown_ = std::move(found);
   is_slowdown_news_ = true;
 }
@@ -138,7 +145,7 @@ bool followed_process::take_window(const gpuguard::recording& window) {
     next_window_ = now_ + patience_;
     patience_ = std::min<nanoseconds>(2 * patience_, 1h);
   }
-  if (steps || !has_ended_) suspected_.reset();
+  suspected_.reset();
   return is_new_loop && !is_first;
 }
 
@@ -159,8 +166,9 @@ gpuguard::recorded_run followed_process::account_of(const accountant& books) con
   run.has_ended = has_ended_;
   run.slowdown = slowdown_;
   // With no window to bear it out, it must be beyond what a shared host varies by.
-  if (has_ended_ && !slowdown_ && suspected_ && share_of(suspected_->after, suspected_->before) >= 1.6)
-    run.slowdown = {*suspected_};
+  const std::optional<gpuguard::pace_change> change =
+      has_ended_ && !slowdown_ && !is_refuted_ ? untold_change() : std::nullopt;
+  if (change && share_of(change->after, change->before) >= 1.6) run.slowdown = {*change};
   return run;
 }
 
@@ -191,7 +199,7 @@ saved_pulse followed_process::summary() const {
   // Its first window has yet to say whether these are steps.
   const bool is_undecided =
       is_in_window_ && beat_.kernels.empty() && books.last_activity() == gpuguard::run_activity::other;
-  saved.activity = names_of(is_undecided ? gpuguard::run_activity::start_up : books.last_activity()).key;
+  saved.activity = is_undecided ? "recording" : names_of(books.last_activity()).key;
   saved.place = labels_.line(labels_[last_stack_].line).second;
   for (const activity_names& each : run_activities) saved.account.push_back(time_in(run, each.activity));
   saved.gpus = latest_.gpus;

@@ -31,6 +31,8 @@ class followed_process {
   /// It says yes once for each window that is due: the steps have become slower, or other work has taken
   /// their place.
   [[nodiscard]] bool wants_window();
+  /// How long one that was asked for need last.
+  [[nodiscard]] std::chrono::nanoseconds longest_window() const;
   /// Any window will do. Returns whether it shows another loop than the earlier ones did.
   bool take_window(const gpuguard::recording& window);
 
@@ -94,6 +96,8 @@ class followed_process {
   std::optional<gpuguard::recorded_slowdown> slowdown_;
   /// It has been seen in the pulse, and waits for its window.
   std::optional<gpuguard::pace_change> suspected_;
+  /// The latest window has not borne it out.
+  bool is_refuted_ = false;
   bool awaits_window_ = false;
   nanoseconds next_window_{0};
   nanoseconds patience_ = std::chrono::seconds(15);

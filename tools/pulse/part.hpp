@@ -19,7 +19,8 @@ inline constexpr std::chrono::milliseconds tick_length{20};
 /// All launches of graphs count under this name.
 inline constexpr const char* any_graph = "a graph";
 
-enum class host_state : std::uint8_t { running, waiting, compiling };
+/// The last is for an interpreter that is ending, and has no stacks any more.
+enum class host_state : std::uint8_t { running, waiting, loading, compiling, exiting };
 
 /// Where the host was, and what it has launched since the tick before.
 struct tick {

@@ -38,7 +38,8 @@ bool hides_its_callees(const named_frame& frame) {
 }
 
 host_state state_in(call_kind call) {
-  if (call == call_kind::load_module || call == call_kind::compile) return host_state::compiling;
+  if (call == call_kind::load_module) return host_state::loading;
+  if (call == call_kind::compile) return host_state::compiling;
   return call == call_kind::wait || call == call_kind::copy ? host_state::waiting : host_state::running;
 }
 
@@ -94,7 +95,7 @@ void sampler::on_callback(int domain, std::uint32_t id, const void* data) {
   constexpr std::uint64_t launches_between_looks = 16;
   if (launches % launches_between_looks != 0) return;
   own->python_state.store(runtime_.own_thread(), std::memory_order_relaxed);
-  if (const pytorch_api* torch = pytorch_api::found())
+  if (const pytorch_api* torch = pytorch_api::found(); torch != nullptr && torch->wants_gradients())
     own->nodes_seen.store(torch->nodes_made(), std::memory_order_relaxed);
 }
 
@@ -149,6 +150,7 @@ void sampler::sample() {
     now.state = state_in(leader_->call);
     now.made_graph = std::exchange(nodes_made_, nodes) != nodes;
   }
+  if (runtime_.is_there() && runtime_.is_running() == 0) now.state = host_state::exiting;
   part_.ticks.push_back(now);
 }
 

@@ -40,6 +40,7 @@ class stack_labels {
   }
   [[nodiscard]] const std::string& text(gpuguard::text_id id) const { return tables_.text(id); }
 
+  static constexpr std::uint32_t exit_line = 1;
   /// Its source and its place. The first is empty.
   [[nodiscard]] const std::pair<std::string, std::string>& line(std::uint32_t place) const {
     return lines_[place];
@@ -50,7 +51,7 @@ class stack_labels {
 
   gpuguard::recording tables_;
   std::vector<stack_label> labels_{1};
-  std::vector<std::pair<std::string, std::string>> lines_{1};
+  std::vector<std::pair<std::string, std::string>> lines_{{"", ""}, {"", "Python's exit"}};
   std::map<std::string, std::uint32_t> lines_by_place_{{"", 0}};
 };
 

@@ -111,8 +111,9 @@ inline std::optional<step_finding> blame_card(const step_profile& first, const s
   const bool are_all_slower = 2 * (later.gpu - first.gpu) >= later.step - first.step && !kernels.empty() &&
                               !stands_out(kernels.front(), first.gpu, later.gpu);
   if (later.taken_by_others - first.taken_by_others >= 0.1 || (!newcomers.empty() && are_all_slower)) {
-    return slowdown_finding(cat(newcomers.empty() ? "another process" : newcomers, " now shares the GPU"),
-                            fix_text(choose_edits("shared_gpu", {}, {}, {}), false));
+    return slowdown_finding(
+        cat("another process now shares the GPU", newcomers.empty() ? "" : "; new on it: ", newcomers),
+        fix_text(choose_edits("shared_gpu", {}, {}, {}), false));
   }
   // The clock of a GPU that has less to do falls by itself, and then its kernels do not account for the step.
   if (later.sm_clock_mhz && first.sm_clock_mhz && *later.sm_clock_mhz < 0.9 * *first.sm_clock_mhz &&
@@ -150,6 +151,29 @@ inline step_finding blame_kernels(const step_profile& first, const step_profile&
       "look for another process on the GPU with nvidia-smi, and run `gpuguard doctor` on this host");
 }
 
+/// Most of a short hook's cost lies in the module that calls it, so the two are judged together.
+inline std::optional<step_finding> blame_hooks(const std::vector<grown_part>& lines,
+                                               const step_profile& first, const step_profile& later) {
+  grown_part all;
+  const grown_part* hook = nullptr;
+  for (const grown_part& each : lines) {
+    if (!each.later.is_hook) continue;
+    all.before += each.before;
+    all.after += each.after;
+    if (hook == nullptr && !each.later.source.empty()) hook = &each;
+  }
+  // On a host that is slower throughout, they grow no faster than the step.
+  if (hook == nullptr || 5 * all.growth() < later.step - first.step ||
+      share_of(all.after, std::max(all.before, nanoseconds(1))) < 1.2 * share_of(later.step, first.step))
+    return std::nullopt;
+  const std::vector<step_edit> edits = choose_edits(slowdown_check, {}, {hook->later.source}, {});
+  step_finding result = slowdown_finding(
+      cat("hooks pile up: ", hook->later.name, ", with its calls ", from_to(all.before, all.after)),
+      fix_text(edits, false), hook->later, hook->later.name);
+  result.edits = edits;
+  return result;
+}
+
 /// It is a note if nothing stands out.
 inline step_finding blame_host(const step_profile& first, const step_profile& later) {
   if (later.without_core - first.without_core >= 0.1) {
@@ -159,17 +183,7 @@ inline step_finding blame_host(const step_profile& first, const step_profile& la
             fix_text(choose_edits("cpu_starved", {}, {}, {}), false));
   }
   const std::vector<grown_part> lines = grown_parts(first.lines, later.lines, &step_part::idle);
-  // Much of a hook's cost lies in the module that calls it, and so on the line that calls the model.
-  for (const grown_part& each : lines) {
-    if (!each.later.is_hook || 10 * each.growth() < later.step - first.step ||
-        each.after < 3 * each.before / 2)
-      continue;
-    const std::vector<step_edit> edits = choose_edits(slowdown_check, {}, {each.later.source}, {});
-    step_finding result = slowdown_finding(cat("hooks pile up: ", each.text()), fix_text(edits, false),
-                                           each.later, each.later.name);
-    result.edits = edits;
-    return result;
-  }
+  if (std::optional<step_finding> found = blame_hooks(lines, first, later)) return *found;
   if (!lines.empty() && stands_out(lines.front(), idle_of(first), idle_of(later))) {
     return slowdown_finding(
         cat("the GPU waits longer for one line: ", lines.front().text()),

@@ -16,11 +16,14 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
+/// A module without hooks never comes to this function.
+inline bool calls_hooks(const stack_node& frame) {
+  return frame.file == "torch/nn/modules/module.py" && frame.name == "inner";
+}
+
 /// A module calls its hooks from the same function as its `forward`.
 inline bool is_in_hook(const stack_tree& stacks, const stack_node& own) {
-  const stack_node& caller = stacks[own.caller];
-  return caller.file == "torch/nn/modules/module.py" && is_any_of(caller.name, {"inner", "_call_impl"}) &&
-         !contains(own.name, "forward");
+  return calls_hooks(stacks[own.caller]) && !contains(own.name, "forward");
 }
 
 inline std::vector<step_part> largest_parts(const std::map<std::string, step_part>& by_name, double steps) {
@@ -47,12 +50,13 @@ inline std::vector<step_part> lines_in(const step_facts& facts, const span_set& 
     const stack_node& node = stacks[static_cast<stack_id>(i)];
     if (times[i].total().count() == 0 || node.own == stack_id::none) continue;
     const stack_node& own = stacks[node.own];
-    step_part& sum =
-        by_name[node.is_through_package ? stacks.place_text(static_cast<stack_id>(i)) : frame_text(own)];
-    sum.source = source_text(own);
+    const std::string place =
+        node.is_through_package ? stacks.place_text(static_cast<stack_id>(i)) : frame_text(own);
+    step_part& sum = by_name[calls_hooks(node) ? "PyTorch's calls of hooks" : place];
+    sum.source = calls_hooks(node) ? "" : source_text(own);
     sum.gpu += times[i].gpu;
     sum.idle += times[i].idle;
-    sum.is_hook = is_in_hook(stacks, own);
+    sum.is_hook = calls_hooks(node) || is_in_hook(stacks, own);
   }
   return largest_parts(by_name, steps);
 }

@@ -94,6 +94,9 @@ class pytorch_api {
   /// How many nodes the calling thread has made.
   [[nodiscard]] std::uint64_t nodes_made() const { return peek_ != nullptr ? peek_() : 0; }
 
+  /// A custom function makes a node even where gradients are off.
+  [[nodiscard]] bool wants_gradients() const { return wants_gradients_ != nullptr && wants_gradients_(); }
+
   [[nodiscard]] std::optional<autograd_node> current_node() const {
     if (shared_node_ != nullptr) return node_at(shared_node_().get(), 3);
     return counted_node_ != nullptr ? node_at(counted_node_().words, 2) : std::nullopt;
@@ -207,6 +210,7 @@ class pytorch_api {
 
   explicit pytorch_api(const shared_library& library)
       : peek_(library.find<std::uint64_t()>("_ZN2at15sequence_number4peekEv")),
+        wants_gradients_(library.find<bool()>("_ZN3c108GradMode10is_enabledEv")),
         anomaly_mode_(library.find<const bool>("_ZN5torch8autograd11AnomalyMode8_enabledE")),
         add_callback_(library.find<std::uint64_t(range_callback)>(
             "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")),
@@ -248,6 +252,7 @@ class pytorch_api {
   }
 
   std::uint64_t (*peek_)();
+  bool (*wants_gradients_)();
   const bool* anomaly_mode_;
   std::uint64_t (*add_callback_)(range_callback);
   void (*remove_callback_)(std::uint64_t);
