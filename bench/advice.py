@@ -8,6 +8,7 @@ import argparse
 import pathlib
 import re
 import statistics
+import subprocess
 import sys
 from typing import Any, NamedTuple
 
@@ -23,23 +24,35 @@ class Program(NamedTuple):
     name: str
     # The variants of the fastest form that is known.
     best: str
+    # Forms that the advice is likely to lead to. They are measured at once, which spares a start for each round.
+    likely: tuple[str, ...] = ()
     # Those that it starts with.
     given: str = ""
-    # Its gain needs advice on pauses, or memory.py measures it, so it is left out of the mean.
-    is_counted: bool = True
+    # It pauses once in so many steps. Its time is then of whole cycles, and its advice is from `gpuguard run`.
+    cycle: int = 1
 
 
 ALL = (
-    Program("hf_bert", "bf16 nofilter nonblock graphs"),
+    Program(
+        "hf_bert",
+        "bf16 nofilter nonblock graphs",
+        tuple(f"trainertf32 nofilter nonblock {each}" for each in ("", "graphs", "graphs bf16")),
+    ),
     Program("hf_generate", "static"),
-    Program("lightning_cifar", "graphs epochlog novalidate fused pin workers8"),
+    Program(
+        "lightning_cifar",
+        "graphs epochlog novalidate fused pin workers8",
+        ("graphs epochlog", "graphs epochlog fused pin"),
+    ),
     Program("gnn", "workers8 pin fused prenorm poolsize nosync"),
-    Program("nanogpt", "bf16 sdpa padvocab fused graphs nosync upload"),
-    Program("flax_lm", "bf16 flash donate nosync"),
+    Program(
+        "nanogpt", "bf16 sdpa padvocab fused graphs nosync upload", ("bf16 sdpa", "bf16 sdpa padvocab compile fused")
+    ),
+    Program("flax_lm", "bf16 flash donate nosync", ("nosync flash bf16", "nosync flash bf16 scan")),
     # With its leak it would run out of memory.
-    Program("leak", "graphs", given="fixed"),
-    Program("hf_llama_lora", "batch16 nockpt nofilter nonblock", is_counted=False),
-    Program("eval_ckpt", "", is_counted=False),
+    Program("leak", "graphs", ("compile",), given="fixed"),
+    Program("hf_llama_lora", "batch16 nockpt compile", ("batch16 nockpt",)),
+    Program("eval_ckpt", "nograd asyncsave compile", cycle=100),
 )
 
 VARIANTS = {
@@ -69,6 +82,8 @@ VARIANTS = {
     "no_collect": "freeze",
     "trainer_micro_batch": "batch{}",
     "trainer_no_checkpointing": "nockpt",
+    "validate_no_grad validate_autocast": "nograd",
+    "save_in_background": "asyncsave",
 }
 # Each of these takes the place of the others.
 ALTERNATIVES = r"workers\d+|compile|graphs|dynamic"
@@ -85,17 +100,28 @@ def name_of(program: Program, variants: frozenset[str]) -> str:
     return f"{program.name}-{'+'.join(sorted(variants)) or 'base'}"
 
 
-def best_of(program: Program) -> frozenset[str]:
-    return frozenset(f"{program.given} {program.best}".split())
+def form_of(program: Program, variants: str) -> frozenset[str]:
+    return frozenset(f"{program.given} {variants}".split())
+
+
+def script_of(program: Program) -> pathlib.Path:
+    return HERE.parent / "tests" / "programs" / "ordinary" / f"{program.name}.py"
 
 
 def next_round(program: Program, last: Round, given: argparse.Namespace) -> Round:
-    why = turns.explained(given.directory / f"{name_of(program, last.variants)}.json", given.build)
+    name = name_of(program, last.variants)
+    recording = given.directory / f"{name}.json"
+    if program.cycle > 1 and not recording.exists() and not given.judge:
+        words = [given.build / "gpuguard", "run", "--save", recording, "--", sys.executable, script_of(program)]
+        with recording.with_suffix(".err").open("w") as log:
+            subprocess.run([*words, name.partition("-")[2]], stdout=log, stderr=log, check=True)
+    why = turns.explained(recording, given.build)
     findings = [each for each in turns.advised(why) if each["edits"]]
     whole = turns.unrecorded_ns(why)
     left = why["after_fixes_ns"]
     for each in findings:
         left *= 1 - each["saving_ns"] / whole if each["is_trade_off"] else 1
+    whole += sum(each["saving_ns"] for each in findings if each["check"] == "pauses")
     variants, edits = set(last.variants), {edit["id"]: edit["text"] for each in findings for edit in each["edits"]}
     for edit, text in edits.items():
         for word in next((words for ids, words in VARIANTS.items() if edit in ids.split()), f"?{edit}").split():
@@ -113,12 +139,15 @@ def measure(wanted: dict[Program, list[frozenset[str]]], given: argparse.Namespa
     """A program is not run again if the directory has all of its variants."""
     results, jobs = turns.load(given.directory), []
     for program, all_variants in wanted.items():
-        names = dict.fromkeys(name_of(program, each) for each in [*all_variants, best_of(program)])
-        script = HERE.parent / "tests" / "programs" / "ordinary" / f"{program.name}.py"
+        forms = [*all_variants, *(form_of(program, each) for each in (*program.likely, program.best))]
+        names = dict.fromkeys(name_of(program, each) for each in forms)
+        # A whole cycle is long enough for the host's drift to cancel.
+        count = TURNS if program.cycle == 1 else 1
         for name in names if set(names) - set(results) and not given.judge else ():
-            words = [HERE / "loops" / "in_program.py", given.directory / f"{name}.json", script, name.partition("-")[2]]
+            words = [HERE / "loops" / "in_program.py", given.directory / f"{name}.json", script_of(program)]
+            command = [sys.executable, *map(str, [*words, name.partition("-")[2], count, program.cycle])]
             variables = {"JAX_COMPILATION_CACHE_DIR": str(given.directory / "jax")}
-            jobs.append(turns.Job([sys.executable, *map(str, [*words, TURNS])], [name] * TURNS, variables))
+            jobs.append(turns.Job(command, [name] * count, variables))
     return turns.run(jobs, given.directory, given.build) if jobs else results
 
 
@@ -129,10 +158,9 @@ def judge(program: Program, rounds: list[Round], results: dict[str, Any]) -> tup
     if not seconds:
         print(f"| {program.name} | **missed: {runs[0]['error']}** |")
         return 1, 1, False
-    fastest = min(*seconds, results.get(name_of(program, best_of(program)), {}).get("seconds", seconds[0]))
+    fastest = min(*seconds, results.get(name_of(program, form_of(program, program.best)), {}).get("seconds", seconds[0]))
     gain, best, is_sound = seconds[0] / seconds[-1], seconds[0] / fastest, True
-    known = f"{best:.2f}x" if program.best else ""
-    print(f"| **{program.name}** | | {seconds[0] * 1e3:.3g} | | **{gain:.2f}x** | {known} |")
+    print(f"| **{program.name}** | | {seconds[0] * 1e3:.3g} | | **{gain:.2f}x** | {best:.2f}x |")
     for number in range(1, len(rounds)):
         step, edits = runs[number].get("seconds"), ", ".join(f"`{each}`" for each in rounds[number].edits)
         missed = runs[number].get("error") or ("slower" if step > 1.03 * seconds[number - 1] else "")
@@ -161,8 +189,7 @@ def main() -> bool:
     print("| Program | Edits | Step, ms | Predicted | Measured | Best known |")
     print("|---" * 6 + "|")
     judged = {program: judge(program, own, results) for program, own in rounds.items()}
-    counted = [figures for program, figures in judged.items() if program.is_counted] or [(1, 1, True)]
-    gain, best = (statistics.geometric_mean(each[column] for each in counted) for column in (0, 1))
+    gain, best = (statistics.geometric_mean(each[column] for each in judged.values()) for column in (0, 1))
     print(f"\nThe geometric mean is {gain:.2f}x, which is {gain / best:.0%} of the best known {best:.2f}x.")
     return gain < 0.85 * best or not all(is_sound for _, _, is_sound in judged.values())
 

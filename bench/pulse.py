@@ -111,7 +111,10 @@ def judge(case: Case, why: Any, output: str) -> list[str]:
     whole = sum(run[f"{each}_ns"] for each in (*PAUSES, "steps"))
     shares = {each: run[f"{each}_ns"] / whole for each in PAUSES}
     shares["all"] = sum(shares.values())
-    own = {each: share for each, share in own_shares(output).items() if case.pauses and (each != "all" or "ckpt" in case.name)}
+    own = own_shares(output) if case.pauses else {}
+    # Elsewhere the mean and the median differ for other reasons than pauses.
+    if "all" in own and not (case.pauses != EITHER and "ckpt" in case.name):
+        own = {}
     missed = [each for each, share in own.items() if 100 * abs(share - shares[each]) > MOST_POINTS_OFF]
     edits = [each["id"] for each in findings.get("pauses", {}).get("edits", [])]
     if case.pauses != EITHER and (set(case.pauses.split()) - set(edits) or (edits and not case.pauses)):

@@ -85,6 +85,27 @@ TEST_CASE("validation that has no name is told by forward passes without an upda
   }
 }
 
+TEST_CASE("the wait for an epoch's first batch is no part of the validation before it") {
+  simulated_run run;
+  const gpuguard::recorded_run account = with_pauses(run, [&] {
+    run.loop.in("train.py:40 main", [&] { run.forward(200); });
+    run.stay({"train.py:19 main", "torch/utils/data/dataloader.py:1 _get_iterator"}, 100ms);
+    run.stay({"train.py:20 main", "torch/utils/data/dataloader.py:2 __next__"}, 900ms);
+    run.step(6ms);
+  });
+  CHECK(seconds_in(account, run_activity::validation) == about(5));
+  CHECK(seconds_in(account, run_activity::between_epochs) == about(5));
+}
+
+TEST_CASE("a loader that holds up the exit is no part of the steps") {
+  simulated_run run;
+  run.train(5s).go_on(1ns,
+                      [&](int) { run.stay({"torch/utils/data/dataloader.py:3 _clean_up_worker"}, 20s); });
+  const gpuguard::recorded_run account = run.end();
+  CHECK(seconds_in(account, run_activity::steps) == about(5));
+  CHECK(seconds_in(account, run_activity::other) == about(20));
+}
+
 TEST_CASE("what belongs to the steps is no pause") {
   simulated_run run;
   std::mt19937 random(29);

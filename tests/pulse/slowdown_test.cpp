@@ -89,6 +89,31 @@ TEST_CASE("each cause is told apart") {
       run.step();
     };
   }
+  SUBCASE("a hook, on a host that has become slower too") {
+    wanted = "hooks pile up: taps.py:3 in keep";
+    later = [&](int) {
+      run.stay({"train.py:21 main", "torch/nn/modules/module.py:2 inner", "taps.py:3 keep"}, 3ms);
+      run.stay({"train.py:21 main"}, 20ms);
+      run.step();
+    };
+  }
+  SUBCASE("a neighbour whose turns fall mostly into one kernel") {
+    wanted = "now shares the GPU";
+    later = [&](int) {
+      run.neighbours = {"process 7 (python)"};
+      run.loop.launch("gelu", 7ms);
+      run.loop.launch("loss", 2ms);
+      run.step();
+    };
+  }
+  SUBCASE("a kernel, beside a new process that only holds memory") {
+    wanted = "one kernel has grown: scatter_add";
+    later = [&](int) {
+      run.neighbours = {"process 7 (python)"};
+      run.loop.launch("scatter_add", 8ms);
+      run.step();
+    };
+  }
   SUBCASE("more work") {
     wanted = "the work itself has grown";
     weight = gpuguard::status::pass;

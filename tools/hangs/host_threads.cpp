@@ -109,7 +109,7 @@ host_threads::entry* host_threads::own_entry() {
   return own;
 }
 
-void host_threads::enter(std::size_t level, const cuda_function* function) {
+__attribute__((hot)) void host_threads::enter(std::size_t level, const cuda_function* function) {
   entry* own = own_entry();
   if (own == nullptr) return;
   own->calls[level].store(function, std::memory_order_release);

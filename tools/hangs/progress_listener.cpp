@@ -71,7 +71,8 @@ std::uint32_t progress_listener::number_of(const stream_key& stream) {
   return std::max(number, 1U);
 }
 
-stream_key progress_listener::stream_of(const watched_function& function, const callback_data& call) {
+__attribute__((hot)) stream_key progress_listener::stream_of(const watched_function& function,
+                                                             const callback_data& call) {
   if (function.role == role::waits_for_event) return {};
   if (function.role == role::waits_for_all || call.functionParams == nullptr) return {call.context};
   cudaStream_t handle = nullptr;
@@ -88,7 +89,7 @@ stream_key progress_listener::stream_of(const watched_function& function, const 
   return {call.context, handle, handle == cudaStreamPerThread ? thread : 0};
 }
 
-void progress_listener::on_callback(int domain, std::uint32_t id, const void* data) {
+__attribute__((hot)) void progress_listener::on_callback(int domain, std::uint32_t id, const void* data) {
   if (domain == cupti::resource_domain)
     return tracker_.forget(static_cast<const cupti::resource_data*>(data)->context);
   const std::size_t level = domain == cupti::driver_domain ? 1 : 0;
@@ -111,8 +112,9 @@ void progress_listener::on_callback(int domain, std::uint32_t id, const void* da
   if (function.role == role::ends_capture && captures_ > 0) --captures_;
 }
 
-void progress_listener::on_success(const watched_function& function, const callback_data& call,
-                                   std::uint64_t launches_before) {
+__attribute__((hot)) void progress_listener::on_success(const watched_function& function,
+                                                        const callback_data& call,
+                                                        std::uint64_t launches_before) {
   if (function.launches() && !launches_block_) return add_launch(function, call);
   if (function.launches() || function.waits())
     return tracker_.end_wait(launches_before, stream_of(function, call));
@@ -122,7 +124,8 @@ void progress_listener::on_success(const watched_function& function, const callb
     follow_graph(function, call);
 }
 
-void progress_listener::add_launch(const watched_function& function, const callback_data& call) {
+__attribute__((hot)) void progress_listener::add_launch(const watched_function& function,
+                                                        const callback_data& call) {
   const stream_key stream = stream_of(function, call);
   const pulse::known_kernel* kernel = nullptr;
   if (function.role == role::launches_graph) {

@@ -53,7 +53,7 @@ work_tracker::work_tracker(std::chrono::milliseconds hang_after, stream_numberin
       number_of_(number_of),
       most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, 16))) {}
 
-work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
+__attribute__((hot)) work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
   const auto known =
       std::find_if(lanes_.begin(), lanes_.end(), [&](const lane& each) { return each.stream == stream; });
   if (known == lanes_.end()) {
@@ -72,7 +72,8 @@ void work_tracker::note_work() {
   if (events_ahead_ == 0) moved_at_ = clock_.now();
 }
 
-void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel, cudaEvent_t event) {
+__attribute__((hot)) void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel,
+                                                cudaEvent_t event) {
   // Only launches whose events could not be recorded pile up so.
   constexpr std::size_t most_unfinished = 1 << 16;
   if (own.queue.size() >= most_unfinished && own.events == 0) own.queue.clear();
@@ -83,7 +84,8 @@ void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel, cudaEve
   ++events_ahead_;
 }
 
-void work_tracker::add_launch(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks) {
+__attribute__((hot)) void work_tracker::add_launch(const stream_key& stream,
+                                                   const pulse::known_kernel& kernel, bool blocks) {
   std::unique_lock lock(mutex_);
   if (fault_) return;
   lane* own = &lane_of(stream);

@@ -39,7 +39,8 @@ void accountant::add(const moment& next, std::uint64_t steps) {
   open_.moments.push_back(next);
   open_.length += next.length;
   open_.steps = steps;
-  if (next.launches > 0 && !(*labels_)[next.stack].activity) unknown_work_ += next.length;
+  if (next.launches > 0 && !next.was_suspended() && !(*labels_)[next.stack].activity)
+    unknown_work_ += next.length;
   if (steps > 0) {
     stepped_at_ = now_;
     unknown_work_ = 0ns;
@@ -128,7 +129,7 @@ std::vector<accountant::entry> accountant::share_out_pause(const interval& own, 
   double launches = 0;
   for (const moment& each : own.moments) {
     const stack_label& label = (*labels_)[each.stack];
-    // The interpreter may have ended, or the process have been suspended.
+    // The interpreter may have ended.
     const bool is_foreign =
         departure_of(each.stack) != stack_id::none || (each.stack == stack_id::none && is_huge);
     const bool is_of_last_steps = left - each.length / 2 < static_cast<std::int64_t>(own.steps) * usual;
@@ -142,7 +143,7 @@ std::vector<accountant::entry> accountant::share_out_pause(const interval& own, 
     is_open.push_back(!is_named && !is_of_last_steps);
     if (is_named) {
       use = {*label.activity, label.activitys_line};
-    } else if (is_open.back() && label.is_loading) {
+    } else if (is_open.back() && label.is_loading && (own.steps > 0 || restarts)) {
       // Without a restart it is a slow loader, which is a part of the step.
       if (restarts) use.first = run_activity::between_epochs;
     } else if (is_open.back() && (is_foreign || (is_stall && each.launches == 0)) && !catches_up) {
@@ -157,10 +158,17 @@ std::vector<accountant::entry> accountant::share_out_pause(const interval& own, 
 /// lines as training, it must be too much for one large batch.
 void accountant::find_validation(const interval& own, const std::vector<bool>& is_open, bool is_huge,
                                  std::vector<entry>& entries) const {
-  std::size_t first = entries.size();
+  // What follows the last restart of a loader is the next epoch, unless it is more than the steps' own work.
+  std::size_t end = entries.size();
+  double later = 0;
+  for (std::size_t i = end; i-- > 0 && later <= static_cast<double>(own.steps + 1) * beat_.launches;) {
+    if (entries[i].first == run_activity::between_epochs) end = i;
+    later += static_cast<double>(own.moments[i].launches);
+  }
+  std::size_t first = end;
   std::size_t last = 0;
   double launches = 0;
-  for (std::size_t i = 1; i < entries.size(); ++i) {
+  for (std::size_t i = 1; i < end; ++i) {
     const moment& each = own.moments[i];
     const bool is_foreign = departure_of(each.stack) != stack_id::none;
     if (!is_open[i] || each.products == 0 || !(is_foreign || is_huge)) continue;
@@ -188,6 +196,7 @@ void accountant::book(const interval& own, const std::vector<entry>& entries) {
     // Every program loads modules as it starts.
     if (each.state == host_state::compiling || (each.state == host_state::loading && has_begun_))
       use = {run_activity::compiling, label.line};
+    if (each.was_suspended() && has_begun_) use = {run_activity::other, 0};
     if (each.state == host_state::exiting) use = {run_activity::other, stack_labels::exit_line};
     times[use] += each.length;
     last_activity_ = i + 1 == entries.size() ? use.first : last_activity_;
@@ -207,6 +216,7 @@ void accountant::book(const interval& own, const std::vector<entry>& entries) {
     if (use.first == run_activity::steps) in_steps += time;
     // A long pause comes in several intervals.
     if (!has_begun_ || was_cut_off_ || use.first <= run_activity::steps) continue;
+    if (use.second == stack_labels::exit_line && sum.times > 0) continue;
     ++sum.times;
     pauses.insert(use.first);
   }

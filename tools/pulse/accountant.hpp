@@ -25,6 +25,9 @@ struct moment : tick {
   /// Of those, the matrix products and convolutions, and the ones among them that are in half precision.
   std::uint64_t products = 0;
   std::uint64_t half_products = 0;
+
+  /// Or it was not sampled. Either way its stack says nothing of that time.
+  [[nodiscard]] bool was_suspended() const { return length > std::chrono::seconds(1); }
 };
 
 /// The time from one step to the next is all the step's, unless it is far longer than its neighbours. The

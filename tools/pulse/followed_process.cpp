@@ -30,8 +30,7 @@ void followed_process::add(const part& next) {
     own.what.at = std::max(each.at + std::min(next.began - run_began_, 0ns), now_);
     own.what.length = own.what.at - std::exchange(now_, own.what.at);
     last_stack_ = each.stack;
-    // The process was suspended, or not sampled, so the stack says nothing of that time.
-    if (own.what.length > 2s) own.what.stack = gpuguard::stack_id::none;
+    if (own.what.was_suspended()) own.what.stack = gpuguard::stack_id::none;
     for (const launch_count& kernel : own.launches) {
       own.what.launches += kernel.count;
       own.what.products += facts_of(kernel.kernel).is_product ? kernel.count : 0;
@@ -165,6 +164,9 @@ gpuguard::recorded_run followed_process::account_of(const accountant& books) con
   gpuguard::recorded_run run = books.account();
   run.has_ended = has_ended_;
   run.slowdown = slowdown_;
+  // It may have gone on growing since its window.
+  if (const auto latest = books.pace.slowdown(); latest && slowdown_ && slowdown_->until == 0ns)
+    run.slowdown->change.after = std::max(slowdown_->change.after, latest->after);
   // With no window to bear it out, it must be beyond what a shared host varies by.
   const std::optional<gpuguard::pace_change> change =
       has_ended_ && !slowdown_ && !is_refuted_ ? untold_change() : std::nullopt;
@@ -179,7 +181,10 @@ std::vector<gpuguard::step_finding> followed_process::take_news() {
       news.push_back(std::move(*found));
   }
   if (now_ < next_look_at_pauses_ || has_ended_) return news;
-  std::optional<gpuguard::step_finding> pauses = judge_pauses(books_.account(), framework_);
+  const gpuguard::recorded_run run = books_.account();
+  // A run that has mostly been starting up has shown too little of itself.
+  const bool is_young = run.wall - time_in(run, gpuguard::run_activity::start_up) < 1min;
+  std::optional<gpuguard::step_finding> pauses = is_young ? std::nullopt : judge_pauses(run, framework_);
   next_look_at_pauses_ = pauses ? nanoseconds::max() : now_ + 10s;
   if (pauses) news.push_back(std::move(*pauses));
   return news;

@@ -46,7 +46,7 @@ known_kernel& kernel_named(std::string_view name) {
 }
 
 /// A name keeps its address while its module is loaded, which spares a launch the reading of it.
-known_kernel& kernel_of(const cupti::callback_data& launch) {
+__attribute__((hot)) known_kernel& kernel_of(const cupti::callback_data& launch) {
   struct slot {
     const char* symbol;
     known_kernel* kernel;

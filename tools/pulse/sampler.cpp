@@ -73,7 +73,7 @@ void sampler::on_displaced() {
   for (calling_thread* each : threads_.threads()) each->call = call_kind::other;
 }
 
-void sampler::on_callback(int domain, std::uint32_t id, const void* data) {
+__attribute__((hot)) void sampler::on_callback(int domain, std::uint32_t id, const void* data) {
   if (domain == cupti::resource_domain) return forget_addresses();
   const auto& call = *static_cast<const cupti::callback_data*>(data);
   const bool is_entry = call.callbackSite == cupti::on_entry;
@@ -95,8 +95,13 @@ void sampler::on_callback(int domain, std::uint32_t id, const void* data) {
   constexpr std::uint64_t launches_between_looks = 16;
   if (launches % launches_between_looks != 0) return;
   own->python_state.store(runtime_.own_thread(), std::memory_order_relaxed);
-  if (const pytorch_api* torch = pytorch_api::found(); torch != nullptr && torch->wants_gradients())
-    own->nodes_seen.store(torch->nodes_made(), std::memory_order_relaxed);
+  const pytorch_api* const torch = pytorch_api::found();
+  if (torch == nullptr) return;
+  // Nodes are counted even where gradients are off, so both looks must have found them on.
+  thread_local std::optional<std::uint64_t> nodes;
+  const std::optional<std::uint64_t> before =
+      std::exchange(nodes, torch->wants_gradients() ? std::optional(torch->nodes_made()) : std::nullopt);
+  if (before && nodes) own->nodes_seen.fetch_add(*nodes - *before, std::memory_order_relaxed);
 }
 
 stack_id sampler::stack_of(const calling_thread* thread) {

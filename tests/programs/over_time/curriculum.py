@@ -13,7 +13,7 @@ class Config:
     width: int = 512
     layers: int = 4
     vocab: int = 2048
-    batch: int = 32
+    batch: int = 128
     short: int = 256
     long: int = 1024
 

@@ -51,7 +51,8 @@ class pace_history {
     pace_sample latest;
     for (auto each = samples_.end() - latest_samples; each != samples_.end(); ++each) {
       if (step_of(*each) < usual_ + usual_ / 5) return std::nullopt;
-      latest = {{}, {}, latest.time + each->time, latest.steps + each->steps};
+      latest.time += each->time;
+      latest.steps += each->steps;
     }
     pace_change change{{}, usual_, step_of(latest)};
     const std::chrono::nanoseconds growth = change.after - change.before;

@@ -12,9 +12,11 @@
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
 inline std::string wall_time_text(nanoseconds time) {
-  return time < std::chrono::seconds(10)
-             ? duration_text(time)
-             : long_time_text(std::chrono::duration_cast<std::chrono::milliseconds>(time));
+  const double seconds = seconds_of(time);
+  if (seconds < 10) return duration_text(time);
+  if (seconds < 600) return fixed(seconds, seconds < 100 ? 1 : 0) + " s";
+  return seconds < 36'000 ? fixed(seconds / 60, seconds < 6000 ? 1 : 0) + " min"
+                          : fixed(seconds / 3600, 1) + " h";
 }
 
 /// "took 74 s, with 1204 steps of 29 ms".

@@ -107,10 +107,14 @@ inline std::optional<step_finding> blame_card(const step_profile& first, const s
     if (!holds(first.neighbours, each)) append_item(newcomers, each);
   }
   const std::vector<grown_part> kernels = grown_parts(first.kernels, later.kernels, &step_part::gpu);
-  // A process that has only made a context takes no turns, and slows no kernel.
-  const bool are_all_slower = 2 * (later.gpu - first.gpu) >= later.step - first.step && !kernels.empty() &&
-                              !stands_out(kernels.front(), first.gpu, later.gpu);
-  if (later.taken_by_others - first.taken_by_others >= 0.1 || (!newcomers.empty() && are_all_slower)) {
+  nanoseconds grown{0};
+  for (const grown_part& each : kernels) grown += std::max(each.growth(), {});
+  // A process that has only made a context takes no turns. One that does cuts into the longest kernels most,
+  // but into more than one.
+  const double taken = later.taken_by_others - first.taken_by_others;
+  const bool are_cut_into = 2 * (later.gpu - first.gpu) >= later.step - first.step && !kernels.empty() &&
+                            (taken >= 0.02 || share_of(kernels.front().growth(), grown) < 0.85);
+  if (taken >= 0.1 || (!newcomers.empty() && are_cut_into)) {
     return slowdown_finding(
         cat("another process now shares the GPU", newcomers.empty() ? "" : "; new on it: ", newcomers),
         fix_text(choose_edits("shared_gpu", {}, {}, {}), false));
@@ -162,9 +166,9 @@ inline std::optional<step_finding> blame_hooks(const std::vector<grown_part>& li
     all.after += each.after;
     if (hook == nullptr && !each.later.source.empty()) hook = &each;
   }
-  // On a host that is slower throughout, they grow no faster than the step.
-  if (hook == nullptr || 5 * all.growth() < later.step - first.step ||
-      share_of(all.after, std::max(all.before, nanoseconds(1))) < 1.2 * share_of(later.step, first.step))
+  // On a host that is slower throughout, their share of the step stays as it was.
+  const double before = share_of(all.before, first.step);
+  if (hook == nullptr || share_of(all.after, later.step) < std::max(1.3 * before, before + 0.04))
     return std::nullopt;
   const std::vector<step_edit> edits = choose_edits(slowdown_check, {}, {hook->later.source}, {});
   step_finding result = slowdown_finding(
@@ -176,14 +180,14 @@ inline std::optional<step_finding> blame_hooks(const std::vector<grown_part>& li
 
 /// It is a note if nothing stands out.
 inline step_finding blame_host(const step_profile& first, const step_profile& later) {
+  const std::vector<grown_part> lines = grown_parts(first.lines, later.lines, &step_part::idle);
+  if (std::optional<step_finding> found = blame_hooks(lines, first, later)) return *found;
   if (later.without_core - first.without_core >= 0.1) {
     return slowdown_finding(
         cat("the host now waits for a CPU core for ", percent_text(later.without_core), " of the time"),
         "look for what else has started on this host, or " +
             fix_text(choose_edits("cpu_starved", {}, {}, {}), false));
   }
-  const std::vector<grown_part> lines = grown_parts(first.lines, later.lines, &step_part::idle);
-  if (std::optional<step_finding> found = blame_hooks(lines, first, later)) return *found;
   if (!lines.empty() && stands_out(lines.front(), idle_of(first), idle_of(later))) {
     return slowdown_finding(
         cat("the GPU waits longer for one line: ", lines.front().text()),

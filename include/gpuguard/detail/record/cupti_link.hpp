@@ -94,6 +94,12 @@ class cupti_listener {
 /// Only the first needs records of the GPU's work.
 enum class listener_role : std::size_t { recorder, progress, memory, pulse };
 
+/// Counting the callbacks in flight would cost each launch too much. So such a listener must never be
+/// destroyed, and may get a last callback after it has left.
+constexpr bool hears_every_launch(listener_role role) {
+  return role == listener_role::progress || role == listener_role::pulse;
+}
+
 /// CUPTI serves one subscriber, and its callbacks take no argument of ours. This shares it among a
 /// recording, the search for hangs, the ledger of memory and the pulse.
 class cupti_link {
@@ -273,15 +279,20 @@ class cupti_link {
         status == cupti::driver_too_old ? ": there is no GPU driver, or it is older than this CUPTI" : "");
   }
 
-  static void pass_on_callback(void*, int domain, std::uint32_t id, const void* data) {
+  __attribute__((hot)) static void pass_on_callback(void*, int domain, std::uint32_t id, const void* data) {
     cupti_link& link = own();
     if (domain < cupti::driver_domain || domain > cupti::resource_domain || id >= cupti::most_functions ||
         own_calls::depth() > 0)
       return;
     const unsigned watchers = link.watchers_of(domain, id).load(std::memory_order_relaxed);
     for (const listener_role role : roles) {
-      if ((watchers & bit_of(role)) != 0)
-        link.visit(role, [&](cupti_listener& listener) { listener.on_callback(domain, id, data); });
+      if ((watchers & bit_of(role)) == 0) continue;
+      const auto tell = [&](cupti_listener& listener) { listener.on_callback(domain, id, data); };
+      if (!hears_every_launch(role)) {
+        link.visit(role, tell);
+      } else if (cupti_listener* listener = link.listener_in(role)) {
+        run_or_tell([&] { tell(*listener); }, [](const char*) {});
+      }
     }
   }
 

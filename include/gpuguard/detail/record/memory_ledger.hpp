@@ -68,6 +68,28 @@ struct new_block {
   pool_kind pool = pool_kind::none;
 };
 
+/// It says of most keys that a table does not hold them, from a few bits that stay in the CPU's cache.
+class key_filter {
+ public:
+  [[nodiscard]] bool may_hold(std::uintptr_t key) const {
+    return (is_taken_[slot_of(key) / 64] >> (slot_of(key) % 64) & 1U) != 0;
+  }
+  void add(std::uintptr_t key) {
+    if (counts_[slot_of(key)]++ == 0) flip(slot_of(key));
+  }
+  void remove(std::uintptr_t key) {
+    if (--counts_[slot_of(key)] == 0) flip(slot_of(key));
+  }
+
+ private:
+  static constexpr unsigned bits = 14;
+  static std::size_t slot_of(std::uint64_t key) { return key * 0x9E3779B97F4A7C15U >> (64 - bits); }
+  void flip(std::size_t slot) { is_taken_[slot / 64] ^= std::uint64_t{1} << (slot % 64); }
+
+  std::array<std::uint64_t, (1U << bits) / 64> is_taken_{};
+  std::vector<std::uint64_t> counts_ = std::vector<std::uint64_t>(1U << bits);
+};
+
 class memory_ledger {
  public:
   static constexpr std::size_t most_blocks = 500'000;
@@ -126,7 +148,7 @@ class memory_ledger {
     books& own = gpus_[block.gpu];
     // A segment's first block has the segment's address.
     const std::uintptr_t key = block.key + 1;
-    if (block.bytes == 0) forget(key);
+    if (block.bytes == 0 && known_keys_.may_hold(key)) forget(key);
     if (owner) keep(key, {block.bytes, &own, nullptr, pool_kind::pytorch, false}, owner);
     if (block.bytes > 0 && own.failure)
       own.note_tensor(owner && (owner->is_in_module || owner->is_in_backward));
@@ -341,6 +363,7 @@ class memory_ledger {
     if (blocks_.size() >= most_blocks) return false;
     if (owner) block.owner = add_to_site(block, *owner);
     blocks_.emplace(key, block);
+    known_keys_.add(key);
     return true;
   }
 
@@ -374,6 +397,7 @@ class memory_ledger {
     if (known == blocks_.end()) return std::nullopt;
     const live_block block = known->second;
     blocks_.erase(known);
+    known_keys_.remove(key);
     if (block.owner == nullptr) return block;
     block.owner->before_change();
     block.owner->now.bytes -= block.bytes;
@@ -450,6 +474,8 @@ class memory_ledger {
   std::function<nanoseconds()> clock_;
   std::map<std::uint32_t, books> gpus_;
   std::unordered_map<std::uintptr_t, live_block> blocks_;
+  /// Most of the blocks that PyTorch frees have no entry.
+  key_filter known_keys_;
   std::unordered_map<std::uint64_t, site> sites_;
   std::uint64_t last_site_ = 0;
   nanoseconds last_backward_{0};

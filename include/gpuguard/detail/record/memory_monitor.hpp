@@ -213,11 +213,11 @@ class memory_monitor final : public cupti_listener {
     --known.visitors;
   }
 
-  static void on_pytorch(const pytorch_allocation& change) noexcept {
+  __attribute__((hot)) static void on_pytorch(const pytorch_allocation& change) noexcept {
     visit([&change](memory_monitor& own) { own.note(change); });
   }
 
-  void note(const pytorch_allocation& change) {
+  __attribute__((hot)) void note(const pytorch_allocation& change) {
     const bool has_failed = change.address == nullptr;
     const auto bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(change.bytes, 0));
     const new_block block{reinterpret_cast<std::uintptr_t>(change.address), has_failed ? 0 : bytes,
