@@ -1,5 +1,7 @@
 """What only a real GPU and a real framework can answer."""
 
+import importlib.util
+import os
 import pathlib
 import subprocess
 import sys
@@ -171,3 +173,13 @@ def test_each_recipe_ends_with_a_verdict(recipe, needs, tmp_path):
     script = pathlib.Path(__file__).parents[2] / "examples" / "python" / f"{recipe}.py"
     result = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path, check=True)
     assert "(median of " in result.stdout
+
+
+def test_a_jax_job_survives_a_new_graph_within_the_window():
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("JAX is not installed")
+    script = pathlib.Path(__file__).parents[1] / "programs" / "over_time" / "jax_saves.py"
+    words = [sys.executable, "-m", "gpuguard", "run", "--for", "5m", "--", sys.executable, script]
+    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | {"SECS": "12"})
+    assert result.returncode == 0, result.stderr[:2000]
+    assert "accuracy" in result.stdout

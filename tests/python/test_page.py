@@ -75,6 +75,15 @@ def test_it_draws_memory_and_its_holders_for_a_job_that_ran_out(show, recordings
     assert in_use[0] < in_use[1] < memory.limit_bytes / 2**30
 
 
+def test_it_shows_the_account_of_the_whole_run(show, recordings):
+    path = recordings / "format-1-with-run.json"
+    run = json.loads(gpuguard.explain(path).to_json())["run"]
+    account = show("explain", path).locator("section", has_text="The whole run")
+    expect(account.locator(".legend")).to_contain_text(f"({run['checkpoints_ns'] / run['wall_ns']:.0%})")
+    saving = next(each for each in run["lines"] if each["activity"] == "checkpoints")
+    expect(account.locator("table")).to_contain_text(f"checkpoints{saving['place']}")
+
+
 def test_it_shows_lines_phases_and_a_flame_graph_that_zooms(show, recordings):
     page = show("explain", recordings / "gc_each_step.json.gz")
     expect(page.locator("tr").nth(1)).to_contain_text("gc_each_step.py:34 in <module>, through garbage collection")

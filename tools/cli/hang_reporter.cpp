@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include <gpuguard/preflight.hpp>
@@ -200,6 +201,9 @@ void hang_reporter::print(states own, const std::vector<std::size_t>& news) {
     new_findings.push_back(findings[i]);
   }
   gpuguard::report result = as_report(new_states, new_findings);
+  std::set<std::string> hosts;
+  for (const hangs::observed_state& each : with_other_ranks(own)) hosts.insert(each.process.host);
+  if (result.job) result.job->hosts = static_cast<int>(hosts.size());
   if (result.findings.front().status <= gpuguard::status::warn) print_report(result, stderr, true);
 }
 

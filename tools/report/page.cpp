@@ -158,6 +158,28 @@ json memory_data(const analysed_run& analysed) {
           {"holders", first_of(use.holders, 20, holder)}};
 }
 
+json account_data(const gpuguard::recorded_run& run) {
+  if (run.wall.count() == 0) return nullptr;
+  json activities = json::array();
+  for (const activity_names& each : run_activities) {
+    if (const nanoseconds time = time_in(run, each.activity); time.count() > 0)
+      activities.push_back({each.text, time.count(), wall_time_text(time)});
+  }
+  // Within the steps the host mostly waits for the GPU, so its lines there say little.
+  std::vector<gpuguard::run_part> lines = run.parts;
+  stdx::erase_if(lines, [](const gpuguard::run_part& each) {
+    return each.activity == gpuguard::run_activity::steps || each.place.empty();
+  });
+  const auto line = [&run](const gpuguard::run_part& each) {
+    return json{wall_time_text(each.time), percent_text(share_of(each.time, run.wall)),
+                names_of(each.activity).text, brief(each.place)};
+  };
+  return {{"text", cat("It ", run_text(run), ".")},
+          {"wall", run.wall.count()},
+          {"activities", activities},
+          {"lines", first_of(lines, 10, line)}};
+}
+
 json run_data(const analysed_run& analysed) {
   const gpuguard::explanation& why = analysed.why;
   const double steps = std::max(static_cast<double>(why.steps), 1.0);
@@ -167,6 +189,7 @@ json run_data(const analysed_run& analysed) {
             {"doubts", doubts_of(why)},
             {"outlook", outlook_text(why)},
             {"memory", memory_data(analysed)},
+            {"account", account_data(why.run)},
             {"others", first_of(why.others, 128, rank_data)},
             {"otherCount", why.others.size()}};
   if (!why.gpu) return data;

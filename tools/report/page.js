@@ -105,6 +105,24 @@ function memoryDetails(memory) {
   ];
 }
 
+function accountDetails({text, wall, activities, lines}) {
+  const styles = {
+    'start-up': 'faint',
+    compiling: 'call',
+    steps: 'compute',
+    validation: 'forward',
+    checkpoints: 'blamed',
+    'between epochs': 'data',
+    other: 'idle'
+  };
+  const share = ([name, ns]) => styled('div', {}, {background: `var(--${styles[name]})`, width: `${100 * ns / wall}%`});
+  const key = ([name, ns, time]) => [styles[name], `${name} ${time} (${percent(ns / wall)})`];
+  return section(
+      'The whole run',
+      element('div', {}, element('p', {}, text), element('div', {className: 'account'}, ...activities.map(share)),
+          legend(activities.map(key)), table(['time', 'share', 'activity', 'line'], lines, 2)));
+}
+
 function details(run) {
   const others = section(
       run.otherCount > run.others.length ? `The first ${run.others.length} of ${run.otherCount} other GPUs` :
@@ -113,7 +131,8 @@ function details(run) {
           ['step', 'GPU idle', 'where', 'warnings'],
           run.others.map(one => [duration(one.step), duration(one.idle), one.place, one.warnings]), 2));
   const memory = run.memory ? memoryDetails(run.memory) : [];
-  if (!run.budget) return [...memory, others];
+  const account = run.account && accountDetails(run.account);
+  if (!run.budget) return [...memory, account, others];
   const isAboutMemory =
       run.findings.some(({check, label}) => !label && ['out_of_memory', 'memory_growth'].includes(check));
   const kernel = ({
@@ -136,6 +155,7 @@ function details(run) {
   const operator = ({gpu, rate, share, name}) => [time(gpu), rate || '-', share || '-', name];
   return [
     ...isAboutMemory ? memory : [],
+    account,
     section('What the GPU works on', run.work && element('p', {}, run.work)),
     section('How near it comes to its limits', run.use && element('p', {}, run.use)),
     section(

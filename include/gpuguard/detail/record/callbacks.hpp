@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -264,6 +265,58 @@ class range_watcher {
   call_stacks& stacks_;
   std::mutex mutex_;
   std::map<std::uint64_t, capture> nodes_;
+};
+
+/// A graph goes to the GPU with its first launch. If CUPTI 13.0 or 13.1 traces kernels and copies meanwhile,
+/// and has ever been flushed, that launch can fail and take the context with it. So its copies go untraced.
+class upload_guard {
+ public:
+  explicit upload_guard(const cupti_api& api) {
+    api.for_each_function([this](int domain, std::uint32_t id, std::string_view name) {
+      if (domain != cupti::driver_domain) return;
+      if (name == "cuGraphLaunch") effects_[id] = effect::launches;
+      if (name == "cuGraphUpload") effects_[id] = effect::uploads;
+      if (starts_with(name, "cuGraphInstantiate")) effects_[id] = effect::makes;
+    });
+  }
+
+  void watch_through(cupti_link& link) const {
+    for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
+      if (effects_[id] != effect::none) link.watch(listener_role::recorder, cupti::driver_domain, id);
+    }
+  }
+
+  void on_call(std::uint32_t id, const cupti::callback_data& call) {
+    thread_local const upload_guard* paused_for = nullptr;
+    if (effects_[id] == effect::none || call.functionParams == nullptr) return;
+    const bool is_entry = call.callbackSite == cupti::on_entry;
+    if (effects_[id] == effect::makes) {
+      // It may have the handle of an earlier one.
+      if (!is_entry && !cupti::has_failed(call)) forget(*argument_of<const void* const*>(call, 0));
+    } else if (!is_entry) {
+      if (std::exchange(paused_for, nullptr) == this) cupti_link::own().trace_copies_again(1);
+    } else if (is_new(argument_of<const void*>(call, 0), effects_[id] == effect::launches)) {
+      paused_for = this;
+      cupti_link::own().stop_tracing_copies();
+    }
+  }
+
+ private:
+  enum class effect : std::uint8_t { none, launches, uploads, makes };
+
+  bool is_new(const void* graph, bool is_launch) {
+    const std::lock_guard lock(mutex_);
+    return is_launch ? launched_.insert(graph).second : launched_.count(graph) == 0;
+  }
+
+  void forget(const void* graph) {
+    const std::lock_guard lock(mutex_);
+    launched_.erase(graph);
+  }
+
+  std::array<effect, cupti::most_functions> effects_{};
+  std::mutex mutex_;
+  std::set<const void*> launched_;
 };
 
 /// Tells whether any stream may be capturing a graph. CUDA can be asked only about a given stream.

@@ -4,6 +4,7 @@
 
 #include <glob.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <gpuguard/core.hpp>
@@ -174,6 +176,10 @@ class cupti_link {
 
   /// Returns why it could not, if so.
   std::string join(listener_role role, cupti_listener& listener) {
+    if (role == listener_role::recorder) {
+      pauses_ = 0;
+      traces_copies_ = true;
+    }
     slot_for(role).listener = &listener;
     const int status = as_own_call(
         *api_, [&] { return role == listener_role::recorder ? start_tracing() : cupti::success; });
@@ -209,6 +215,25 @@ class cupti_link {
     if ((before == 0) != (watchers == 0)) api_->enable_callback(is_wanted ? 1 : 0, subscriber_, domain, id);
   }
 
+  /// Only kernels are traced until `trace_copies_again` has been called as often. It is for a callback.
+  void stop_tracing_copies() {
+    const std::lock_guard lock(pausing_);
+    ++pauses_;
+    if (!std::exchange(traces_copies_, false)) return;
+    for (const int kind : copy_kinds) api_->disable(kind);
+  }
+
+  /// Whoever holds the link may be waiting for this thread, so it only tries. With 0 `ended`, it tries again.
+  void trace_copies_again(int ended) {
+    const std::lock_guard lock(pausing_);
+    pauses_ = std::max(pauses_ - ended, 0);
+    if (pauses_ > 0 || traces_copies_) return;
+    const std::unique_lock unchanged(changing, std::try_to_lock);
+    if (!unchanged || !is_tracing()) return;
+    for (const int kind : copy_kinds) as_own_call(*api_, [&] { return api_->enable(kind); });
+    traces_copies_ = true;
+  }
+
   [[nodiscard]] bool is_tracing() { return listener_in(listener_role::recorder) != nullptr; }
 
   /// It needs a `connect` that has succeeded.
@@ -234,6 +259,7 @@ class cupti_link {
 
   static constexpr std::array<int, 5> traced_kinds{cupti::kernel, cupti::copy, cupti::peer_copy, cupti::fill,
                                                    cupti::overhead};
+  static constexpr std::array<int, 3> copy_kinds{cupti::copy, cupti::peer_copy, cupti::fill};
   static constexpr std::array<listener_role, 4> roles{listener_role::recorder, listener_role::progress,
                                                       listener_role::memory, listener_role::pulse};
   static constexpr std::size_t buffer_bytes = 1 << 20;
@@ -323,6 +349,10 @@ class cupti_link {
   /// For each domain and callback, a bit for each role.
   std::array<std::array<std::atomic<std::uint8_t>, cupti::most_functions>, 3> watchers_{};
   bool is_calling_ = false;
+  /// It guards the next two while a recorder listens.
+  std::mutex pausing_;
+  int pauses_ = 0;
+  bool traces_copies_ = false;
   std::atomic<bool> was_wanted_{false};
 };
 

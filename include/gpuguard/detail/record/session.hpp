@@ -212,10 +212,12 @@ class session final : public cupti_listener {
     calls_.emplace(*api_, log_, *stacks_, origin_);
     ranges_.emplace(*api_, log_, *stacks_);
     captures_.emplace(*api_);
+    uploads_.emplace(*api_);
     if (std::string problem = link.join(listener_role::recorder, *this); !problem.empty()) return problem;
     calls_->watch_through(link);
     ranges_->watch_through(link);
     captures_->watch_through(link);
+    uploads_->watch_through(link);
     memory_ = memory_monitor::acquire(true);
     log_.edit([this](recording& run) { run.memory.origin = memory_->now() - calls_->now(); });
 
@@ -233,7 +235,9 @@ class session final : public cupti_listener {
     captures_->on_callback(domain, id, data);
     if (domain == cupti::resource_domain)
       return ranges_->on_graph_event(id, *static_cast<const cupti::resource_data*>(data));
-    calls_->on_call(domain, id, *static_cast<const cupti::callback_data*>(data));
+    const auto& call = *static_cast<const cupti::callback_data*>(data);
+    calls_->on_call(domain, id, call);
+    if (domain == cupti::driver_domain) uploads_->on_call(id, call);
   }
 
   void on_record(const void* record) override { activity_decoder(log_, *ranges_, origin_).decode(record); }
@@ -284,6 +288,7 @@ class session final : public cupti_listener {
     sensors_.emplace(log_);
     for (unsigned flushes = 1; !ending_.wait_for(flush_interval) && may_call_cuda(); ++flushes) {
       api_->flush(0);
+      cupti_link::own().trace_copies_again(0);
       if (flushes % 2 == 0) sensors_->sample(calls_->now());
       if (flushes % 5 == 0) look_into_frameworks();
     }
@@ -308,6 +313,7 @@ class session final : public cupti_listener {
   std::optional<call_watcher> calls_;
   std::optional<range_watcher> ranges_;
   std::optional<capture_watcher> captures_;
+  std::optional<upload_guard> uploads_;
   std::optional<host_sampler> sensors_;
   std::shared_ptr<memory_monitor> memory_;
   /// `gpuguard run` hands memory over by itself, for the whole run.
