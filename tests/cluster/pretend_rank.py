@@ -39,7 +39,7 @@ def hang():
 
 def slow():
     # A real collective makes the others wait for as long as one rank is late.
-    for _ in range(1000):
+    for _ in range(1500):
         if rank == 1:
             step(late_ms=8)
         else:

@@ -180,7 +180,9 @@ class window_recorder final : public service {
       if (files_.has(first_part_, common::enough_suffix) ||
           files_.has(parts_ - most_unread, common::part_suffix) || !files_.is_wanted())
         break;
-      if (session_->has_new_work() && !leave(take_part(), common::part_suffix)) return false;
+      // The command times such a window from its first part, and CUPTI may hold the work back for long.
+      const bool is_due = session_->has_new_work() || (is_asked_ && looks == 1);
+      if (is_due && !leave(take_part(), common::part_suffix)) return false;
     }
     return true;
   }

@@ -54,7 +54,7 @@ class pace_history {
       latest.time += each->time;
       latest.steps += each->steps;
     }
-    pace_change change{{}, usual_, step_of(latest)};
+    pace_change change{std::chrono::nanoseconds(0), usual_, step_of(latest)};
     const std::chrono::nanoseconds growth = change.after - change.before;
     std::size_t first = samples_.size() - latest_samples;
     while (first > 0 && step_of(samples_[first - 1]) > usual_ + std::max(growth / 5, usual_ / 20)) --first;

@@ -87,7 +87,7 @@ struct stack_time {
 };
 
 inline stack_time time_of(const timed_work& work) {
-  return {work.time.length(), work.phase == phase::backward ? work.time.length() : nanoseconds(0), {}};
+  return {work.time.length(), work.phase == phase::backward ? work.time.length() : nanoseconds(0)};
 }
 
 /// It has an entry for each stack. `stack_of` is the work's own stack, or its place.

@@ -182,7 +182,7 @@ class range_watcher {
   void push(std::string_view name, nanoseconds now) {
     open_ranges& open = own_ranges();
     if (open.depth < open.ranges.size())
-      open.ranges[open.depth] = {{now, {}}, log_.add_text(name), open.thread};
+      open.ranges[open.depth] = {{now, nanoseconds(0)}, log_.add_text(name), open.thread};
     ++open.depth;
   }
 

@@ -166,7 +166,7 @@ class session final : public cupti_listener {
 
   /// Such a range need not nest, and may end on another thread.
   [[nodiscard]] started_range start_range(std::string_view name) {
-    return {{{calls_->now(), {}}, log_.add_text(name), thread_id()}, stacks_->serial};
+    return {{{calls_->now(), nanoseconds(0)}, log_.add_text(name), thread_id()}, stacks_->serial};
   }
   void end_range(started_range started) {
     started.range.time.end = calls_->now();
