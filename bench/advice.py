@@ -158,7 +158,9 @@ def judge(program: Program, rounds: list[Round], results: dict[str, Any]) -> tup
     if not seconds:
         print(f"| {program.name} | **missed: {runs[0]['error']}** |")
         return 1, 1, False
-    fastest = min(*seconds, results.get(name_of(program, form_of(program, program.best)), {}).get("seconds", seconds[0]))
+    fastest = min(
+        *seconds, results.get(name_of(program, form_of(program, program.best)), {}).get("seconds", seconds[0])
+    )
     gain, best, is_sound = seconds[0] / seconds[-1], seconds[0] / fastest, True
     print(f"| **{program.name}** | | {seconds[0] * 1e3:.3g} | | **{gain:.2f}x** | {best:.2f}x |")
     for number in range(1, len(rounds)):

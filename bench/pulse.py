@@ -128,7 +128,8 @@ def judge(case: Case, why: Any, output: str) -> list[str]:
         if max(share, shares[each]) >= 0.005
     )
     marks = f" **missed: {', '.join(missed)}**" if missed else ""
-    print(f"| {case.name} | {figures} | {', '.join(f'`{each}`' for each in edits)} | {slowdown.partition('run: ')[2]}{marks} |")
+    advised = ", ".join(f"`{each}`" for each in edits)
+    print(f"| {case.name} | {figures} | {advised} | {slowdown.partition('run: ')[2]}{marks} |")
     return missed
 
 

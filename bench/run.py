@@ -417,7 +417,9 @@ def progress(session: Session) -> None:
         added <= 5e-6,
     )
     share = times["marked_step/1"] / times["marked_step/0"] - 1
-    session.row("the example's training step", f"{share:+.2%} on {time_text(times['marked_step/0'])}", "1%", share <= 0.01)
+    session.row(
+        "the example's training step", f"{share:+.2%} on {time_text(times['marked_step/0'])}", "1%", share <= 0.01
+    )
     launch = progress_costs.launch_seconds(session.arguments.build)
     session.row(
         "**from outside**: a launch from C++",

@@ -6,8 +6,9 @@ add_executable(pretend_hangs pretend_hangs.cpp)
 target_link_libraries(pretend_hangs PRIVATE stand_in_cupti stand_in_compiler)
 target_compile_options(pretend_hangs PRIVATE -g1)
 
-add_executable(progress_tests rule_test.cpp state_file_test.cpp saved_states_test.cpp hang_after_test.cpp)
-target_link_libraries(progress_tests PRIVATE test_main hang_states)
+add_executable(progress_tests rule_test.cpp state_file_test.cpp saved_states_test.cpp hang_after_test.cpp
+  tracker_test.cpp)
+target_link_libraries(progress_tests PRIVATE test_main hang_states hang_tracking)
 target_compile_definitions(progress_tests PRIVATE
   FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures" SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
   STAND_INS="$<TARGET_FILE_DIR:stand_in_nvml>")

@@ -97,6 +97,27 @@ TEST_CASE("the wait for an epoch's first batch is no part of the validation befo
   CHECK(seconds_in(account, run_activity::between_epochs) == about(5));
 }
 
+TEST_CASE("pauses that come every few steps do not become a part of them") {
+  simulated_run run;
+  double paused = 0;
+  run.train(3s).go_on(40s, [&](int i) {
+    run.step();
+    if (i % 30 != 29) return;
+    run.stay({"train.py:31 main", "train.py:9 save_checkpoint"}, 500ms);
+    paused += 0.5;
+  });
+  CHECK(seconds_in(run.end(), run_activity::checkpoints) == about(paused));
+}
+
+TEST_CASE("a suspended process shows how long it has made no step, and its account has that time") {
+  simulated_run run;
+  run.train(5s);
+  CHECK(run.followed.summary(25s).since_step > 18s);
+  run.followed.note_end(25s, true);
+  CHECK(run.followed.account().wall == 25s);
+  CHECK(seconds_in(run.followed.account(), run_activity::other) == about(20));
+}
+
 TEST_CASE("a loader that holds up the exit is no part of the steps") {
   simulated_run run;
   run.train(5s).go_on(1ns,
@@ -159,7 +180,9 @@ TEST_CASE("a long run hears of its pauses once, while it runs") {
 
 TEST_CASE("a second loop that takes the place of the first gets a window, and counts as steps") {
   simulated_run run;
+  int second_steps = 0;
   run.train(5s).go_on(60s, [&](int) {
+    ++second_steps;
     run.loop.in("train.py:50 main", [&] {
       run.loop.model(1ms, "other_gemm");
       run.loop.in("torch/optim/optimizer.py:1 wrapper", [&] { run.loop.launch("sgd_update", 20us); });
@@ -169,12 +192,13 @@ TEST_CASE("a second loop that takes the place of the first gets a window, and co
   CHECK(run.new_loops == 1);
   const gpuguard::recorded_run account = run.end();
   CHECK(seconds_in(account, run_activity::steps) == about(65));
+  CHECK(static_cast<double>(account.steps) == doctest::Approx(5 / 0.0093 + second_steps).epsilon(0.05));
   CHECK(!run.finding("slowdown"));
 }
 
 TEST_CASE("a process that is killed keeps its account, and one without steps gets one too") {
   simulated_run killed;
-  killed.train(5s).followed.note_end(5500ms);
+  killed.train(5s).followed.note_end(5500ms, false);
   CHECK(killed.followed.account().has_ended);
   CHECK(killed.followed.account().wall == 5500ms);
 
@@ -207,7 +231,7 @@ TEST_CASE("a recording keeps the account, and its explanation shows it") {
   saved.framework = gpuguard::framework::pytorch;
   with_pauses(run, [&] { run.stay(saving, 1s); });
   saved.whole_run = run.followed.account();
-  saved.whole_run.slowdown = {{10s, 10ms, 30ms, true}};
+  saved.whole_run.slowdown.emplace().change = {10s, 10ms, 30ms, true};
   const scratch_directory scratch;
   gpuguard::save_recording(saved, scratch / "run.json");
   const gpuguard::explanation why = gpuguard::explain(io::load_recording(scratch / "run.json"));

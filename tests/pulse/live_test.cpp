@@ -87,6 +87,14 @@ TEST_CASE("a slowdown is told while the job runs, and a job that is killed still
   CHECK(read_file(job.scratch / "why.json") == mentions("\"check\": \"slowdown\""));
 }
 
+TEST_CASE("two who ask during a long window both get a verdict") {
+  const live_job job(R"(--for 10m "$1" saves)");
+  REQUIRE(job.soon([&] { return job.status().out == mentions(" recording "); }));
+  const outcome both = run({"TMPDIR=" + job.scratch.path(), "sh", "-c",
+                            R"("$0" status --explain & "$0" status --explain; wait)", GPUGUARD});
+  CHECK(occurrences(both.out, "(median of ") == 2);
+}
+
 TEST_CASE("--watch follows a job to its end, and --state keeps its account") {
   const live_job job(R"(--for 1s --state kept "$1")");
   const std::string folder = job.scratch / "kept";

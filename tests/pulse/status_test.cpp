@@ -113,6 +113,11 @@ TEST_CASE("a damaged pulse is named beside the others, and a program's text stay
   CHECK(job.status({"--explain", "--rank", "5"}).err == mentions("no running process of rank 5"));
 }
 
+TEST_CASE("a rank whose steps have recovered since its window is no straggler") {
+  const made_up_job job(2, 1, [](pulse::saved_pulse& own) { own.window->gpu += 8ms, own.step = 20ms; });
+  CHECK(job.status().out != mentions("straggler"));
+}
+
 TEST_CASE("a pulse of format 1 opens") {
   const outcome shown = run({GPUGUARD, "status", FIXTURES "/pulses"});
   CHECK(shown.out == mentions("ended"));

@@ -25,12 +25,13 @@ gpuguard::recording ask_for_window(const pulse::observed_pulse& process) {
   const std::string request = hangs::with_suffix(process.path, hangs::request_suffix);
   const std::string answer = hangs::with_suffix(process.path, hangs::answer_suffix);
   const auto is_there = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
-  const auto clear = [&] {
-    ::unlink(request.c_str());
+  ::unlink(answer.c_str());
+  const stdx::scope_exit at_end([&] {
+    if (!is_there(answer)) return void(::unlink(request.c_str()));
+    // Someone else may be waiting for the same answer.
+    std::this_thread::sleep_for(500ms);
     ::unlink(answer.c_str());
-  };
-  clear();
-  const stdx::scope_exit at_end(clear);
+  });
   if (const int failure = write_whole(request, O_CREAT, ""))
     throw common::input_error(write_failure_text(request, failure));
 

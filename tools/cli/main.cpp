@@ -55,8 +55,7 @@ CLI::App& define_run(CLI::App& app, command::run_options& options) {
   run.add_option("--state", options.state,
                  "Keep each process's state here, for `gpuguard status`; it implies --hang-after 5m")
       ->type_name("DIR");
-  run.add_option("--prometheus", options.prometheus,
-                 "Keep the job's pulse in FILE, for node_exporter; %r and %p likewise")
+  run.add_option("--prometheus", options.prometheus, "Keep the job's pulse in FILE, for node_exporter")
       ->type_name("FILE");
   run.add_flag("--allow-jit", options.needs.allow_jit, "A long JIT compile only warns");
   run.add_flag("--dynamic-shapes", "Tensor shapes vary, so benchmark mode should be off");

@@ -50,6 +50,7 @@ struct pulse_board::shared {
 
   void write_metrics() try {
     std::vector<pulse::observed_pulse> all;
+    all.reserve(shown.size());
     for (const auto& entry : shown) all.push_back(entry.second);
     if (!metrics_path.empty()) reporting::save_metrics(all, metrics_path);
   } catch (const std::exception& failure) {

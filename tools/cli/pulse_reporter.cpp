@@ -20,7 +20,7 @@ using namespace gpuguard::detail;
 void pulse_reporter::begin(int process_id, int first_part) {
   process& own = processes_[process_id];
   if (own.has_parts) {
-    own.pulse->note_end(clock::now().time_since_epoch());
+    own.pulse->note_end(clock::now().time_since_epoch(), false);
     tell_account(own);
   }
   own = {};
@@ -58,7 +58,7 @@ void pulse_reporter::collect(std::vector<std::string>& dealt_with, bool has_comm
     }
     // One in another namespace of process ids always seems gone.
     const bool has_ended = has_gone && (own.was_seen_alive || has_command_ended);
-    if (has_ended && own.has_parts) own.pulse->note_end(clock::now().time_since_epoch());
+    if (has_ended && own.has_parts) own.pulse->note_end(clock::now().time_since_epoch(), own.was_seen_alive);
     each = has_ended && !own.has_parts ? processes_.erase(each) : std::next(each);
   }
 }
@@ -72,13 +72,22 @@ bool pulse_reporter::take_window(int process_id, const gpuguard::recording& wind
   if (found == processes_.end()) return false;
   process& own = found->second;
   const bool is_new_loop = own.pulse->take_window(window);
-  if (std::exchange(own.asked_at, std::nullopt)) {
-    gpuguard::recording answer = window;
-    answer.whole_run = own.pulse->account();
-    board_->answer(process_id, to_json(answer));
-  }
+  if (own.asked_at) answer(process_id, window);
   own.next_post = {};
   return is_new_loop;
+}
+
+bool pulse_reporter::is_answer_due(int process_id) const {
+  const auto own = processes_.find(process_id);
+  return own != processes_.end() && own->second.asked_at &&
+         clock::now() - *own->second.asked_at > longest_window(process_id);
+}
+
+void pulse_reporter::answer(int process_id, gpuguard::recording window) {
+  process& own = processes_.at(process_id);
+  own.asked_at.reset();
+  window.whole_run = own.pulse->account();
+  board_->answer(process_id, to_json(window));
 }
 
 std::chrono::nanoseconds pulse_reporter::longest_window(int process_id) const {
@@ -106,11 +115,9 @@ void pulse_reporter::take_requests() {
   }
   for (auto& [id, own] : processes_) {
     if (!own.asked_at || clock::now() - *own.asked_at < 15s + longest_window(id)) continue;
-    own.asked_at.reset();
-    gpuguard::recording answer;
-    answer.problem = "the job has shown no steps since it was asked";
-    answer.whole_run = own.pulse->account();
-    board_->answer(id, to_json(answer));
+    gpuguard::recording nothing;
+    nothing.problem = "the job has shown no steps since it was asked";
+    answer(id, std::move(nothing));
   }
 }
 
@@ -154,7 +161,7 @@ void pulse_reporter::tell_account(process& own) {
 
 void pulse_reporter::post(process& own) {
   if (!board_) board_.emplace(options_.state, options_.prometheus);
-  board_->post(own.pulse->summary());
+  board_->post(own.pulse->summary(clock::now().time_since_epoch()));
   own.next_post = clock::now() + 1s;
 }
 

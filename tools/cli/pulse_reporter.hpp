@@ -38,6 +38,9 @@ class pulse_reporter {
   bool take_window(int process_id, const gpuguard::recording& window);
   /// How long a window that was asked for may last.
   [[nodiscard]] std::chrono::nanoseconds longest_window(int process_id) const;
+  /// Whether `gpuguard status` has waited that long. A window of the user's own may last far longer.
+  [[nodiscard]] bool is_answer_due(int process_id) const;
+  void answer(int process_id, gpuguard::recording window);
   /// Whether a window was open at its last tick, and has not come since.
   [[nodiscard]] bool has_ended_in_window(int process_id) const;
   /// Gives the files that process's account so far.

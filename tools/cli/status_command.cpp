@@ -60,30 +60,30 @@ std::string folder_of(const status_options& options) {
   return options.folder.empty() ? hangs::default_state_folder() : options.folder;
 }
 
-/// What had died before a running job began would hide that job.
+/// A watch is of the jobs that ran when it began, or since. `since` is kept from one look to the next.
 void leave_out_earlier_runs(const std::vector<pulse::observed_pulse>& pulses,
-                            std::vector<hangs::observed_state>& states) {
-  std::optional<hangs::wall_time> began;
+                            std::vector<hangs::observed_state>& states,
+                            std::optional<hangs::wall_time>& since) {
   for (const pulse::observed_pulse& each : pulses) {
-    if (each.is_alive()) began = std::min(began.value_or(each.began), each.began);
+    if (each.is_alive()) since = std::min(since.value_or(each.began), each.began);
   }
   stdx::erase_if(states,
-                 [&](const hangs::observed_state& each) { return !is_alive(each) && each.written < began; });
+                 [&](const hangs::observed_state& each) { return !is_alive(each) && each.written < since; });
 }
 
-job_status read_status(const status_options& options) {
+job_status read_status(const status_options& options, std::optional<hangs::wall_time>& watched_since) {
   std::error_code ignored;
   hangs::folder_contents contents =
       options.folder.empty() && !std::filesystem::exists(folder_of(options), ignored)
           ? hangs::folder_contents()
           : hangs::read_state_folder(folder_of(options), true);
   job_status now;
-  now.is_empty = contents.states.empty() && contents.failures.empty() && contents.pulses.empty();
   now.pulses = pulse::current_pulses(std::move(contents.pulses));
+  if (options.watch) leave_out_earlier_runs(now.pulses, contents.states, watched_since);
+  now.is_empty = contents.states.empty() && contents.failures.empty() && now.pulses.empty();
   now.is_any_alive =
       stdx::any_of(contents.states, hangs::is_alive) ||
       stdx::any_of(now.pulses, [](const pulse::observed_pulse& each) { return each.is_alive(); });
-  if (!options.verbose) leave_out_earlier_runs(now.pulses, contents.states);
   hangs::name_sources(contents.states);
   now.result = as_report(contents.states, judge_processes(contents.states));
   std::vector<gpuguard::finding>& findings = now.result.findings;
@@ -155,7 +155,8 @@ const pulse::observed_pulse& process_to_explain(const job_status& now, const sta
 
 doctor::exit_status print_status(const status_options& options) {
   if (!options.prometheus.empty()) reporting::require_own_metrics(options.prometheus);
-  job_status now = read_status(options);
+  std::optional<hangs::wall_time> watched_since;
+  job_status now = read_status(options, watched_since);
   require_state(now, options);
   if (options.explain) {
     const gpuguard::explanation why = gpuguard::explain(ask_for_window(process_to_explain(now, options)));
@@ -170,7 +171,7 @@ doctor::exit_status print_status(const status_options& options) {
     if (!options.watch || !now.is_any_alive)
       return now.result.ok() ? doctor::nothing_failed : doctor::check_failed;
     std::this_thread::sleep_until(began + std::chrono::seconds(1));
-    now = read_status(options);
+    now = read_status(options, watched_since);
     if (!is_screen && !options.json) common::print("\n");
     if (!now.is_empty) continue;
     // The default folder keeps nothing of a job that has ended well.

@@ -148,6 +148,7 @@ void window_reporter::collect_memory(int process_id) {
 
 void window_reporter::end_full_windows() {
   for (auto& [id, own] : processes_) {
+    if (own.window && !own.is_asked && pulses_.is_answer_due(id)) pulses_.answer(id, own.window->so_far());
     if (!own.window || own.has_enough || (options_.times.length.count() > 0 && !own.is_asked)) continue;
     const bool is_overdue = own.is_asked && clock::now() - own.opened > pulses_.longest_window(id);
     if (!is_overdue && !own.window->has_seen_enough()) continue;
@@ -175,7 +176,8 @@ void window_reporter::take_recording(int process_id, gpuguard::recording run, bo
   collect_memory(process_id);
   process_memory* const memory = processes_[process_id].memory.get();
   if (memory != nullptr) add_memory(run, memory->alone());
-  files_.take(process_id, run);
+  // The files are for the windows of the user's schedule.
+  if (!is_asked) files_.take(process_id, run);
   pulses_.add_to_files(process_id);
   note_lifetimes();
   if (!is_reported) return;

@@ -79,7 +79,8 @@ __attribute__((hot)) stream_key progress_listener::stream_of(const watched_funct
   if (function.role == role::launches) {
     handle = static_cast<const cupti::launch_arguments*>(call.functionParams)->hStream;
   } else if (function.role == role::launches_by_config) {
-    handle = argument_of<const cupti::launch_config*>(call, 0)->hStream;
+    if (const auto* const config = argument_of<const cupti::launch_config*>(call, 0))
+      handle = config->hStream;
   } else {
     handle =
         static_cast<cudaStream_t>(argument_of<void*>(call, function.role == role::launches_graph ? 1 : 0));
@@ -109,7 +110,9 @@ __attribute__((hot)) void progress_listener::on_callback(int domain, std::uint32
   }
   if (code == cu::success) on_success(function, call, launches_before);
   if (function.role != role::polls) threads_.leave(level);
-  if (function.role == role::ends_capture && captures_ > 0) --captures_;
+  const bool has_ended = code == cudaSuccess || code == cudaErrorStreamCaptureInvalidated ||
+                         code == cudaErrorStreamCaptureUnjoined;
+  if (function.role == role::ends_capture && has_ended && captures_ > 0) --captures_;
 }
 
 __attribute__((hot)) void progress_listener::on_success(const watched_function& function,
@@ -118,7 +121,8 @@ __attribute__((hot)) void progress_listener::on_success(const watched_function& 
   if (function.launches() && !launches_block_) return add_launch(function, call);
   if (function.launches() || function.waits())
     return tracker_.end_wait(launches_before, stream_of(function, call));
-  if (function.role == role::copies) tracker_.add_copy();
+  if (function.role == role::copies)
+    tracker_.add_copy(function.kind == call_kind::copy && !contains(function.name, "Async"));
   if (function.role == role::begins_capture) ++captures_;
   if (function.role == role::ends_capture || function.role == role::instantiates)
     follow_graph(function, call);

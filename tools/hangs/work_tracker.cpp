@@ -31,7 +31,7 @@ gpu_item item_of_kernel(const std::string& name) {
 }
 
 /// A graph's name has a line for each of its kernels that could be stuck. A collective is the likeliest.
-gpu_item item_of(const pulse::known_kernel& kernel, std::optional<std::uint64_t> stream) {
+gpu_item item_of(const pulse::known_kernel& kernel, std::uint32_t stream = 0) {
   const std::vector<std::string> lines = split(kernel.name, "\n");
   gpu_item item = item_of_kernel(kernel.name.substr(0, kernel.name.find('\n')));
   std::string within;
@@ -41,7 +41,7 @@ gpu_item item_of(const pulse::known_kernel& kernel, std::optional<std::uint64_t>
     each.is_collective ? void(within = each.name) : append_item(within, each.name, " or ");
   }
   if (!within.empty()) item.name = cat(within, " in ", item.name);
-  item.stream = stream;
+  if (stream != 0) item.stream = stream;
   return item;
 }
 
@@ -89,7 +89,10 @@ __attribute__((hot)) void work_tracker::add_launch(const stream_key& stream,
   std::unique_lock lock(mutex_);
   if (fault_) return;
   lane* own = &lane_of(stream);
-  if (own->number == 0) {
+  // CUPTI would follow the handle of a stream that the driver has yet to accept.
+  const bool is_sound =
+      !blocks || own->has_finished || stream.handle == cudaStreamLegacy || stream.thread != 0;
+  if (own->number == 0 && is_sound) {
     lock.unlock();
     const std::uint32_t number = number_of_(stream);
     lock.lock();
@@ -123,9 +126,11 @@ __attribute__((hot)) void work_tracker::add_launch(const stream_key& stream,
   finish_ready(stream, {probe}, contexts_ended_);
 }
 
-void work_tracker::add_copy() {
+void work_tracker::add_copy(bool has_finished) {
   const std::lock_guard lock(mutex_);
   note_work();
+  has_new_copies_ = !has_finished;
+  if (has_finished) moved_at_ = clock_.now();
 }
 
 void work_tracker::finish_through(lane& own, std::uint64_t number) {
@@ -133,6 +138,7 @@ void work_tracker::finish_through(lane& own, std::uint64_t number) {
   for (; !own.queue.empty() && own.queue.front().number <= number; own.queue.pop_front()) {
     const launch& done = own.queue.front();
     last_ = {done.kernel, done.number, own.number};
+    own.has_finished = true;
     moved_at_ = clock_.now();
     if (done.event == nullptr) continue;
     spare.push_back(done.event);
@@ -178,6 +184,7 @@ void work_tracker::end_wait(std::uint64_t launches_before, const stream_key& wai
     if (waited_for.handle != nullptr ? each.stream == waited_for : each.stream.context == waited_for.context)
       finish_through(each, launches_before);
   }
+  if (std::exchange(has_new_copies_, false)) moved_at_ = clock_.now();
   if (launches_before <= launches_before_wait_) return;
   launches_before_wait_ = launches_before;
   moved_at_ = clock_.now();
@@ -224,16 +231,17 @@ void work_tracker::list_suspects(progress_state& state) const {
   for (const launch& each : all) {
     if (named.size() == most_listed || holds(named, each.kernel)) continue;
     named.push_back(each.kernel);
-    state.unfinished.push_back(item_of(*each.kernel, std::nullopt));
+    state.unfinished.push_back(item_of(*each.kernel));
   }
   state.unfinished_count = all.size();
   state.is_approximate = all.size() > 1;
 }
 
-/// What holds each stream up. The stream that has been held up longest comes first.
+/// What holds each stream up. Kernels that could spin come first, as the others may have finished unseen.
+/// Among equals, the earliest does.
 void work_tracker::list_heads(progress_state& state, bool is_host_waiting) const {
   finished last = last_;
-  std::map<std::uint64_t, std::pair<gpu_item, bool>> heads;
+  std::map<std::pair<bool, std::uint64_t>, std::pair<gpu_item, bool>> heads;
   for (const lane& each : lanes_) {
     if (each.queue.empty()) continue;
     // Launches behind the last event always end, so only a host that waits puts them in doubt.
@@ -246,7 +254,7 @@ void work_tracker::list_heads(progress_state& state, bool is_host_waiting) const
     if (head != each.queue.begin() && (head - 1)->number > last.launch)
       last = {(head - 1)->kernel, (head - 1)->number, each.number};
     if (has_ended) continue;
-    heads[head->number] = {item_of(*head->kernel, each.number), !can_spin && head != spinner};
+    heads[{!can_spin, head->number}] = {item_of(*head->kernel, each.number), !can_spin && head != spinner};
     state.unfinished_count += static_cast<std::uint64_t>(each.queue.end() - head);
   }
   for (auto each = heads.begin(); each != heads.end() && state.unfinished.size() < most_listed; ++each)

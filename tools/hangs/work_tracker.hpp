@@ -42,8 +42,8 @@ class work_tracker {
 
   /// It is for the thread that has made the launch. One that `blocks` is added before it is made.
   void add_launch(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks);
-  /// A copy or a memset has been queued. They are not followed.
-  void add_copy();
+  /// A copy or a memset has been queued. They are not followed, so only a wait shows that one has finished.
+  void add_copy(bool has_finished);
   /// The number of launches so far, for `end_wait`.
   [[nodiscard]] std::uint64_t launches() const { return launches_; }
   /// A wait has returned without an error. Without a handle it was for the whole context, and without a
@@ -77,6 +77,7 @@ class work_tracker {
     std::size_t events = 0;
     unsigned since_event = 0;
     unsigned since_look = 0;
+    bool has_finished = false;
   };
 
   struct finished {
@@ -111,6 +112,7 @@ class work_tracker {
   std::atomic<std::uint64_t> launches_{0};
   std::uint64_t launches_before_wait_ = 0;
   bool has_launched_ = false;
+  bool has_new_copies_ = false;
   finished last_;
   std::optional<int> fault_;
 };

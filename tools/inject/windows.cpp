@@ -111,8 +111,9 @@ class window_recorder final : public service {
       next.process = process;
       next.is_last = is_last;
       if (files_.has(number - most_unread, common::pulse_suffix) || !files_.is_wanted() ||
-          !files_.leave(number++, common::pulse_suffix, to_bytes(next)) || is_last)
+          !files_.leave(number, common::pulse_suffix, to_bytes(next)) || is_last)
         return;
+      ++number;
     }
   }
 

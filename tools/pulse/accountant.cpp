@@ -19,13 +19,17 @@ constexpr std::size_t neighbours = 4;
 }  // namespace
 
 void accountant::set_beat(const beat& known) {
-  // What has run since the last step of the old loop was the new one, whose steps went uncounted.
+  // What has run since the last step of the old loop was the new one, whose steps show only by their
+  // launches.
   if (!beat_.kernels.empty()) {
-    const interval own = std::exchange(open_, {});
+    interval own = std::exchange(open_, {});
     finish();
     weights_ = {0};
     earlier_steps_.clear();
-    book(own, share_out_ordinary(own));
+    double launches = 0;
+    for (const moment& each : own.moments) launches += static_cast<double>(each.launches);
+    own.steps = static_cast<std::uint64_t>(launches / std::max(known.launches, 1.0));
+    book(own, share_out_ordinary(own, false));
   }
   beat_ = known;
   pace = {};
@@ -73,16 +77,21 @@ void accountant::settle_first() {
   waiting_.pop_front();
   const auto steps = static_cast<std::int64_t>(own.steps);
   // Each end of an interval is known only to a tick.
-  const bool is_long = own.length > std::max<std::int64_t>(steps, 1) * usual + usual / 2 + 2 * tick_length;
+  const auto lasts_long = [usual](const interval& each) {
+    return each.length > std::max<std::int64_t>(static_cast<std::int64_t>(each.steps), 1) * usual +
+                             usual / 2 + 2 * tick_length;
+  };
+  const bool is_long = lasts_long(own);
+  const bool is_before_pause = !waiting_.empty() && lasts_long(waiting_.front());
   // The first step cannot be told from the start-up before it.
   has_begun_ = has_begun_ || (steps > 0 && !is_long && run_.steps > 0);
-  book(own, has_begun_ && is_long ? share_out_pause(own, usual) : share_out_ordinary(own));
+  book(own, has_begun_ && is_long ? share_out_pause(own, usual) : share_out_ordinary(own, is_before_pause));
   if (steps == 0) return;
   earlier_steps_.push_back(own.length / steps);
   if (earlier_steps_.size() > neighbours) earlier_steps_.pop_front();
 }
 
-std::vector<accountant::entry> accountant::share_out_ordinary(const interval& own) {
+std::vector<accountant::entry> accountant::share_out_ordinary(const interval& own, bool is_before_pause) {
   std::vector<entry> entries;
   for (const moment& each : own.moments) {
     const stack_label& label = (*labels_)[each.stack];
@@ -94,7 +103,8 @@ std::vector<accountant::entry> accountant::share_out_ordinary(const interval& ow
     entries.push_back(!has_begun_ && is_early_validation
                           ? entry{run_activity::validation, label.activitys_line}
                           : entry{has_begun_ ? run_activity::steps : outside, label.line});
-    if (!has_begun_) continue;
+    // The tick that sees a step end may find the host in the pause already.
+    if (!has_begun_ || (is_before_pause && &each == &own.moments.back())) continue;
     weights_.resize(std::max(weights_.size(), static_cast<std::size_t>(each.stack) + 1));
     ++weights_[0];
     for (stack_id frame = each.stack; frame != stack_id::none; frame = (*labels_)[frame].caller)

@@ -82,7 +82,7 @@ class accountant {
   void close_interval();
   [[nodiscard]] nanoseconds usual_step() const;
   void settle_first();
-  [[nodiscard]] std::vector<entry> share_out_ordinary(const interval& own);
+  [[nodiscard]] std::vector<entry> share_out_ordinary(const interval& own, bool is_before_pause);
   [[nodiscard]] std::vector<entry> share_out_pause(const interval& own, nanoseconds usual) const;
   void find_validation(const interval& own, const std::vector<bool>& is_open, bool is_huge,
                        std::vector<entry>& entries) const;

@@ -63,11 +63,12 @@ void followed_process::count(const held_moment& next) {
   books_.add(next.what, counter_.take_steps());
 }
 
-void followed_process::note_end(nanoseconds when) {
+void followed_process::note_end(nanoseconds when, bool is_exact) {
   if (has_ended_) return;
   part last = latest_;
   last.is_last = true;
-  last.ticks = {{std::min<nanoseconds>(when - latest_.began, now_ + 1s), last_stack_}};
+  last.ticks = {{is_exact ? when - latest_.began : std::min<nanoseconds>(when - latest_.began, now_ + 1s),
+                 last_stack_}};
   add(last);
 }
 
@@ -190,21 +191,23 @@ std::vector<gpuguard::step_finding> followed_process::take_news() {
   return news;
 }
 
-saved_pulse followed_process::summary() const {
+saved_pulse followed_process::summary(nanoseconds now) const {
+  // A process that is suspended sends nothing.
+  const nanoseconds silence = has_ended_ ? 0ns : std::max<nanoseconds>(now - latest_.began - now_ - 1s, 0ns);
   const accountant books = settled();
   const gpuguard::recorded_run run = account_of(books);
   saved_pulse saved;
   saved.process = latest_.process;
   saved.written = hangs::wall_clock_now();
-  saved.began = saved.written - std::chrono::duration_cast<std::chrono::milliseconds>(now_);
+  saved.began = saved.written - std::chrono::duration_cast<std::chrono::milliseconds>(now_ + silence);
   saved.has_ended = has_ended_;
   saved.steps = run.steps;
   saved.step = step();
-  saved.since_step = books.time_since_step();
-  // Its first window has yet to say whether these are steps.
-  const bool is_undecided =
-      is_in_window_ && beat_.kernels.empty() && books.last_activity() == gpuguard::run_activity::other;
-  saved.activity = is_undecided ? "recording" : names_of(books.last_activity()).key;
+  saved.since_step = books.time_since_step() + silence;
+  // No window has said yet whether these are steps.
+  const bool is_undecided = beat_.kernels.empty() && books.last_activity() == gpuguard::run_activity::other;
+  saved.activity =
+      is_undecided ? (is_in_window_ ? "recording" : "working") : names_of(books.last_activity()).key;
   saved.place = labels_.line(labels_[last_stack_].line).second;
   for (const activity_names& each : run_activities) saved.account.push_back(time_in(run, each.activity));
   saved.gpus = latest_.gpus;

@@ -25,8 +25,8 @@ class followed_process {
 
   /// Throws `input_error`.
   void add(const part& next);
-  /// It has gone without a last part, at about that time on the steady clock.
-  void note_end(std::chrono::nanoseconds when);
+  /// It has gone without a last part, at that time on the steady clock, or else some time before it.
+  void note_end(std::chrono::nanoseconds when, bool is_exact);
 
   /// It says yes once for each window that is due: the steps have become slower, or other work has taken
   /// their place.
@@ -46,9 +46,9 @@ class followed_process {
   [[nodiscard]] gpuguard::framework framework() const { return framework_; }
   [[nodiscard]] std::chrono::nanoseconds step() const;
 
-  /// These two are as of now.
+  /// These two are as of now, which for the second is on the steady clock.
   [[nodiscard]] gpuguard::recorded_run account() const { return account_of(settled()); }
-  [[nodiscard]] saved_pulse summary() const;
+  [[nodiscard]] saved_pulse summary(std::chrono::nanoseconds now) const;
 
  private:
   using nanoseconds = std::chrono::nanoseconds;

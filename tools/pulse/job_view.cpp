@@ -164,7 +164,10 @@ std::vector<observed_pulse> current_pulses(std::vector<observed_pulse> all) {
 std::vector<finding> judge_pulses(const std::vector<observed_pulse>& pulses) {
   std::map<std::string, pulse_list> jobs;
   for (const observed_pulse& each : pulses) {
-    if (each.window && is_among_ranks(each.process)) jobs[each.process.job].push_back(&each);
+    // Steps that have become quicker since are no longer those that the window has shown.
+    const bool is_current = each.window && 5 * each.step >= 4 * (each.window->gpu + each.window->idle +
+                                                                 each.window->communication);
+    if (is_current && is_among_ranks(each.process)) jobs[each.process.job].push_back(&each);
   }
   std::vector<finding> findings;
   std::set<std::string> with_straggler;

@@ -115,11 +115,13 @@ function accountDetails({text, wall, activities, lines}) {
     'between epochs': 'data',
     other: 'idle'
   };
-  const share = ([name, ns]) => styled('div', {}, {background: `var(--${styles[name]})`, width: `${100 * ns / wall}%`});
+  const share = ([name, ns]) =>
+      styled('div', {}, {background: `var(--${styles[name]})`, width: `${100 * ns / wall}%`});
   const key = ([name, ns, time]) => [styles[name], `${name} ${time} (${percent(ns / wall)})`];
   return section(
       'The whole run',
-      element('div', {}, element('p', {}, text), element('div', {className: 'account'}, ...activities.map(share)),
+      element(
+          'div', {}, element('p', {}, text), element('div', {className: 'account'}, ...activities.map(share)),
           legend(activities.map(key)), table(['time', 'share', 'activity', 'line'], lines, 2)));
 }
 

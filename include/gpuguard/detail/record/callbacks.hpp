@@ -286,6 +286,12 @@ class upload_guard {
     }
   }
 
+  /// Call it once kernels are traced, as only a traced launch counts.
+  void forget_all() {
+    const std::lock_guard lock(mutex_);
+    launched_.clear();
+  }
+
   void on_call(std::uint32_t id, const cupti::callback_data& call) {
     thread_local const upload_guard* paused_for = nullptr;
     if (effects_[id] == effect::none || call.functionParams == nullptr) return;
@@ -294,7 +300,7 @@ class upload_guard {
       // It may have the handle of an earlier one.
       if (!is_entry && !cupti::has_failed(call)) forget(*argument_of<const void* const*>(call, 0));
     } else if (!is_entry) {
-      if (std::exchange(paused_for, nullptr) == this) cupti_link::own().trace_copies_again(1);
+      if (std::exchange(paused_for, nullptr) == this) cupti_link::own().trace_copies(1);
     } else if (is_new(argument_of<const void*>(call, 0), effects_[id] == effect::launches)) {
       paused_for = this;
       cupti_link::own().stop_tracing_copies();

@@ -121,6 +121,7 @@ struct overhead_record {
 template <class Record>
 Record read(const void* from) {
   Record record{};
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): it reads pointers too
   std::memcpy(&record, from, sizeof record);
   return record;
 }

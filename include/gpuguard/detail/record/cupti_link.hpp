@@ -174,11 +174,11 @@ class cupti_link {
     return problem;
   }
 
-  /// Returns why it could not, if so.
+  /// Returns why it could not, if so. A recorder gets copies only from its first `trace_copies`.
   std::string join(listener_role role, cupti_listener& listener) {
     if (role == listener_role::recorder) {
       pauses_ = 0;
-      traces_copies_ = true;
+      traces_copies_ = false;
     }
     slot_for(role).listener = &listener;
     const int status = as_own_call(
@@ -215,7 +215,7 @@ class cupti_link {
     if ((before == 0) != (watchers == 0)) api_->enable_callback(is_wanted ? 1 : 0, subscriber_, domain, id);
   }
 
-  /// Only kernels are traced until `trace_copies_again` has been called as often. It is for a callback.
+  /// Only kernels are traced until `trace_copies` has been called as often. It is for a callback.
   void stop_tracing_copies() {
     const std::lock_guard lock(pausing_);
     ++pauses_;
@@ -223,14 +223,18 @@ class cupti_link {
     for (const int kind : copy_kinds) api_->disable(kind);
   }
 
-  /// Whoever holds the link may be waiting for this thread, so it only tries. With 0 `ended`, it tries again.
-  void trace_copies_again(int ended) {
+  /// Whoever holds the link may be waiting for this thread, so it only tries. `ended` counts the pauses that
+  /// end.
+  void trace_copies(int ended) {
     const std::lock_guard lock(pausing_);
     pauses_ = std::max(pauses_ - ended, 0);
     if (pauses_ > 0 || traces_copies_) return;
     const std::unique_lock unchanged(changing, std::try_to_lock);
     if (!unchanged || !is_tracing()) return;
-    for (const int kind : copy_kinds) as_own_call(*api_, [&] { return api_->enable(kind); });
+    is_calling_ = true;
+    for (const int kind : copy_kinds) api_->enable(kind);
+    is_calling_ = false;
+    other_profilers::own().watch_again();
     traces_copies_ = true;
   }
 
@@ -288,7 +292,7 @@ class cupti_link {
     int status = api_->set_buffer_callbacks(give_buffer, take_buffer);
     if (status == cupti::success) status = api_->enable(cupti::kernel);
     if (status != cupti::success) return status;
-    for (const int kind : traced_kinds) api_->enable(kind);
+    api_->enable(cupti::overhead);
     return status;
   }
 

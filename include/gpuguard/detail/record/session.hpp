@@ -212,12 +212,13 @@ class session final : public cupti_listener {
     calls_.emplace(*api_, log_, *stacks_, origin_);
     ranges_.emplace(*api_, log_, *stacks_);
     captures_.emplace(*api_);
-    uploads_.emplace(*api_);
+    uploads_.emplace(*api_).watch_through(link);
     if (std::string problem = link.join(listener_role::recorder, *this); !problem.empty()) return problem;
     calls_->watch_through(link);
     ranges_->watch_through(link);
     captures_->watch_through(link);
-    uploads_->watch_through(link);
+    uploads_->forget_all();
+    link.trace_copies(0);
     memory_ = memory_monitor::acquire(true);
     log_.edit([this](recording& run) { run.memory.origin = memory_->now() - calls_->now(); });
 
@@ -288,7 +289,7 @@ class session final : public cupti_listener {
     sensors_.emplace(log_);
     for (unsigned flushes = 1; !ending_.wait_for(flush_interval) && may_call_cuda(); ++flushes) {
       api_->flush(0);
-      cupti_link::own().trace_copies_again(0);
+      cupti_link::own().trace_copies(0);
       if (flushes % 2 == 0) sensors_->sample(calls_->now());
       if (flushes % 5 == 0) look_into_frameworks();
     }
