@@ -150,24 +150,6 @@ TEST_CASE("graphs that leave no trace are not taken for a GPU without work") {
   stand_in_go_blind(false);
 }
 
-TEST_CASE("copies go untraced during a new graph's first launch, and only then") {
-  gpuguard::recorder recorder;
-  for (int graph = 0; graph < 2; ++graph) {
-    stand_in_begin_capture();
-    stand_in_launch("gemm", 1000);
-    stand_in_end_capture();
-    for (int step = 0; step < 3; ++step) {
-      stand_in_launch_graph();
-      stand_in_upload(1000);
-    }
-    CHECK(!stand_in_has_traced_graphs_upload());
-  }
-  const gpuguard::recording run = recorder.stop();
-  CHECK(run.problem.empty());
-  CHECK(run.work.size() == 12);
-  CHECK(!stand_in_is_tracing());
-}
-
 TEST_CASE("a copy has its size, its kind of memory and its call") {
   gpuguard::recorder recorder;
   stand_in_upload(1 << 20);

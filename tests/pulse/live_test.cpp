@@ -3,8 +3,12 @@
 #include <csignal>
 #include <fstream>
 #include <functional>
+#include <map>
 #include <thread>
 
+#include <gpuguard/explain.hpp>
+
+#include "io/recording_reader.hpp"
 #include "support/host.hpp"
 #include "support/text.hpp"
 
@@ -93,6 +97,22 @@ TEST_CASE("two who ask during a long window both get a verdict") {
   const outcome both = run({"TMPDIR=" + job.scratch.path(), "sh", "-c",
                             R"("$0" status --explain & "$0" status --explain; wait)", GPUGUARD});
   CHECK(occurrences(both.out, "(median of ") == 2);
+}
+
+TEST_CASE("in JAX, a window that has seen a loop ends before another graph is launched") {
+  const auto kernels_seen = [](const std::string& preloaded) {
+    const scratch_directory scratch;
+    run({std::string("LD_LIBRARY_PATH=") + STAND_INS, "TMPDIR=" + scratch.path(),
+         "ASAN_OPTIONS=verify_asan_link_order=0", GPUGUARD, "run", "--for", "1m", "--save",
+         scratch / "run.json", "env", "LD_PRELOAD=" + preloaded, PRETEND_RUN, "graphs"});
+    const gpuguard::recording saved = io::load_recording(scratch / "run.json");
+    std::map<std::string, int> counts;
+    for (const gpuguard::gpu_work& each : saved.work) ++counts[saved.text(each.name)];
+    return gpuguard::detail::cat(counts["draw"], " ", counts["train"], " ", counts["validate"], " ",
+                                 saved.problem);
+  };
+  CHECK(kernels_seen(STAND_IN_JAX) == mentions("20 150 0 JAX has made another graph"));
+  CHECK(kernels_seen("") == "20 150 50 ");
 }
 
 TEST_CASE("--watch follows a job to its end, and --state keeps its account") {

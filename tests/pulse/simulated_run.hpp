@@ -22,6 +22,8 @@ class simulated_run {
   std::vector<gpuguard::step_finding> news;
   std::vector<std::string> neighbours;
   int sm_clock_mhz = 1980;
+  /// A real window has no samples of short gaps.
+  bool do_windows_sample = true;
   int windows = 0;
   int new_loops = 0;
 
@@ -136,6 +138,7 @@ class simulated_run {
       const auto middle =
           std::chrono::duration_cast<std::chrono::milliseconds>(run.work[run.work.size() / 2].time.start);
       run.gpus[0].samples = {{middle, 0, 50, sm_clock_mhz, 100}};
+      if (!do_windows_sample) run.samples.clear();
       new_loops += followed.take_window(run) ? 1 : 0;
       is_recording_ = false;
       ++windows;

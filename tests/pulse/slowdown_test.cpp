@@ -89,10 +89,18 @@ TEST_CASE("each cause is told apart") {
       run.step();
     };
   }
+  SUBCASE("hooks that are too short for a window to sample") {
+    wanted = "hooks pile up: taps.py:3 in keep";
+    run.do_windows_sample = false;
+    later = [&](int) {
+      run.stay({"train.py:21 main", "torch/nn/modules/module.py:2 inner", "taps.py:3 keep"}, 9ms);
+      run.step();
+    };
+  }
   SUBCASE("a hook, on a host that has become slower too") {
     wanted = "hooks pile up: taps.py:3 in keep";
     later = [&](int) {
-      run.stay({"train.py:21 main", "torch/nn/modules/module.py:2 inner", "taps.py:3 keep"}, 3ms);
+      run.stay({"train.py:21 main", "torch/nn/modules/module.py:2 inner", "taps.py:3 keep"}, 5ms);
       run.stay({"train.py:21 main"}, 20ms);
       run.step();
     };

@@ -175,11 +175,11 @@ def test_each_recipe_ends_with_a_verdict(recipe, needs, tmp_path):
     assert "(median of " in result.stdout
 
 
-def test_a_jax_job_survives_a_new_graph_within_the_window():
+def test_a_jax_job_survives_a_second_graph_within_the_window():
     if importlib.util.find_spec("jax") is None:
         pytest.skip("JAX is not installed")
     script = pathlib.Path(__file__).parents[1] / "programs" / "over_time" / "jax_saves.py"
     words = [sys.executable, "-m", "gpuguard", "run", "--for", "5m", "--", sys.executable, script]
-    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | {"SECS": "12"})
+    result = subprocess.run(words, capture_output=True, text=True, env=os.environ | {"SECS": "20"})
     assert result.returncode == 0, result.stderr[:2000]
     assert "accuracy" in result.stdout

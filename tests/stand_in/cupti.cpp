@@ -13,7 +13,6 @@
 #include <cstring>
 #include <list>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -115,8 +114,6 @@ struct profiler {
   std::uintptr_t last_address = 0;
 
   bool is_capturing = false;
-  /// It is empty until the graph has been launched.
-  std::optional<bool> has_traced_upload;
   std::uint64_t nodes_made = 0;
   std::list<CUgraphNode_st> graph;
 
@@ -254,7 +251,6 @@ void stand_in_begin_capture() {
     own().is_capturing = true;
     own().tell_driver();
     own().graph.clear();
-    own().has_traced_upload.reset();
     own().tell_of_graph(CUPTI_CBID_RESOURCE_GRAPH_CREATED);
   });
 }
@@ -283,14 +279,10 @@ void stand_in_launch_graph() {
   own().arguments = {reinterpret_cast<std::uintptr_t>(&own().nodes_made)};
   own().call(launch_graph, [] {
     stand_in_pass(5000);
-    if (!own().has_traced_upload)
-      own().has_traced_upload = own().kinds.count(CUPTI_ACTIVITY_KIND_MEMCPY) == 1;
     for (const CUgraphNode_st& node : own().graph) own().run_kernel(node);
   });
   own().arguments = {};
 }
-
-bool stand_in_has_traced_graphs_upload() { return own().has_traced_upload.value_or(false); }
 
 void stand_in_wait() {
   own().call(synchronize, [] { own().catch_up(); });
@@ -397,6 +389,11 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
     own().request = request;
     own().complete = complete;
   });
+}
+
+CUptiResult cuptiGetVersion(std::uint32_t* version) {
+  *version = 130001;
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {

@@ -18,8 +18,6 @@ void stand_in_begin_capture();
 /// Instantiates it too.
 void stand_in_end_capture();
 void stand_in_launch_graph();
-/// Whether copies were traced during the latest graph's first launch, which a real GPU may not survive.
-bool stand_in_has_traced_graphs_upload();
 /// `cudaMalloc` or `cudaMallocAsync`. It returns an address that has no memory, or 0 if it `fails`.
 std::uintptr_t stand_in_allocate(std::uint64_t bytes, bool is_in_stream = false, bool fails = false);
 void stand_in_free(std::uintptr_t address);

@@ -60,7 +60,10 @@ void followed_process::count(const held_moment& next) {
                              labels_[next.what.stack].activity == gpuguard::run_activity::validation;
   for (const launch_count& each : next.launches)
     counter_.add(facts_of(each.kernel).place, is_validation ? 0 : each.count);
-  books_.add(next.what, counter_.take_steps());
+  const std::uint64_t steps = counter_.take_steps();
+  books_.add(next.what, steps);
+  if (steps > 0 && !hooks_) hooks_.emplace();
+  if (hooks_) hooks_->add(labels_[next.what.stack]);
 }
 
 void followed_process::note_end(nanoseconds when, bool is_exact) {
@@ -98,6 +101,7 @@ void followed_process::adopt(const window_steps& steps) {
   beat_ = steps.beat;
   counter_ = step_counter(beat_);
   kernels_.clear();
+  hooks_.reset();
   books_.set_beat(beat_);
   first_ = steps.growth ? steps.growth->first : steps.profile;
   first_.neighbours = latest_.neighbours;
@@ -114,6 +118,7 @@ void followed_process::judge_change(const window_steps& steps) {
   if (!change) return;
   gpuguard::recorded_slowdown found{*change, {}, first_, steps.profile};
   found.later.neighbours = latest_.neighbours;
+  if (hooks_) hooks_->put_into(found, labels_);
   if (slowdown_ && slowdown_->until == 0ns) {
     found.change.since = slowdown_->change.since;
     found.change.is_gradual = true;

@@ -9,6 +9,7 @@
 #include <gpuguard/explain.hpp>
 
 #include "pulse/accountant.hpp"
+#include "pulse/hook_shares.hpp"
 #include "pulse/saved_pulse.hpp"
 #include "pulse/window_steps.hpp"
 
@@ -92,6 +93,8 @@ class followed_process {
   accountant books_{labels_};
 
   gpuguard::step_profile first_;
+  /// It begins with the first step.
+  std::optional<hook_shares> hooks_;
   std::optional<saved_step> last_window_;
   std::optional<gpuguard::recorded_slowdown> slowdown_;
   /// It has been seen in the pulse, and waits for its window.

@@ -4,6 +4,7 @@
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/explain/libraries.hpp>
+#include <gpuguard/detail/explain/step_profile.hpp>
 #include <gpuguard/detail/record/symbols.hpp>
 
 #include "common/input.hpp"
@@ -119,6 +120,9 @@ void stack_labels::add(const part& next) {
                        libraries.is_in(each.stack, library_part::trainer),
                        libraries.is_in(each.stack, library_part::lightning), line_of(each.stack),
                        line_of(found.frame)});
+    if (node.own != stack_id::none && is_in_hook(tree, tree[node.own]))
+      labels_.back().hook = line_of(node.own);
+    if (calls_hooks(node)) labels_.back().hook = 0;
   }
 }
 

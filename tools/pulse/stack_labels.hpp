@@ -28,6 +28,8 @@ struct stack_label {
   /// These are places among the lines: the innermost, and the one that stands for its activity.
   std::uint32_t line = 0;
   std::uint32_t activitys_line = 0;
+  /// The line of the hook that it is in, or 0 while a module only calls its hooks.
+  std::optional<std::uint32_t> hook = {};
 };
 
 class stack_labels {

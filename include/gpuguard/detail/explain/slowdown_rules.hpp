@@ -168,7 +168,7 @@ inline std::optional<step_finding> blame_hooks(const std::vector<grown_part>& li
   }
   // On a host that is slower throughout, their share of the step stays as it was.
   const double before = share_of(all.before, first.step);
-  if (hook == nullptr || share_of(all.after, later.step) < std::max(1.3 * before, before + 0.04))
+  if (hook == nullptr || share_of(all.after, later.step) < std::max(1.5 * before, before + 0.08))
     return std::nullopt;
   const std::vector<step_edit> edits = choose_edits(slowdown_check, {}, {hook->later.source}, {});
   step_finding result = slowdown_finding(

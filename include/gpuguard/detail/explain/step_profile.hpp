@@ -16,6 +16,8 @@
 
 GPUGUARD_DETAIL_BEGIN_INTERNAL
 
+inline constexpr const char* calls_of_hooks = "PyTorch's calls of hooks";
+
 /// A module without hooks never comes to this function.
 inline bool calls_hooks(const stack_node& frame) {
   return frame.file == "torch/nn/modules/module.py" && frame.name == "inner";
@@ -52,7 +54,7 @@ inline std::vector<step_part> lines_in(const step_facts& facts, const span_set& 
     const stack_node& own = stacks[node.own];
     const std::string place =
         node.is_through_package ? stacks.place_text(static_cast<stack_id>(i)) : frame_text(own);
-    step_part& sum = by_name[calls_hooks(node) ? "PyTorch's calls of hooks" : place];
+    step_part& sum = by_name[calls_hooks(node) ? calls_of_hooks : place];
     sum.source = calls_hooks(node) ? "" : source_text(own);
     sum.gpu += times[i].gpu;
     sum.idle += times[i].idle;

@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -267,62 +266,48 @@ class range_watcher {
   std::map<std::uint64_t, capture> nodes_;
 };
 
-/// A graph goes to the GPU with its first launch. If CUPTI 13.0 or 13.1 traces kernels and copies meanwhile,
-/// and has ever been flushed, that launch can fail and take the context with it. So its copies go untraced.
-class upload_guard {
+/// CUPTI before 13.5 can fail the first traced launch of one of JAX's graphs, and the context with it, once
+/// it has been flushed. A window that has seen a loop has no need to take that risk for another graph.
+class graph_guard {
  public:
-  explicit upload_guard(const cupti_api& api) {
+  static constexpr const char* reason =
+      "JAX has made another graph, whose first launch this CUPTI could have failed";
+
+  static bool is_needed(const cupti_api& api, framework used) {
+    constexpr std::uint32_t first_sound_version = 130500;
+    std::uint32_t version = 0;
+    api.version(&version);
+    return used == framework::jax && version < first_sound_version;
+  }
+
+  /// The recorder watches these functions anyway.
+  explicit graph_guard(const cupti_api& api) {
     api.for_each_function([this](int domain, std::uint32_t id, std::string_view name) {
       if (domain != cupti::driver_domain) return;
-      if (name == "cuGraphLaunch") effects_[id] = effect::launches;
-      if (name == "cuGraphUpload") effects_[id] = effect::uploads;
-      if (starts_with(name, "cuGraphInstantiate")) effects_[id] = effect::makes;
+      launches_graph_[id] = name == "cuGraphLaunch";
+      makes_graph_[id] = starts_with(name, "cuGraphInstantiate");
     });
   }
 
-  void watch_through(cupti_link& link) const {
-    for (std::uint32_t id = 1; id < cupti::most_functions; ++id) {
-      if (effects_[id] != effect::none) link.watch(listener_role::recorder, cupti::driver_domain, id);
+  /// Call it as a function of the driver's is entered. Returns whether tracing must stop first.
+  bool objects_to(std::uint32_t id, nanoseconds now) {
+    if (launches_graph_[id]) {
+      if (launches_++ == 0) first_launch_ = now;
+      last_launch_ = now;
     }
-  }
-
-  /// Call it once kernels are traced, as only a traced launch counts.
-  void forget_all() {
-    const std::lock_guard lock(mutex_);
-    launched_.clear();
-  }
-
-  void on_call(std::uint32_t id, const cupti::callback_data& call) {
-    thread_local const upload_guard* paused_for = nullptr;
-    if (effects_[id] == effect::none || call.functionParams == nullptr) return;
-    const bool is_entry = call.callbackSite == cupti::on_entry;
-    if (effects_[id] == effect::makes) {
-      // It may have the handle of an earlier one.
-      if (!is_entry && !cupti::has_failed(call)) forget(*argument_of<const void* const*>(call, 0));
-    } else if (!is_entry) {
-      if (std::exchange(paused_for, nullptr) == this) cupti_link::own().trace_copies(1);
-    } else if (is_new(argument_of<const void*>(call, 0), effects_[id] == effect::launches)) {
-      paused_for = this;
-      cupti_link::own().stop_tracing_copies();
-    }
+    // A model's first weights may be drawn by graphs too, but briefly.
+    constexpr int launches_of_a_loop = 100;
+    return makes_graph_[id] && launches_.exchange(0) >= launches_of_a_loop &&
+           last_launch_.load() - first_launch_.load() >= std::chrono::seconds(1);
   }
 
  private:
-  enum class effect : std::uint8_t { none, launches, uploads, makes };
-
-  bool is_new(const void* graph, bool is_launch) {
-    const std::lock_guard lock(mutex_);
-    return is_launch ? launched_.insert(graph).second : launched_.count(graph) == 0;
-  }
-
-  void forget(const void* graph) {
-    const std::lock_guard lock(mutex_);
-    launched_.erase(graph);
-  }
-
-  std::array<effect, cupti::most_functions> effects_{};
-  std::mutex mutex_;
-  std::set<const void*> launched_;
+  std::array<bool, cupti::most_functions> launches_graph_{};
+  std::array<bool, cupti::most_functions> makes_graph_{};
+  /// These three count from the latest new graph.
+  std::atomic<int> launches_{0};
+  std::atomic<nanoseconds> first_launch_{nanoseconds(0)};
+  std::atomic<nanoseconds> last_launch_{nanoseconds(0)};
 };
 
 /// Tells whether any stream may be capturing a graph. CUDA can be asked only about a given stream.

@@ -4,7 +4,6 @@
 
 #include <glob.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -13,7 +12,6 @@
 #include <optional>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include <gpuguard/core.hpp>
@@ -174,12 +172,8 @@ class cupti_link {
     return problem;
   }
 
-  /// Returns why it could not, if so. A recorder gets copies only from its first `trace_copies`.
+  /// Returns why it could not, if so.
   std::string join(listener_role role, cupti_listener& listener) {
-    if (role == listener_role::recorder) {
-      pauses_ = 0;
-      traces_copies_ = false;
-    }
     slot_for(role).listener = &listener;
     const int status = as_own_call(
         *api_, [&] { return role == listener_role::recorder ? start_tracing() : cupti::success; });
@@ -196,7 +190,7 @@ class cupti_link {
       return other != role && listener_in(other) != nullptr;
     };
     if (role == listener_role::recorder) {
-      for (const int kind : traced_kinds) api_->disable(kind);
+      stop_tracing();
       api_->flush(cupti::forced_flush);
     }
     for (const int domain : {cupti::driver_domain, cupti::runtime_domain, cupti::resource_domain}) {
@@ -215,27 +209,9 @@ class cupti_link {
     if ((before == 0) != (watchers == 0)) api_->enable_callback(is_wanted ? 1 : 0, subscriber_, domain, id);
   }
 
-  /// Only kernels are traced until `trace_copies` has been called as often. It is for a callback.
-  void stop_tracing_copies() {
-    const std::lock_guard lock(pausing_);
-    ++pauses_;
-    if (!std::exchange(traces_copies_, false)) return;
-    for (const int kind : copy_kinds) api_->disable(kind);
-  }
-
-  /// Whoever holds the link may be waiting for this thread, so it only tries. `ended` counts the pauses that
-  /// end.
-  void trace_copies(int ended) {
-    const std::lock_guard lock(pausing_);
-    pauses_ = std::max(pauses_ - ended, 0);
-    if (pauses_ > 0 || traces_copies_) return;
-    const std::unique_lock unchanged(changing, std::try_to_lock);
-    if (!unchanged || !is_tracing()) return;
-    is_calling_ = true;
-    for (const int kind : copy_kinds) api_->enable(kind);
-    is_calling_ = false;
-    other_profilers::own().watch_again();
-    traces_copies_ = true;
+  /// What is launched from now on leaves no record. A callback may call it, ahead of the recorder's `leave`.
+  void stop_tracing() const {
+    for (const int kind : traced_kinds) api_->disable(kind);
   }
 
   [[nodiscard]] bool is_tracing() { return listener_in(listener_role::recorder) != nullptr; }
@@ -263,7 +239,6 @@ class cupti_link {
 
   static constexpr std::array<int, 5> traced_kinds{cupti::kernel, cupti::copy, cupti::peer_copy, cupti::fill,
                                                    cupti::overhead};
-  static constexpr std::array<int, 3> copy_kinds{cupti::copy, cupti::peer_copy, cupti::fill};
   static constexpr std::array<listener_role, 4> roles{listener_role::recorder, listener_role::progress,
                                                       listener_role::memory, listener_role::pulse};
   static constexpr std::size_t buffer_bytes = 1 << 20;
@@ -292,7 +267,7 @@ class cupti_link {
     int status = api_->set_buffer_callbacks(give_buffer, take_buffer);
     if (status == cupti::success) status = api_->enable(cupti::kernel);
     if (status != cupti::success) return status;
-    api_->enable(cupti::overhead);
+    for (const int kind : traced_kinds) api_->enable(kind);
     return status;
   }
 
@@ -353,10 +328,6 @@ class cupti_link {
   /// For each domain and callback, a bit for each role.
   std::array<std::array<std::atomic<std::uint8_t>, cupti::most_functions>, 3> watchers_{};
   bool is_calling_ = false;
-  /// It guards the next two while a recorder listens.
-  std::mutex pausing_;
-  int pauses_ = 0;
-  bool traces_copies_ = false;
   std::atomic<bool> was_wanted_{false};
 };
 

@@ -156,12 +156,6 @@ class other_profilers {
     return patches_.front().apply();
   }
 
-  /// It undoes `stop_watching`, and needs nothing of the loader.
-  void watch_again() {
-    const std::lock_guard lock(patching());
-    for (function_patch& each : patches_) each.apply();
-  }
-
   /// Until the next `watch`, calls go straight through.
   void stop_watching() {
     const std::lock_guard lock(patching());
