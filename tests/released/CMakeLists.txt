@@ -16,6 +16,7 @@ target_compile_definitions(released_tests PRIVATE
   NVML_INCLUDE_DIR="${NVML_INCLUDE_DIR}" FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
   STAND_INS="$<TARGET_FILE_DIR:stand_in_nvml>")
 define_path(released_tests DOCTOR gpuguard-doctor)
+define_path(released_tests GPUGUARD gpuguard-cli)
 define_path(released_tests LIBRARY_FOR_SM80 library_for_sm80)
 add_suites(released_tests released interface headers mpi torch defaults outputs doctor stored beside)
 

@@ -178,4 +178,16 @@ TEST_CASE("its report and metrics keep their names") {
   check_none(lost_words(released("checks").at("ids"), json_text(checks), R"("check":")", "\""));
 }
 
+TEST_CASE("a job's status, metrics and account keep their names") {
+  const scratch_directory scratch;
+  const std::string fixtures = FIXTURES;
+  const outcome shown =
+      run({GPUGUARD, "status", fixtures + "/pulses", "--json", "--prometheus", scratch / "metrics"});
+  check_none(lost_keys("status", parse_json(shown.out)));
+  check_none(lost_words(released("job_metrics").at("gauges"), read_file(scratch / "metrics"),
+                        "# TYPE gpuguard_job_", " gauge\n"));
+  const outcome why = run({GPUGUARD, "explain", "--json", fixtures + "/recordings/format-1-with-run.json"});
+  check_none(lost_keys("explanation", parse_json(why.out)));
+}
+
 TEST_SUITE_END();
