@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
@@ -51,6 +52,7 @@ class progress_monitor final : public service {
   }
 
   void end(int exit_status, bool is_abrupt) override {
+    is_leaving_ = true;
     // Under `_exit` this thread may hold the lock already.
     if (is_abrupt) return;
     write_soon([&] { saved_.exit_status = exit_status; });
@@ -115,7 +117,8 @@ class progress_monitor final : public service {
       hangs::saved_state state = saved_;
       lock.unlock();
 
-      tracker_.advance(threads_.time_calls());
+      // The wait for its last report is no hang.
+      if (!is_leaving_) tracker_.advance(threads_.time_calls());
       if (state.not_watched.empty()) state.progress = tracker_.state(threads_.is_any_waiting());
       const bool was_examined = !places.empty();
       if (!state.progress.is_examined) places.clear();
@@ -161,6 +164,7 @@ class progress_monitor final : public service {
   hangs::progress_listener listener_{tracker_, threads_, [this] { on_fault(); },
                                      [this] { stop_watching(wanted_by_another); }};
 
+  std::atomic<bool> is_leaving_{false};
   waitable_flag ending_;
   waitable_flag has_stopped_polling_;
 
