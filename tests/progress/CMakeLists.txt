@@ -19,3 +19,5 @@ add_suites(progress_tests progress rule files saved_states stalls no_alarm endin
 if(NOT GPUGUARD_SANITIZE)
   add_suites(progress_tests progress python)
 endif()
+# Its jobs stay within a limit of a second only if other suites leave them a core.
+set_tests_properties(progress.no_alarm PROPERTIES RUN_SERIAL ON)
