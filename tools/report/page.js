@@ -39,11 +39,17 @@ function budgetBar(run, scale) {
       partsBar(run, budget, scale, 'budget'));
 }
 
+// Each part is a style and an amount, and the full width stands for `whole`.
+function bar(className, parts, whole) {
+  const share = ([style, amount]) =>
+      styled('div', {}, {background: `var(--${style})`, width: `${100 * amount / whole}%`});
+  return element('div', {className}, ...parts.map(share));
+}
+
 function partsBar(run, parts, scale, className) {
-  const share = ({style, ns}) =>
-      styled('div', {}, {background: `var(--${style})`, width: `${100 * ns / scale}%`});
   const key = ({style, name, ns}) => [style, `${name} ${duration(ns)} (${percent(ns / (total(run) || 1))})`];
-  return element('div', {}, element('div', {className}, ...parts.map(share)), legend(parts.map(key)));
+  return element(
+      'div', {}, bar(className, parts.map(({style, ns}) => [style, ns]), scale), legend(parts.map(key)));
 }
 
 const hasFailed = run => run.findings.some(({check}) => check === 'out_of_memory');
@@ -84,8 +90,7 @@ function memoryDetails(memory) {
     driver: 'line'
   };
   const whole = memory.kinds.reduce((sum, [, bytes]) => sum + bytes, 0);
-  const share = ([kind, bytes]) =>
-      styled('div', {}, {background: `var(--${styles[kind]})`, width: `${100 * bytes / whole}%`});
+  const shares = memory.kinds.map(([kind, bytes]) => [styles[kind], bytes]);
   const holder = ([bytes, blocks, kind, name]) => [bytesText(bytes), `${blocks || '-'}`, kind, name];
   return [
     section(
@@ -99,7 +104,7 @@ function memoryDetails(memory) {
     section(
         'Who holds it at the peak',
         element(
-            'div', {}, element('div', {className: 'holders'}, ...memory.kinds.map(share)),
+            'div', {}, bar('holders', shares, whole),
             legend(memory.kinds.map(([kind, bytes]) => [styles[kind], `${kind} ${bytesText(bytes)}`])),
             table(['memory', 'blocks', 'kind', 'holder'], memory.holders.map(holder), 2)))
   ];
@@ -115,14 +120,13 @@ function accountDetails({text, wall, activities, lines}) {
     'between epochs': 'data',
     other: 'idle'
   };
-  const share = ([name, ns]) =>
-      styled('div', {}, {background: `var(--${styles[name]})`, width: `${100 * ns / wall}%`});
+  const shares = activities.map(([name, ns]) => [styles[name], ns]);
   const key = ([name, ns, time]) => [styles[name], `${name} ${time} (${percent(ns / wall)})`];
   return section(
       'The whole run',
       element(
-          'div', {}, element('p', {}, text), element('div', {className: 'account'}, ...activities.map(share)),
-          legend(activities.map(key)), table(['time', 'share', 'activity', 'line'], lines, 2)));
+          'div', {}, element('p', {}, text), bar('account', shares, wall), legend(activities.map(key)),
+          table(['time', 'share', 'activity', 'line'], lines, 2)));
 }
 
 function details(run) {
