@@ -113,7 +113,7 @@ def judge(case: Case, why: Any, output: str) -> list[str]:
     shares["all"] = sum(shares.values())
     own = own_shares(output) if case.pauses else {}
     # Elsewhere the mean and the median differ for other reasons than pauses.
-    if "all" in own and not (case.pauses != EITHER and "ckpt" in case.name):
+    if "all" in own and "ckpt" not in case.name:
         own = {}
     missed = [each for each, share in own.items() if 100 * abs(share - shares[each]) > MOST_POINTS_OFF]
     edits = [each["id"] for each in findings.get("pauses", {}).get("edits", [])]
