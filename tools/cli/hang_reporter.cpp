@@ -76,7 +76,7 @@ void hang_reporter::report_end(std::optional<int> wait_status) noexcept {
     in_background([own, folder = options_.state, keeps_good_ones] {
       save_endings(own, folder, keeps_good_ones);
     }).wait_for(std::chrono::seconds(5));
-    if (!has_killed_) report(std::move(own), wait_status.value_or(0) != 0);
+    if (!has_killed_) report(own, wait_status.value_or(0) != 0);
   });
 }
 
@@ -108,9 +108,9 @@ hang_reporter::states hang_reporter::with_other_ranks(const states& own) {
   return all;
 }
 
-std::vector<gpuguard::finding> hang_reporter::judge_with_other_ranks(const states& own) {
-  std::vector<gpuguard::finding> findings = judge_processes(with_other_ranks(own));
-  findings.resize(own.size());
+std::vector<gpuguard::finding> hang_reporter::judge_first(std::size_t count, const states& all) {
+  std::vector<gpuguard::finding> findings = judge_processes(all);
+  findings.resize(count);
   const gpuguard::detail::operator_switches switches{};
   for (gpuguard::finding& each : findings) switches.apply(each, false);
   return findings;
@@ -131,8 +131,9 @@ hang_reporter::told hang_reporter::to_tell(const hangs::observed_state& state,
   return result.status == gpuguard::status::fail ? told::stall : told::nothing;
 }
 
-void hang_reporter::report(states own, bool has_command_failed) {
-  const std::vector<gpuguard::finding> findings = judge_with_other_ranks(own);
+void hang_reporter::report(const states& own, bool has_command_failed) {
+  states all = with_other_ranks(own);
+  const std::vector<gpuguard::finding> findings = judge_first(own.size(), all);
   std::vector<std::size_t> news;
   bool is_any_hung = false;
   for (std::size_t i = 0; i < own.size(); ++i) {
@@ -145,8 +146,8 @@ void hang_reporter::report(states own, bool has_command_failed) {
     if (now == told::nothing) common::say(findings[i].subject + " is making progress again");
     if (now >= told::warning) news.push_back(i);
   }
-  if (options_.kill && is_any_hung) look_for_unwatched(own);
-  if (!news.empty()) print(own, news);
+  if (options_.kill && is_any_hung) look_for_unwatched(own, all);
+  if (!news.empty()) print(own, std::move(all), news);
 
   if (!is_any_hung) hung_since_.reset();
   if (is_any_hung && !hung_since_) hung_since_ = clock::now();
@@ -158,8 +159,8 @@ void hang_reporter::report(states own, bool has_command_failed) {
     kill_job(own);
 }
 
-void hang_reporter::look_for_unwatched(const states& own) {
-  const std::optional<int> process = unwatched_process(own);
+void hang_reporter::look_for_unwatched(const states& own, const states& all) {
+  const std::optional<int> process = unwatched_process(own, all);
   // One that was there at the last look may have ended only a moment ago.
   if (std::exchange(has_unwatched_, process.has_value()) || process) last_unwatched_ = clock::now();
   if (process) {
@@ -168,9 +169,9 @@ void hang_reporter::look_for_unwatched(const states& own) {
   }
 }
 
-std::optional<int> hang_reporter::unwatched_process(const states& own) {
+std::optional<int> hang_reporter::unwatched_process(const states& own, const states& all) const {
   std::vector<int> watched;
-  for (const hangs::observed_state& state : with_other_ranks(own)) {
+  for (const hangs::observed_state& state : all) {
     if (is_alive(state) && !state.not_watched.empty()) return state.process.id;
   }
   for (const hangs::observed_state& state : own) {
@@ -191,9 +192,10 @@ std::vector<int> hang_reporter::processes_of_job(const states& own) const {
   return roots;
 }
 
-void hang_reporter::print(states own, const std::vector<std::size_t>& news) {
+void hang_reporter::print(states own, states all, const std::vector<std::size_t>& news) {
   hangs::name_sources(own);
-  const std::vector<gpuguard::finding> findings = judge_with_other_ranks(own);
+  std::copy(own.begin(), own.end(), all.begin());
+  const std::vector<gpuguard::finding> findings = judge_first(own.size(), all);
   states new_states;
   std::vector<gpuguard::finding> new_findings;
   for (const std::size_t i : news) {
@@ -202,7 +204,7 @@ void hang_reporter::print(states own, const std::vector<std::size_t>& news) {
   }
   gpuguard::report result = as_report(new_states, new_findings);
   std::set<std::string> hosts;
-  for (const hangs::observed_state& each : with_other_ranks(own)) hosts.insert(each.process.host);
+  for (const hangs::observed_state& each : all) hosts.insert(each.process.host);
   if (result.job) result.job->hosts = static_cast<int>(hosts.size());
   if (result.findings.front().status <= gpuguard::status::warn) print_report(result, stderr, true);
 }

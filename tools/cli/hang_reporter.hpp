@@ -37,14 +37,15 @@ class hang_reporter {
 
   static told to_tell(const hangs::observed_state& state, const gpuguard::finding& result,
                       bool has_command_failed, told before);
-  void report(states own, bool has_command_failed);
-  void print(states own, const std::vector<std::size_t>& news);
+  void report(const states& own, bool has_command_failed);
+  static void print(states own, states all, const std::vector<std::size_t>& news);
+  /// The command's own processes come first.
   [[nodiscard]] states with_other_ranks(const states& own);
-  [[nodiscard]] std::vector<gpuguard::finding> judge_with_other_ranks(const states& own);
+  [[nodiscard]] static std::vector<gpuguard::finding> judge_first(std::size_t count, const states& all);
   /// One that uses CUDA, and has made way for another profiler or never loaded our library.
-  [[nodiscard]] std::optional<int> unwatched_process(const states& own);
+  [[nodiscard]] std::optional<int> unwatched_process(const states& own, const states& all) const;
   [[nodiscard]] std::vector<int> processes_of_job(const states& own) const;
-  void look_for_unwatched(const states& own);
+  void look_for_unwatched(const states& own, const states& all);
   void kill_job(const states& own);
 
   std::string directory_;

@@ -16,6 +16,7 @@ namespace hangs {
 using namespace gpuguard::detail;
 
 progress_listener::role progress_listener::role_of(std::string_view name, call_kind kind, bool is_drivers) {
+  if (kind == call_kind::copy && !contains(name, "Async")) return role::copies_and_waits;
   if (kind == call_kind::copy || contains(name, "Memset")) return role::copies;
   // Each launch passes through the driver, and they are too many to watch twice.
   if (kind == call_kind::launch && (!is_drivers || contains(name, "MultiDevice"))) return role::none;
@@ -110,9 +111,10 @@ __attribute__((hot)) void progress_listener::on_callback(int domain, std::uint32
   }
   if (code == cu::success) on_success(function, call, launches_before);
   if (function.role != role::polls) threads_.leave(level);
+  if (function.role != role::ends_capture) return;
   const bool has_ended = code == cudaSuccess || code == cudaErrorStreamCaptureInvalidated ||
                          code == cudaErrorStreamCaptureUnjoined;
-  if (function.role == role::ends_capture && has_ended && captures_ > 0) --captures_;
+  if (has_ended && captures_ > 0) --captures_;
 }
 
 __attribute__((hot)) void progress_listener::on_success(const watched_function& function,
@@ -121,8 +123,8 @@ __attribute__((hot)) void progress_listener::on_success(const watched_function& 
   if (function.launches() && !launches_block_) return add_launch(function, call);
   if (function.launches() || function.waits())
     return tracker_.end_wait(launches_before, stream_of(function, call));
-  if (function.role == role::copies)
-    tracker_.add_copy(function.kind == call_kind::copy && !contains(function.name, "Async"));
+  if (function.role == role::copies || function.role == role::copies_and_waits)
+    tracker_.add_copy(function.role == role::copies_and_waits);
   if (function.role == role::begins_capture) ++captures_;
   if (function.role == role::ends_capture || function.role == role::instantiates)
     follow_graph(function, call);

@@ -40,6 +40,7 @@ class progress_listener final : public gpuguard::detail::cupti_listener {
     none,
     may_block,
     copies,
+    copies_and_waits,
     launches,
     launches_by_config,
     launches_graph,

@@ -289,7 +289,9 @@ class graph_guard {
     });
   }
 
-  /// Call it as a function of the driver's is entered. Returns whether tracing must stop first.
+  [[nodiscard]] bool follows(std::uint32_t id) const { return launches_graph_[id] || makes_graph_[id]; }
+
+  /// Call it as a driver function that it follows is entered. Returns whether tracing must stop first.
   bool objects_to(std::uint32_t id, nanoseconds now) {
     if (launches_graph_[id]) {
       if (launches_++ == 0) first_launch_ = now;

@@ -239,7 +239,7 @@ class session final : public cupti_listener {
       return ranges_->on_graph_event(id, *static_cast<const cupti::resource_data*>(data));
     const auto& call = *static_cast<const cupti::callback_data*>(data);
     if (graphs_ && domain == cupti::driver_domain && call.callbackSite == cupti::on_entry &&
-        graphs_->objects_to(id, calls_->now())) {
+        graphs_->follows(id) && graphs_->objects_to(id, calls_->now())) {
       cupti_link::own().stop_tracing();
       is_cut_short_ = true;
     }
