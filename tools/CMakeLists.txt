@@ -5,7 +5,7 @@ function(add_tool_library name level)
   target_link_libraries(${name} PUBLIC library)
   set_target_properties(${name} PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-  target_compile_options(${name} PRIVATE -ffunction-sections)
+  target_compile_options(${name} PRIVATE -ffunction-sections -fno-plt)
   if(NOT GPUGUARD_SANITIZE)
     target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:${level}>)
   endif()

@@ -51,7 +51,6 @@ TEST_SUITE_BEGIN("recorder");
 TEST_CASE("a recording has the program's steps, scopes, kernels and source lines, and nothing from before") {
   train(2);
   gpuguard::recorder recorder;
-  // A loss is told with the next buffer, so some records must follow it.
   stand_in_lose_records(3);
   train(10);
   const gpuguard::explanation why = gpuguard::explain(recorder.stop());
@@ -66,6 +65,12 @@ TEST_CASE("a recording has the program's steps, scopes, kernels and source lines
   CHECK(why.findings.at(0).evidence == "cudaStreamSynchronize, 50 times a step, from recorder_test.cpp:" +
                                            std::to_string(line_of_wait) + " in check_weights");
   CHECK(recorder.stop().work.empty());
+}
+
+TEST_CASE("records that are lost after the last buffer are counted") {
+  gpuguard::recorder recorder;
+  stand_in_lose_records(3);
+  CHECK(recorder.stop().lost_records == 3);
 }
 
 TEST_CASE("a recording has the GPU's peaks, and its activity where NVML has that") {

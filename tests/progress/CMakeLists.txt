@@ -3,7 +3,7 @@ add_library(stand_in_compiler SHARED stand_in_compiler.cpp)
 set_target_properties(stand_in_compiler PROPERTIES OUTPUT_NAME nvidia-ptxjitcompiler)
 
 add_executable(pretend_hangs pretend_hangs.cpp)
-target_link_libraries(pretend_hangs PRIVATE stand_in_cupti stand_in_compiler)
+target_link_libraries(pretend_hangs PRIVATE stand_in_cupti stand_in_driver stand_in_compiler)
 target_compile_options(pretend_hangs PRIVATE -g1)
 
 add_executable(progress_tests rule_test.cpp state_file_test.cpp saved_states_test.cpp hang_after_test.cpp

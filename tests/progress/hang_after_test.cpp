@@ -103,6 +103,17 @@ TEST_CASE("a kernel is named within a graph, and among kernels that share an eve
   CHECK(after.said() == mentions("the last to finish was elementwise_kernel"));
 }
 
+TEST_CASE("library kernels share fewer events while the GPU keeps up, and other kernels share none" *
+          doctest::test_suite("stalls")) {
+  const auto events_for = [](const std::string& launches) {
+    return std::stoi(watched_run("$0 " + launches, {"--hang-after", "5m"}).ended().out);
+  };
+  CHECK(events_for("long_products") == 1280 / 16);
+  CHECK(events_for("short_products") < 1280 / 32);
+  CHECK(events_for("built_in_attention") < 1280 / 32);
+  CHECK(events_for("other_attention") == 1280);
+}
+
 TEST_CASE("many short calls are not taken for one that does not return" * doctest::test_suite("stalls")) {
   const watched_run starting("$0 load_many train");
   const watched_run running("$0 train load_many");

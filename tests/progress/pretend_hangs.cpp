@@ -20,6 +20,7 @@
 #include <thread>
 
 #include "stand_in/cupti.hpp"
+#include "stand_in/machine.hpp"
 
 void compile_for(std::chrono::milliseconds time);
 
@@ -68,6 +69,12 @@ void spin_among_library_kernels() {
   launch("_Z4spinv", 2 * stall);
   launch_library_kernels();
   stand_in_wait();
+}
+
+void count_events(const char* kernel, std::chrono::nanoseconds time) {
+  const long before = stand_in::state().events_recorded;
+  for (int i = 0; i < 1280; ++i) launch(kernel, time);
+  std::printf("%ld\n", stand_in::state().events_recorded - before);
 }
 
 void spin_in_graph() {
@@ -154,6 +161,10 @@ int main(int argc, char** argv) {
       {"collective", [] { spin_in("ncclDevKernel_AllReduce_Sum_f32_RING_LL"); }},
       {"library", launch_library_kernels},
       {"spin_among_library", spin_among_library_kernels},
+      {"short_products", [] { count_events("nvjet_tst_64x8", 0ns); }},
+      {"long_products", [] { count_events("nvjet_tst_64x8", 10s); }},
+      {"built_in_attention", [] { count_events("_ZN13pytorch_flash16flash_fwd_kernelEv", 0ns); }},
+      {"other_attention", [] { count_events("_ZN5flash16flash_fwd_kernelEv", 0ns); }},
       {"graph", spin_in_graph},
       {"starve", wait_for_batch},
       {"sleep", sleep_soundly},

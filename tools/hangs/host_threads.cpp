@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 
 #include <gpuguard/explain.hpp>
 #include <gpuguard/detail/base/environment.hpp>
@@ -98,27 +99,40 @@ host_threads::host_threads() {
   leave(0);
 }
 
+__attribute__((noinline, cold)) host_threads::entry* host_threads::take_entry() {
+  for (entry& each : entries_) {
+    std::uint32_t before = each.id;
+    if (is_alive(before) || !each.id.compare_exchange_strong(before, thread_id())) continue;
+    each.calls_made = 0;
+    return &each;
+  }
+  return nullptr;
+}
+
 host_threads::entry* host_threads::own_entry() {
-  thread_local entry* const own = [this]() -> entry* {
-    for (entry& each : entries_) {
-      std::uint32_t before = each.id;
-      if (!is_alive(before) && each.id.compare_exchange_strong(before, thread_id())) return &each;
-    }
-    return nullptr;
-  }();
-  return own;
+  thread_local std::optional<entry*> own;
+  if (GPUGUARD_DETAIL_RARELY(!own)) own = take_entry();
+  return *own;
 }
 
-__attribute__((hot)) void host_threads::enter(std::size_t level, const cuda_function* function) {
+void host_threads::enter(std::size_t level, const cuda_function* function) {
   entry* own = own_entry();
-  if (own == nullptr) return;
+  if (GPUGUARD_DETAIL_RARELY(own == nullptr)) return;
   own->calls[level].store(function, std::memory_order_release);
-  if (own->call() == nullptr) own->is_call_timed.store(false, std::memory_order_release);
-  // Once for each call will do.
-  if (function != nullptr || level == 0) own->python.store(python_.own_thread(), std::memory_order_release);
+  // A thread seldom changes its state in Python, and launches are too many to ask each time.
+  constexpr unsigned launches_between_looks = 16;
+  const unsigned made = own->calls_made.load(std::memory_order_relaxed);
+  if (GPUGUARD_DETAIL_RARELY(function->kind != call_kind::launch || made % launches_between_looks == 0))
+    own->python.store(python_.own_thread(), std::memory_order_release);
+  own->calls_made.store(made + 1, std::memory_order_relaxed);
 }
 
-void host_threads::leave(std::size_t level) { enter(level, nullptr); }
+void host_threads::leave(std::size_t level) {
+  entry* own = own_entry();
+  if (GPUGUARD_DETAIL_RARELY(own == nullptr)) return;
+  own->calls[level].store(nullptr, std::memory_order_release);
+  if (own->call() == nullptr) own->is_call_timed.store(false, std::memory_order_release);
+}
 
 std::chrono::milliseconds host_threads::time_calls() {
   clock_.advance();

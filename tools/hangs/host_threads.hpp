@@ -51,6 +51,7 @@ class host_threads {
     /// Cleared whenever the thread is in no call, so that many short calls do not look like one long one.
     std::atomic<bool> is_call_timed{false};
     std::chrono::milliseconds call_began{0};
+    std::atomic<unsigned> calls_made{0};
 
     /// The outer one, which the user knows. Null if it is in none.
     [[nodiscard]] const cuda_function* call() const {
@@ -58,6 +59,7 @@ class host_threads {
     }
   };
 
+  entry* take_entry();
   entry* own_entry();
   [[nodiscard]] gpuguard::detail::thread_place place_of(const entry& thread) const;
 

@@ -12,8 +12,14 @@
 #include "pulse/part.hpp"
 
 namespace hangs {
+namespace {
 
 using namespace gpuguard::detail;
+
+/// The tracker's count when this thread began its wait.
+thread_local std::uint64_t launches_before_call = 0;
+
+}  // namespace
 
 progress_listener::role progress_listener::role_of(std::string_view name, call_kind kind, bool is_drivers) {
   if (kind == call_kind::copy && !contains(name, "Async")) return role::copies_and_waits;
@@ -72,8 +78,7 @@ std::uint32_t progress_listener::number_of(const stream_key& stream) {
   return std::max(number, 1U);
 }
 
-__attribute__((hot)) stream_key progress_listener::stream_of(const watched_function& function,
-                                                             const callback_data& call) {
+stream_key progress_listener::stream_of(const watched_function& function, const callback_data& call) {
   if (function.role == role::waits_for_event) return {};
   if (function.role == role::waits_for_all || call.functionParams == nullptr) return {call.context};
   cudaStream_t handle = nullptr;
@@ -87,42 +92,52 @@ __attribute__((hot)) stream_key progress_listener::stream_of(const watched_funct
         static_cast<cudaStream_t>(argument_of<void*>(call, function.role == role::launches_graph ? 1 : 0));
   }
   if (handle == nullptr) handle = function.is_per_thread ? cudaStreamPerThread : cudaStreamLegacy;
+  if (!GPUGUARD_DETAIL_RARELY(handle == cudaStreamPerThread)) return {call.context, handle};
   thread_local const std::uint32_t thread = thread_id();
-  return {call.context, handle, handle == cudaStreamPerThread ? thread : 0};
+  return {call.context, handle, thread};
 }
 
-__attribute__((hot)) void progress_listener::on_callback(int domain, std::uint32_t id, const void* data) {
-  if (domain == cupti::resource_domain)
+__attribute__((hot, flatten)) void progress_listener::on_callback(int domain, std::uint32_t id,
+                                                                  const void* data) {
+  if (GPUGUARD_DETAIL_RARELY(domain == cupti::resource_domain))
     return tracker_.forget(static_cast<const cupti::resource_data*>(data)->context);
   const std::size_t level = domain == cupti::driver_domain ? 1 : 0;
   const watched_function& function = functions_[level][id];
   const auto& call = *static_cast<const callback_data*>(data);
-  thread_local std::uint64_t launches_before = 0;
-  if (call.callbackSite == cupti::on_entry) {
-    if (function.role != role::polls) threads_.enter(level, &function);
-    if (function.launches() && launches_block_) add_launch(function, call);
-    if (function.waits() || launches_block_) launches_before = tracker_.launches();
-    return;
+  const bool is_entry = call.callbackSite == cupti::on_entry;
+  if (is_entry && function.role != role::polls) threads_.enter(level, &function);
+  if (GPUGUARD_DETAIL_RARELY(!function.launches() || launches_block_ ||
+                             (!is_entry && cupti::has_failed(call)))) {
+    is_entry ? on_entry(function, call) : on_return(function, call);
+  } else if (!is_entry) {
+    add_launch(function, call);
   }
+  if (!is_entry && function.role != role::polls) threads_.leave(level);
+}
+
+__attribute__((noinline)) void progress_listener::on_entry(const watched_function& function,
+                                                           const callback_data& call) {
+  if (function.launches()) add_launch(function, call);
+  if (function.waits() || launches_block_) launches_before_call = tracker_.launches();
+}
+
+__attribute__((noinline)) void progress_listener::on_return(const watched_function& function,
+                                                            const callback_data& call) {
   const int code = cupti::has_failed(call) ? cupti::read<int>(call.functionReturnValue) : cu::success;
   if (cu::is_lasting(code) && !has_faulted_.exchange(true)) {
     tracker_.note_fault(code);
     on_fault_();
   }
-  if (code == cu::success) on_success(function, call, launches_before);
-  if (function.role != role::polls) threads_.leave(level);
+  if (code == cu::success) on_success(function, call);
   if (function.role != role::ends_capture) return;
   const bool has_ended = code == cudaSuccess || code == cudaErrorStreamCaptureInvalidated ||
                          code == cudaErrorStreamCaptureUnjoined;
   if (has_ended && captures_ > 0) --captures_;
 }
 
-__attribute__((hot)) void progress_listener::on_success(const watched_function& function,
-                                                        const callback_data& call,
-                                                        std::uint64_t launches_before) {
-  if (function.launches() && !launches_block_) return add_launch(function, call);
+void progress_listener::on_success(const watched_function& function, const callback_data& call) {
   if (function.launches() || function.waits())
-    return tracker_.end_wait(launches_before, stream_of(function, call));
+    return tracker_.end_wait(launches_before_call, stream_of(function, call));
   if (function.role == role::copies || function.role == role::copies_and_waits)
     tracker_.add_copy(function.role == role::copies_and_waits);
   if (function.role == role::begins_capture) ++captures_;
@@ -130,27 +145,31 @@ __attribute__((hot)) void progress_listener::on_success(const watched_function& 
     follow_graph(function, call);
 }
 
-__attribute__((hot)) void progress_listener::add_launch(const watched_function& function,
-                                                        const callback_data& call) {
+void progress_listener::add_launch(const watched_function& function, const callback_data& call) {
   const stream_key stream = stream_of(function, call);
-  const pulse::known_kernel* kernel = nullptr;
-  if (function.role == role::launches_graph) {
-    const std::lock_guard lock(graphs_mutex_);
-    const auto known = graphs_.find(argument_of<const void*>(call, 0));
-    kernel = known != graphs_.end() ? known->second : &pulse::kernel_named(pulse::any_graph);
-  } else {
-    kernel = &pulse::kernel_of(call);
-  }
+  const pulse::known_kernel& kernel = GPUGUARD_DETAIL_RARELY(function.role == role::launches_graph)
+                                          ? kernels_of_graph(argument_of<const void*>(call, 0))
+                                          : pulse::kernel_of(call);
   // What is launched into a capture does not run.
-  if (captures_ == 0 || capture_state_of(stream.handle) == capture_state::none)
-    return tracker_.add_launch(stream, *kernel, launches_block_);
+  if (GPUGUARD_DETAIL_RARELY(captures_ > 0) && capture_state_of(stream.handle) != capture_state::none)
+    return add_to_capture(kernel);
+  tracker_.add_launch(stream, kernel, launches_block_);
+}
+
+__attribute__((noinline)) const pulse::known_kernel& progress_listener::kernels_of_graph(const void* graph) {
+  const std::lock_guard lock(graphs_mutex_);
+  const auto known = graphs_.find(graph);
+  return known != graphs_.end() ? *known->second : pulse::kernel_named(pulse::any_graph);
+}
+
+__attribute__((noinline)) void progress_listener::add_to_capture(const pulse::known_kernel& kernel) {
   constexpr std::ptrdiff_t most_named = 4;
   const std::lock_guard lock(graphs_mutex_);
-  if (kernel->always_ends || contains(captured_, kernel->name)) return;
+  if (kernel.always_ends || contains(captured_, kernel.name)) return;
   const std::ptrdiff_t named = std::count(captured_.begin(), captured_.end(), '\n');
   if (named < most_named ||
-      (named == most_named && traits_of_kernel(kernel->name).kind == kernel_kind::collective))
-    captured_ += "\n" + kernel->name;
+      (named == most_named && traits_of_kernel(kernel.name).kind == kernel_kind::collective))
+    captured_ += "\n" + kernel.name;
 }
 
 /// The GPU tells nothing of the inside of a graph, so a graph is named after what was captured in it.

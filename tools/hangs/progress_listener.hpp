@@ -67,8 +67,13 @@ class progress_listener final : public gpuguard::detail::cupti_listener {
 
   void on_callback(int domain, std::uint32_t id, const void* data) override;
   void on_displaced() override { make_way_(); }
-  void on_success(const watched_function& function, const callback_data& call, std::uint64_t launches_before);
+  /// These three are for any call but a launch that returns at once and succeeds.
+  void on_entry(const watched_function& function, const callback_data& call);
+  void on_return(const watched_function& function, const callback_data& call);
+  void on_success(const watched_function& function, const callback_data& call);
   void add_launch(const watched_function& function, const callback_data& call);
+  const pulse::known_kernel& kernels_of_graph(const void* graph);
+  void add_to_capture(const pulse::known_kernel& kernel);
   void follow_graph(const watched_function& function, const callback_data& call);
 
   work_tracker& tracker_;

@@ -51,9 +51,14 @@ gpu_item item_of(const pulse::known_kernel& kernel, std::uint32_t stream = 0) {
 work_tracker::work_tracker(std::chrono::milliseconds hang_after, stream_numbering number_of)
     : hang_after_(hang_after),
       number_of_(number_of),
-      most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, 16))) {}
+      most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, 64))) {}
 
-__attribute__((hot)) work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
+work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
+  return GPUGUARD_DETAIL_RARELY(lanes_.empty() || !(lanes_.front().stream == stream)) ? bring_to_front(stream)
+                                                                                      : lanes_.front();
+}
+
+__attribute__((noinline)) work_tracker::lane& work_tracker::bring_to_front(const stream_key& stream) {
   const auto known =
       std::find_if(lanes_.begin(), lanes_.end(), [&](const lane& each) { return each.stream == stream; });
   if (known == lanes_.end()) {
@@ -72,35 +77,45 @@ void work_tracker::note_work() {
   if (events_ahead_ == 0) moved_at_ = clock_.now();
 }
 
-__attribute__((hot)) void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel,
-                                                cudaEvent_t event) {
+void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel, cudaEvent_t event) {
   // Only launches whose events could not be recorded pile up so.
   constexpr std::size_t most_unfinished = 1 << 16;
-  if (own.queue.size() >= most_unfinished && own.events == 0) own.queue.clear();
+  if (GPUGUARD_DETAIL_RARELY(own.events == 0 && own.queue.size() >= most_unfinished)) own.queue.clear();
   note_work();
-  own.queue.push_back({&kernel, ++launches_, event});
+  const std::uint64_t number = launches_.load(std::memory_order_relaxed) + 1;
+  launches_.store(number, std::memory_order_relaxed);
+  own.queue.push_back({&kernel, number, event});
   if (event == nullptr) return;
   ++own.events;
   ++events_ahead_;
 }
 
-__attribute__((hot)) void work_tracker::add_launch(const stream_key& stream,
-                                                   const pulse::known_kernel& kernel, bool blocks) {
+void work_tracker::add_launch(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks) {
   std::unique_lock lock(mutex_);
-  if (fault_) return;
+  if (GPUGUARD_DETAIL_RARELY(fault_.has_value())) return;
   lane* own = &lane_of(stream);
   // CUPTI would follow the handle of a stream that the driver has yet to accept.
-  const bool is_sound =
-      !blocks || own->has_finished || stream.handle == cudaStreamLegacy || stream.thread != 0;
-  if (own->number == 0 && is_sound) {
+  if (GPUGUARD_DETAIL_RARELY(own->number == 0) &&
+      (!blocks || own->has_finished || stream.handle == cudaStreamLegacy || stream.thread != 0)) {
     lock.unlock();
     const std::uint32_t number = number_of_(stream);
     lock.lock();
     (own = &lane_of(stream))->number = number;
   }
-  if (blocks || (kernel.always_ends && ++own->since_event < most_in_group_))
-    return enqueue(*own, kernel, nullptr);
-  own->since_event = 0;
+  // An event costs more than a launch. Where the GPU is behind, the host can afford more of them, and the
+  // kernels may be long.
+  const unsigned group = own->has_kept_up ? most_in_group_ : std::min(most_in_group_, 16U);
+  ++own->since_event;
+  if (GPUGUARD_DETAIL_RARELY(!blocks && (!kernel.always_ends || own->since_event >= group))) {
+    own->since_event = 0;
+    return add_with_event(stream, kernel, lock);
+  }
+  enqueue(*own, kernel, nullptr);
+}
+
+__attribute__((noinline)) void work_tracker::add_with_event(const stream_key& stream,
+                                                            const pulse::known_kernel& kernel,
+                                                            std::unique_lock<std::mutex>& lock) {
   std::vector<cudaEvent_t>& spare = spare_events_[stream.context];
   cudaEvent_t event = spare.empty() ? nullptr : spare.back();
   if (event != nullptr) spare.pop_back();
@@ -110,20 +125,26 @@ __attribute__((hot)) void work_tracker::add_launch(const stream_key& stream,
   if (event == nullptr) driver().event_create(&event, cudaEventDisableTiming);
   const bool is_recorded = event != nullptr && driver().event_record(event, stream.handle) == cu::success;
   lock.lock();
-  own = &lane_of(stream);
+  lane* own = &lane_of(stream);
   enqueue(*own, kernel, is_recorded ? event : nullptr);
   if (!is_recorded && event != nullptr) spare_events_[stream.context].push_back(event);
 
-  // Events that are used again soon are still in the CPU's cache.
-  constexpr unsigned events_between_looks = 16;
-  if (++own->since_look < events_between_looks || own->events <= events_between_looks) return;
-  own->since_look = 0;
-  unsigned passed = 0;
-  const launch probe = *std::find_if(own->queue.begin(), own->queue.end(), [&passed](const launch& each) {
-    return each.event != nullptr && ++passed == events_between_looks;
+  // Events that are used again soon are still in the CPU's cache, and a fault then has fewer suspects.
+  constexpr std::size_t events_between_looks = 16;
+  constexpr std::uint64_t launches_between_looks = 256;
+  const bool is_due =
+      ++own->since_look >= events_between_looks || launches_ - own->looked_at >= launches_between_looks;
+  if (!is_due || own->events < 2) return;
+  own->looked_at = launches_;
+  std::size_t to_pass = std::min(std::exchange(own->since_look, 0U), own->events - 1);
+  const launch probe = *std::find_if(own->queue.begin(), own->queue.end(), [&to_pass](const launch& each) {
+    return each.event != nullptr && --to_pass == 0;
   });
   lock.unlock();
   finish_ready(stream, {probe}, contexts_ended_);
+  lock.lock();
+  own = &lane_of(stream);
+  own->has_kept_up = own->events <= 1;
 }
 
 void work_tracker::add_copy(bool has_finished) {
@@ -195,7 +216,7 @@ void work_tracker::note_fault(int code) {
   if (!fault_) fault_ = code;
 }
 
-void work_tracker::forget(CUctx_st* context) {
+__attribute__((noinline, cold)) void work_tracker::forget(CUctx_st* context) {
   // The poll may be waiting for a lock of the driver's that this thread holds.
   const std::unique_lock no_poll(polling_, std::chrono::system_clock::now() + 1s);
   const std::lock_guard lock(mutex_);

@@ -32,7 +32,7 @@ struct stream_key {
 /// What has been launched, what has finished, and for how long nothing has. Any thread may call it.
 ///
 /// It records an event without timing behind a launch. That gives the GPU nothing to do, and the first event
-/// that is not ready follows the kernel that is stuck. Kernels that always end share one among a few.
+/// that is not ready follows the kernel that is stuck. Kernels that always end share one in a group.
 class work_tracker {
  public:
   /// Gives the number by which profilers know a stream.
@@ -76,8 +76,11 @@ class work_tracker {
     std::deque<launch> queue = {};
     std::size_t events = 0;
     unsigned since_event = 0;
-    unsigned since_look = 0;
+    std::size_t since_look = 0;
+    std::uint64_t looked_at = 0;
     bool has_finished = false;
+    /// At the latest look, only the newest event was still ahead.
+    bool has_kept_up = false;
   };
 
   struct finished {
@@ -87,6 +90,9 @@ class work_tracker {
   };
 
   lane& lane_of(const stream_key& stream);
+  lane& bring_to_front(const stream_key& stream);
+  void add_with_event(const stream_key& stream, const pulse::known_kernel& kernel,
+                      std::unique_lock<std::mutex>& lock);
   void enqueue(lane& own, const pulse::known_kernel& kernel, cudaEvent_t event);
   void note_work();
   void finish_through(lane& own, std::uint64_t number);

@@ -17,7 +17,10 @@ std::atomic<std::uint32_t> unloads{0};
 
 bool always_ends(std::string_view name) {
   const kernel_traits traits = traits_of_kernel(name);
-  return starts_with(name, "_ZN2at6native") ||
+  // Attention from elsewhere is often new or changed, and worth naming when it hangs.
+  const bool is_built_in_attention = traits.kind == kernel_kind::attention &&
+                                     contains_any(name, {"pytorch_flash", "PyTorchMemEffAttention", "cudnn"});
+  return starts_with_any(name, {"_ZN2at6native", "_ZN2at4cuda6philox"}) || is_built_in_attention ||
          (!traits.is_own && (is_matrix(traits.kind) || traits.kind == kernel_kind::light_product ||
                              (traits.is_generated && is_one_pass(traits.kind))));
 }
@@ -56,7 +59,8 @@ __attribute__((hot)) known_kernel& kernel_of(const cupti::callback_data& launch)
   const char* symbol = launch.symbolName != nullptr ? launch.symbolName : "a kernel";
   const std::uint32_t now = unloads.load(std::memory_order_relaxed);
   slot& own = slots[mixed(0, symbol) % slots.size()];
-  if (own.symbol != symbol || own.unloads != now) own = {symbol, &kernel_named(symbol), now};
+  if (GPUGUARD_DETAIL_RARELY(own.symbol != symbol || own.unloads != now))
+    own = {symbol, &kernel_named(symbol), now};
   return *own.kernel;
 }
 

@@ -74,7 +74,7 @@ void sampler::on_displaced() {
 }
 
 __attribute__((hot)) void sampler::on_callback(int domain, std::uint32_t id, const void* data) {
-  if (domain == cupti::resource_domain) return forget_addresses();
+  if (GPUGUARD_DETAIL_RARELY(domain == cupti::resource_domain)) return forget_addresses();
   const auto& call = *static_cast<const cupti::callback_data*>(data);
   const bool is_entry = call.callbackSite == cupti::on_entry;
   const bool is_launch = kinds_[id] == call_kind::launch;
@@ -85,8 +85,9 @@ __attribute__((hot)) void sampler::on_callback(int domain, std::uint32_t id, con
   if (kernel != nullptr)
     kernel->launches.store(kernel->launches.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   if (own == nullptr) return;
-  if (!is_launch) own->call.store(is_entry ? kinds_[id] : call_kind::other, std::memory_order_relaxed);
-  if (is_entry && !runtime_.is_there()) {
+  if (GPUGUARD_DETAIL_RARELY(!is_launch))
+    own->call.store(is_entry ? kinds_[id] : call_kind::other, std::memory_order_relaxed);
+  if (GPUGUARD_DETAIL_RARELY(is_entry && !runtime_.is_there())) {
     own->native.find(log_, is_launch ? static_cast<const void*>(kernel) : &kinds_[id],
                      [](std::uintptr_t) -> const std::string* { return nullptr; });
   }

@@ -34,6 +34,10 @@
 // between plugins, even under RTLD_LOCAL.
 #define GPUGUARD_DETAIL_PER_MODULE __attribute__((visibility("hidden")))
 
+// Between two launches, a framework drives our code out of the CPU's nearest cache and its branch predictor.
+// So what runs for each launch or tensor is laid out as one straight line, and this marks what leaves it.
+#define GPUGUARD_DETAIL_RARELY(condition) (__builtin_expect(static_cast<long>(condition), 0) != 0)
+
 // The linker keeps one copy of each inline function, so code that differs between files needs names that
 // differ. The macros below put each such difference into the names.
 

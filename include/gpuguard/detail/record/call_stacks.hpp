@@ -205,7 +205,7 @@ class call_stacks {
   calling_thread* own_thread() {
     thread_local std::array<std::pair<std::uint64_t, calling_thread*>, 3> for_each;
     auto& own = for_each[static_cast<std::size_t>(subject_)];
-    if (own.first != serial) own = {serial, take_thread()};
+    if (GPUGUARD_DETAIL_RARELY(own.first != serial)) own = {serial, take_thread()};
     return own.second;
   }
 
@@ -253,7 +253,7 @@ class call_stacks {
   /// More nodes than a forward pass makes.
   static constexpr std::size_t most_nodes = 1 << 17;
 
-  calling_thread* take_thread() {
+  __attribute__((noinline, cold)) calling_thread* take_thread() {
     constexpr std::size_t most_threads = 64;
     const std::lock_guard lock(mutex_);
     calling_thread* taken = nullptr;

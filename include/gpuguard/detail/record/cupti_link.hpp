@@ -91,14 +91,9 @@ class cupti_listener {
   ~cupti_listener() = default;
 };
 
-/// Only the first needs records of the GPU's work.
+/// Only the first needs records of the GPU's work. The listeners for progress and the pulse are never
+/// destroyed.
 enum class listener_role : std::size_t { recorder, progress, memory, pulse };
-
-/// Counting the callbacks in flight would cost each launch too much. So such a listener must never be
-/// destroyed, and may get a last callback after it has left.
-constexpr bool hears_every_launch(listener_role role) {
-  return role == listener_role::progress || role == listener_role::pulse;
-}
 
 /// CUPTI serves one subscriber, and its callbacks take no argument of ours. This shares it among a
 /// recording, the search for hangs, the ledger of memory and the pulse.
@@ -193,6 +188,8 @@ class cupti_link {
       wants_tracing_ = false;
       for (const int kind : traced_kinds) api_->disable(kind);
       api_->flush(cupti::forced_flush);
+      // No buffer follows the records that were dropped last.
+      tell_of_lost_records(nullptr, 0);
     }
     for (const int domain : {cupti::driver_domain, cupti::runtime_domain, cupti::resource_domain}) {
       for (std::uint32_t id = 1; id < cupti::most_functions; ++id) watch(role, domain, id, false);
@@ -293,21 +290,28 @@ class cupti_link {
         status == cupti::driver_too_old ? ": there is no GPU driver, or it is older than this CUPTI" : "");
   }
 
-  __attribute__((hot)) static void pass_on_callback(void*, int domain, std::uint32_t id, const void* data) {
+  __attribute__((hot, flatten)) static void pass_on_callback(void*, int domain, std::uint32_t id,
+                                                             const void* data) {
     cupti_link& link = own();
-    if (domain < cupti::driver_domain || domain > cupti::resource_domain || id >= cupti::most_functions ||
-        own_calls::depth() > 0)
+    if (GPUGUARD_DETAIL_RARELY(domain < cupti::driver_domain || domain > cupti::resource_domain ||
+                               id >= cupti::most_functions || own_calls::depth() > 0))
       return;
     const unsigned watchers = link.watchers_of(domain, id).load(std::memory_order_relaxed);
-    for (const listener_role role : roles) {
-      if ((watchers & bit_of(role)) == 0) continue;
-      const auto tell = [&](cupti_listener& listener) { listener.on_callback(domain, id, data); };
-      if (!hears_every_launch(role)) {
-        link.visit(role, tell);
-      } else if (cupti_listener* listener = link.listener_in(role)) {
-        run_or_tell([&] { tell(*listener); }, [](const char*) {});
-      }
-    }
+    const auto tell = [&](cupti_listener& listener) { listener.on_callback(domain, id, data); };
+    if (GPUGUARD_DETAIL_RARELY((watchers & bit_of(listener_role::recorder)) != 0))
+      link.visit(listener_role::recorder, tell);
+    if ((watchers & bit_of(listener_role::progress)) != 0) link.visit_lasting(listener_role::progress, tell);
+    if (GPUGUARD_DETAIL_RARELY((watchers & bit_of(listener_role::memory)) != 0))
+      link.visit(listener_role::memory, tell);
+    if ((watchers & bit_of(listener_role::pulse)) != 0) link.visit_lasting(listener_role::pulse, tell);
+  }
+
+  /// Counting the callbacks in flight would cost each launch too much. So such a listener must never be
+  /// destroyed, and may get a last callback after it has left.
+  template <class Use>
+  void visit_lasting(listener_role role, Use use) noexcept {
+    if (cupti_listener* listener = listener_in(role))
+      run_or_tell([&] { use(*listener); }, [](const char*) {});
   }
 
   // It is never refused one: that can crash CUPTI before 12.9.
@@ -317,16 +321,22 @@ class cupti_link {
     *most_records = 0;
   }
 
+  void tell_of_lost_records(CUctx_st* context, std::uint32_t stream) {
+    visit(listener_role::recorder, [&](cupti_listener& listener) {
+      std::size_t lost = 0;
+      api_->dropped_records(context, stream, &lost);
+      if (lost > 0) listener.on_lost_records(lost);
+    });
+  }
+
   static void take_buffer(CUctx_st* context, std::uint32_t stream, std::uint8_t* buffer, std::size_t size,
                           std::size_t used) {
     cupti_link& link = own();
-    std::size_t lost = 0;
-    if (link.is_tracing()) link.api_->dropped_records(context, stream, &lost);
     link.visit(listener_role::recorder, [&](cupti_listener& listener) {
       for (void* record = nullptr; link.api_->next_record(buffer, used, &record) == cupti::success;)
         listener.on_record(record);
-      if (lost > 0) listener.on_lost_records(lost);
     });
+    link.tell_of_lost_records(context, stream);
     // Any other was an earlier profiler's to free.
     if (size == buffer_bytes) std::free(buffer);
   }

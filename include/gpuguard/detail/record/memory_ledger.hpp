@@ -115,6 +115,7 @@ class memory_ledger {
     books& own = gpus_[block.gpu];
     if (!keep(block.key, {block.bytes, &own, nullptr, block.pool, true}, std::nullopt)) return;
     own.pool(block.pool).reserved += block.bytes;
+    steady_ = {};
     if (block.pool != pool_kind::pytorch) own.note_success(block.bytes);
   }
 
@@ -143,8 +144,9 @@ class memory_ledger {
 
   /// PyTorch has made a tensor's block, or with 0 `bytes` has freed one. It tells its totals itself, so a
   /// block without an owner needs no entry.
-  void change_in_pytorch(const new_block& block, std::uint64_t live, std::uint64_t reserved,
-                         const std::optional<block_owner>& owner) {
+  __attribute__((noinline)) void change_in_pytorch(const new_block& block, std::uint64_t live,
+                                                   std::uint64_t reserved,
+                                                   const std::optional<block_owner>& owner) {
     books& own = gpus_[block.gpu];
     // A segment's first block has the segment's address.
     const std::uintptr_t key = block.key + 1;
@@ -156,6 +158,20 @@ class memory_ledger {
     pool.live = live;
     pool.reserved = reserved;
     settle(own);
+    if (!own.failure || own.has_gone_on) steady_ = {&own, block.gpu, own.live() - live};
+  }
+
+  /// The same, for a block without an owner. Nearly all of those only move the total below its peak.
+  void count_in_pytorch(const new_block& block, std::uint64_t live, std::uint64_t reserved) {
+    books* const own = steady_.own;
+    const std::uint64_t total = steady_.in_other_pools + live;
+    if (GPUGUARD_DETAIL_RARELY(own == nullptr || steady_.gpu != block.gpu || total > own->peak ||
+                               reserved != own->pool(pool_kind::pytorch).reserved ||
+                               known_keys_.may_hold(block.key + 1)))
+      return change_in_pytorch(block, live, reserved, std::nullopt);
+    own->pool(pool_kind::pytorch).live = live;
+    own->least = std::min(own->least, total);
+    own->most = std::max(own->most, total);
   }
 
   /// A pool's own figures. `peak` is the most that it has ever had in use.
@@ -170,7 +186,10 @@ class memory_ledger {
     settle(own);
   }
 
-  [[nodiscard]] memory_pool& pool(std::uint32_t gpu, pool_kind kind) { return gpus_[gpu].pool(kind); }
+  [[nodiscard]] memory_pool& pool(std::uint32_t gpu, pool_kind kind) {
+    steady_ = {};
+    return gpus_[gpu].pool(kind);
+  }
   /// The most that JAX's pool has said it had in use.
   [[nodiscard]] std::uint64_t pools_peak(std::uint32_t gpu) { return gpus_[gpu].pools_peak; }
   [[nodiscard]] std::uint64_t reserved_on(std::uint32_t gpu) { return gpus_[gpu].reserved(); }
@@ -220,6 +239,7 @@ class memory_ledger {
     failure.census = census_of(own, false);
     failure.census.at = now;
     own.failure = std::move(failure);
+    steady_ = {};
     own.is_failure_read = own.has_gone_on = false;
     own.successes = 0;
     budget_.look_closely();
@@ -234,6 +254,7 @@ class memory_ledger {
   /// Calls `judge(failure, has_gone_on)` for each GPU's latest failure. It may change both.
   template <class Judge>
   void judge_failures(Judge judge) {
+    steady_ = {};
     for (auto& entry : gpus_) {
       if (entry.second.failure) judge(*entry.second.failure, entry.second.has_gone_on);
     }
@@ -407,6 +428,7 @@ class memory_ledger {
   }
 
   void settle(books& own) {
+    steady_ = {};
     const std::uint64_t live = own.live();
     own.least = std::min(own.least, live);
     own.most = std::max(own.most, live);
@@ -470,6 +492,12 @@ class memory_ledger {
     for (const listed_process& each : card.others) census.others.push_back({each.name, each.bytes});
   }
 
+  /// The GPU of PyTorch's latest change, until anything else changes.
+  struct {
+    books* own = nullptr;
+    std::uint32_t gpu = 0;
+    std::uint64_t in_other_pools = 0;
+  } steady_;
   owner_budget& budget_;
   std::function<nanoseconds()> clock_;
   std::map<std::uint32_t, books> gpus_;

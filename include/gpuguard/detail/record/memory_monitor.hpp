@@ -127,7 +127,7 @@ class memory_monitor final : public cupti_listener {
   template <class Change>
   void in_ledger(Change change) {
     const std::lock_guard lock(mutex_);
-    if (!mutex_.was_interrupted()) change(ledger_);
+    if (!GPUGUARD_DETAIL_RARELY(mutex_.was_interrupted())) change(ledger_);
   }
 
   void join_link() {
@@ -207,26 +207,37 @@ class memory_monitor final : public cupti_listener {
   template <class Use>
   static void visit(Use use) noexcept {
     current& known = shared_until_fork<current>();
-    if (known.active.load(std::memory_order_relaxed) == nullptr) return;
+    if (GPUGUARD_DETAIL_RARELY(known.active.load(std::memory_order_relaxed) == nullptr)) return;
     ++known.visitors;
     if (memory_monitor* own = known.active) run_or_tell([&] { use(*own); }, [](const char*) {});
     --known.visitors;
   }
 
-  __attribute__((hot)) static void on_pytorch(const pytorch_allocation& change) noexcept {
+  __attribute__((hot, flatten)) static void on_pytorch(const pytorch_allocation& change) noexcept {
     visit([&change](memory_monitor& own) { own.note(change); });
   }
 
-  __attribute__((hot)) void note(const pytorch_allocation& change) {
-    const bool has_failed = change.address == nullptr;
+  void note(const pytorch_allocation& change) {
     const auto bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(change.bytes, 0));
-    const new_block block{reinterpret_cast<std::uintptr_t>(change.address), has_failed ? 0 : bytes,
-                          change.gpu, pool_kind::pytorch};
-    std::optional<block_owner> owner;
-    if (block.bytes > 0) budget_.allows(bytes) ? void(owner = owners_.of_call(now())) : owners_.pass_over();
+    if (GPUGUARD_DETAIL_RARELY(change.address == nullptr)) return note_failure(change, bytes);
+    const new_block block{reinterpret_cast<std::uintptr_t>(change.address), bytes, change.gpu,
+                          pool_kind::pytorch};
+    if (bytes > 0 && GPUGUARD_DETAIL_RARELY(budget_.allows(bytes))) return note_with_owner(change, block);
+    if (bytes > 0) owners_.pass_over();
+    in_ledger([&](memory_ledger& ledger) { ledger.count_in_pytorch(block, change.live, change.reserved); });
+  }
+
+  __attribute__((noinline)) void note_with_owner(const pytorch_allocation& change, const new_block& block) {
+    const block_owner owner = owners_.of_call(now());
     in_ledger(
         [&](memory_ledger& ledger) { ledger.change_in_pytorch(block, change.live, change.reserved, owner); });
-    if (has_failed) fail({0, bytes, change.gpu, pool_kind::pytorch}, {});
+  }
+
+  __attribute__((noinline, cold)) void note_failure(const pytorch_allocation& change, std::uint64_t bytes) {
+    in_ledger([&](memory_ledger& ledger) {
+      ledger.change_in_pytorch({0, 0, change.gpu}, change.live, change.reserved, std::nullopt);
+    });
+    fail({0, bytes, change.gpu, pool_kind::pytorch}, {});
   }
 
   /// The program may abort as soon as it has its error, so it waits for the reader.

@@ -118,8 +118,8 @@ class pytorch_allocator {
     return is_done;
   }
 
-  __attribute__((hot)) static void on_usage(void* address, std::int64_t bytes, std::size_t live,
-                                            std::size_t reserved, device where) {
+  __attribute__((hot, flatten)) static void on_usage(void* address, std::int64_t bytes, std::size_t live,
+                                                     std::size_t reserved, device where) {
     auto& own = shared<pytorch_allocator>();
     if (const listener tell = own.listener_)
       tell({address, bytes, live, reserved, static_cast<std::uint32_t>(where.index)});

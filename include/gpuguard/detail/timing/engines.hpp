@@ -181,7 +181,7 @@ struct GPUGUARD_DETAIL_PER_MODULE capture_engine {
 
 GPUGUARD_DETAIL_PER_MODULE __attribute__((always_inline)) inline bool profiler_attached() noexcept {
   static std::atomic<bool> known_absent{false};
-  return __builtin_expect(static_cast<long>(!known_absent.load(std::memory_order_relaxed)), 0) != 0 &&
+  return GPUGUARD_DETAIL_RARELY(!known_absent.load(std::memory_order_relaxed)) &&
          range_engine<>::look_for_profiler(known_absent);
 }
 
