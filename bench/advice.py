@@ -44,7 +44,7 @@ ALL = (
         "graphs epochlog novalidate fused pin workers8",
         ("graphs epochlog", "graphs epochlog fused pin"),
     ),
-    Program("gnn", "workers8 pin fused prenorm poolsize nosync"),
+    Program("gnn", "workers8 pin fused prenorm poolsize nosync", ("workers4 pin fused prenorm",)),
     Program(
         "nanogpt", "bf16 sdpa padvocab fused graphs nosync upload", ("bf16 sdpa", "bf16 sdpa padvocab compile fused")
     ),
@@ -85,6 +85,8 @@ VARIANTS = {
     "validate_no_grad validate_autocast": "nograd",
     "save_in_background": "asyncsave",
 }
+# These change what the program computes, so no best known form has them.
+LESS_WORK = {"validate_rarely", "save_rarely", "pause_rarely"}
 # Each of these takes the place of the others.
 ALTERNATIVES = r"workers\d+|compile|graphs|dynamic"
 
@@ -116,6 +118,8 @@ def next_round(program: Program, last: Round, given: argparse.Namespace) -> Roun
         with recording.with_suffix(".err").open("w") as log:
             subprocess.run([*words, name.partition("-")[2]], stdout=log, stderr=log, check=True)
     why = turns.explained(recording, given.build)
+    for each in why["findings"]:
+        each["edits"] = [edit for edit in each["edits"] if edit["id"] not in LESS_WORK]
     findings = [each for each in turns.advised(why) if each["edits"]]
     whole = turns.unrecorded_ns(why)
     left = why["after_fixes_ns"]

@@ -23,7 +23,6 @@ JOB = pathlib.Path(__file__).resolve().parent / "loops" / "steady_steps.py"
 BARE, RECORDED, WATCHED, TRACEML = "bare", "`run --for 1s`", "`run --for 1s --hang-after 5m`", "TraceML"
 LOOPS = {"gpt2": "GPT-2 small, launch-bound", "gpu_bound": "GPU-bound", "short": "Short step"}
 LIMITS = {"gpt2": 1.05, "gpu_bound": 1.005}
-REPLICAS = 3
 SET_UP_SECONDS, TURN_SECONDS = 15, 3
 
 
@@ -160,7 +159,9 @@ def cell(replicas: list[Replica], way: str, loop: str) -> str:
     turns, bare = turns_of(replicas, way, loop), by_round(turns_of(replicas, BARE, loop))
     if not turns or not bare:
         return "not measured"
-    alone = [statistics.median(ratios(each, bare)) for each in turns]
+    # A bare replica would be its own median in many rounds, so it is held against the others.
+    bases = [by_round(turns[:i] + turns[i + 1 :]) if way == BARE else bare for i in range(len(turns))]
+    alone = [statistics.median(ratios(each, base or bare)) for each, base in zip(turns, bases, strict=True)]
     spread = f"{len(alone)} replicas {min(alone):.3f} to {max(alone):.3f}"
     if way == BARE:
         return f"{1000 * statistics.median(bare):.2f} ms ({len(bare)} rounds; {spread})"
@@ -194,6 +195,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loop", action="append", choices=LOOPS, help="measure only this one; may be repeated")
     parser.add_argument("--build", type=pathlib.Path, default=pathlib.Path("build"), help="the build directory")
+    parser.add_argument("--replicas", type=int, default=3, help="of each way; each needs 5 GiB of GPU memory")
     parser.add_argument("--rounds", type=int, default=20, help="for each loop, as far as the time allows")
     parser.add_argument("--seconds", type=float, default=150, help="the time for the whole run")
     parser.add_argument("--verbose", action="store_true", help="also print what one replica of each way wrote")
@@ -214,7 +216,7 @@ def main() -> int:
     began = time.monotonic()
     replicas: list[Replica] = []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory, contextlib.ExitStack() as endings:
-        for number, way in enumerate(ways * REPLICAS):
+        for number, way in enumerate(ways * arguments.replicas):
             replicas.append(Replica(way, arguments.build.resolve(), pathlib.Path(directory, str(number))))
             endings.callback(replicas[-1].end)
         # TraceML is the slowest to start, and must leave time for the rest. The others may take longer.

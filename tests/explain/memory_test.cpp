@@ -203,6 +203,7 @@ TEST_CASE("the short way of counting tensors keeps the same books as the long on
   std::array<std::uint64_t, 2> live{};
   std::array<std::uint64_t, 2> reserved{};
   std::uint32_t gpu = 0;
+  int counted = 0;
   for (int change = 1; change <= 20'000; ++change) {
     if (random() % 50 == 0) gpu = 1 - gpu;
     const std::uintptr_t key = 512 * (1 + random() % 64 + 64 * gpu);
@@ -214,20 +215,26 @@ TEST_CASE("the short way of counting tensors keeps the same books as the long on
     std::optional<gpuguard::detail::block_owner> owner;
     if (bytes > 0 && random() % 8 == 0) owner.emplace().instance = key;
     both[0].ledger.change_in_pytorch(block, live[gpu], reserved[gpu], owner);
-    owner ? both[1].ledger.change_in_pytorch(block, live[gpu], reserved[gpu], owner)
-          : both[1].ledger.count_in_pytorch(block, live[gpu], reserved[gpu]);
+    if (!owner && both[1].ledger.try_to_count(block, live[gpu], reserved[gpu])) {
+      ++counted;
+    } else {
+      both[1].ledger.catch_up();
+      both[1].ledger.change_in_pytorch(block, live[gpu], reserved[gpu], owner);
+    }
 
     const std::uint64_t drivers_block = random() % 40 == 0 ? 1 + random() % (16 * mebibyte) : 0;
     std::array<gpuguard::recording, 2> runs;
     for (std::size_t i = 0; i < both.size(); ++i) {
+      if (drivers_block > 0 || change % 100 == 0) both[i].ledger.catch_up();
       if (drivers_block > 0) both[i].ledger.add({gibibyte, drivers_block, gpu}, std::nullopt);
-      if (change % 3000 == 0) both[i].ledger.fail(gpu, {gibibyte, gpuguard::pool_kind::pytorch}, 1s);
+      if (change == 18'000) both[i].ledger.fail(gpu, {gibibyte, gpuguard::pool_kind::pytorch}, 1s);
       if (change % 100 != 0) continue;
       both[i].ledger.add_reading(gpu, {}, std::nullopt, change * 1s);
       runs[i].memory.gpus = both[i].ledger.summary(1s);
     }
     if (change % 100 == 0) REQUIRE(to_json(runs[0]) == to_json(runs[1]));
   }
+  CHECK(counted > 10'000);
 }
 
 TEST_CASE_FIXTURE(small_ledger, "a block that the driver is still freeing does not count with the context") {

@@ -51,14 +51,39 @@ gpu_item item_of(const pulse::known_kernel& kernel, std::uint32_t stream = 0) {
 work_tracker::work_tracker(std::chrono::milliseconds hang_after, stream_numbering number_of)
     : hang_after_(hang_after),
       number_of_(number_of),
-      most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, 64))) {}
+      most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, largest_group))) {}
 
-work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
-  return GPUGUARD_DETAIL_RARELY(lanes_.empty() || !(lanes_.front().stream == stream)) ? bring_to_front(stream)
-                                                                                      : lanes_.front();
+std::unique_lock<std::mutex> work_tracker::lock_and_catch_up() {
+  std::unique_lock lock(mutex_);
+  catch_up();
+  return lock;
 }
 
-__attribute__((noinline)) work_tracker::lane& work_tracker::bring_to_front(const stream_key& stream) {
+void work_tracker::catch_up() {
+  const unsigned size = group_.size.load(std::memory_order_acquire);
+  if (group_.taken >= size) return;
+  lane& own = lane_of({group_.context, group_.handle});
+  own.since_event += size - group_.taken;
+  for (; group_.taken < size; ++group_.taken) enqueue(own, *group_.kernels[group_.taken], nullptr);
+}
+
+void work_tracker::open_group_in(const lane& own) {
+  catch_up();
+  constexpr std::memory_order relaxed = std::memory_order_relaxed;
+  group_.context.store(own.stream.context, relaxed);
+  group_.handle.store(own.stream.handle, relaxed);
+  group_.size.store(group_.taken = 0, relaxed);
+  group_.room.store(own.stream.thread == 0 && !fault_ ? room_in_group(own) : 0, relaxed);
+}
+
+/// An event costs more than a launch. Where the GPU is behind, the host can afford more of them, and the
+/// kernels may be long.
+unsigned work_tracker::room_in_group(const lane& own) const {
+  const unsigned most = own.has_kept_up ? most_in_group_ : std::min(most_in_group_, 16U);
+  return most - std::min(most, own.since_event + 1);
+}
+
+work_tracker::lane& work_tracker::lane_of(const stream_key& stream) {
   const auto known =
       std::find_if(lanes_.begin(), lanes_.end(), [&](const lane& each) { return each.stream == stream; });
   if (known == lanes_.end()) {
@@ -80,42 +105,53 @@ void work_tracker::note_work() {
 void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel, cudaEvent_t event) {
   // Only launches whose events could not be recorded pile up so.
   constexpr std::size_t most_unfinished = 1 << 16;
-  if (GPUGUARD_DETAIL_RARELY(own.events == 0 && own.queue.size() >= most_unfinished)) own.queue.clear();
+  if (own.queue.size() >= most_unfinished && own.events == 0) own.queue.clear();
   note_work();
-  const std::uint64_t number = launches_.load(std::memory_order_relaxed) + 1;
-  launches_.store(number, std::memory_order_relaxed);
-  own.queue.push_back({&kernel, number, event});
+  own.queue.push_back({&kernel, ++launches_, event});
   if (event == nullptr) return;
   ++own.events;
   ++events_ahead_;
 }
 
 void work_tracker::add_launch(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks) {
-  std::unique_lock lock(mutex_);
-  if (GPUGUARD_DETAIL_RARELY(fault_.has_value())) return;
+  constexpr std::memory_order relaxed = std::memory_order_relaxed;
+  const unsigned place = group_.size.load(relaxed);
+  if (GPUGUARD_DETAIL_RARELY(blocks || !kernel.always_ends || place >= group_.room.load(relaxed) ||
+                             stream.handle != group_.handle.load(relaxed) ||
+                             stream.context != group_.context.load(relaxed)))
+    return add_under_lock(stream, kernel, blocks);
+  group_.kernels[place].store(&kernel, std::memory_order_release);
+  group_.size.store(place + 1, std::memory_order_release);
+}
+
+__attribute__((noinline)) void work_tracker::add_under_lock(const stream_key& stream,
+                                                            const pulse::known_kernel& kernel, bool blocks) {
+  std::unique_lock lock = lock_and_catch_up();
+  if (fault_) return;
   lane* own = &lane_of(stream);
   // CUPTI would follow the handle of a stream that the driver has yet to accept.
-  if (GPUGUARD_DETAIL_RARELY(own->number == 0) &&
-      (!blocks || own->has_finished || stream.handle == cudaStreamLegacy || stream.thread != 0)) {
+  const bool is_sound =
+      !blocks || own->has_finished || stream.handle == cudaStreamLegacy || stream.thread != 0;
+  if (own->number == 0 && is_sound) {
     lock.unlock();
     const std::uint32_t number = number_of_(stream);
     lock.lock();
     (own = &lane_of(stream))->number = number;
   }
-  // An event costs more than a launch. Where the GPU is behind, the host can afford more of them, and the
-  // kernels may be long.
-  const unsigned group = own->has_kept_up ? most_in_group_ : std::min(most_in_group_, 16U);
-  ++own->since_event;
-  if (GPUGUARD_DETAIL_RARELY(!blocks && (!kernel.always_ends || own->since_event >= group))) {
+  if (blocks) return enqueue(*own, kernel, nullptr);
+  if (kernel.always_ends && room_in_group(*own) > 0) {
+    ++own->since_event;
+    enqueue(*own, kernel, nullptr);
+  } else {
     own->since_event = 0;
-    return add_with_event(stream, kernel, lock);
+    add_with_event(stream, kernel, lock);
   }
-  enqueue(*own, kernel, nullptr);
+  open_group_in(lane_of(stream));
 }
 
-__attribute__((noinline)) void work_tracker::add_with_event(const stream_key& stream,
-                                                            const pulse::known_kernel& kernel,
-                                                            std::unique_lock<std::mutex>& lock) {
+/// It lets go of the lock meanwhile.
+void work_tracker::add_with_event(const stream_key& stream, const pulse::known_kernel& kernel,
+                                  std::unique_lock<std::mutex>& lock) {
   std::vector<cudaEvent_t>& spare = spare_events_[stream.context];
   cudaEvent_t event = spare.empty() ? nullptr : spare.back();
   if (event != nullptr) spare.pop_back();
@@ -147,8 +183,13 @@ __attribute__((noinline)) void work_tracker::add_with_event(const stream_key& st
   own->has_kept_up = own->events <= 1;
 }
 
+std::uint64_t work_tracker::launches() {
+  const std::unique_lock lock = lock_and_catch_up();
+  return launches_;
+}
+
 void work_tracker::add_copy(bool has_finished) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   note_work();
   has_new_copies_ = !has_finished;
   if (has_finished) moved_at_ = clock_.now();
@@ -178,14 +219,14 @@ void work_tracker::finish_ready(const stream_key& stream, const std::vector<laun
         return contexts_ended == contexts_ended_ && driver().event_query(each.event) == cu::success;
       });
   if (first_unready == with_events.begin()) return;
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   finish_through(lane_of(stream), (first_unready - 1)->number);
 }
 
 void work_tracker::poll() {
   const std::lock_guard no_context_ends(polling_);
   std::vector<std::pair<stream_key, std::vector<launch>>> asked;
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = lock_and_catch_up();
   for (const lane& each : lanes_) {
     if (each.events == 0 || fault_) continue;
     std::vector<launch>& with_events = asked.emplace_back(each.stream, 0).second;
@@ -199,7 +240,7 @@ void work_tracker::poll() {
 }
 
 void work_tracker::end_wait(std::uint64_t launches_before, const stream_key& waited_for) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   if (fault_) return;
   for (lane& each : lanes_) {
     if (waited_for.handle != nullptr ? each.stream == waited_for : each.stream.context == waited_for.context)
@@ -212,15 +253,17 @@ void work_tracker::end_wait(std::uint64_t launches_before, const stream_key& wai
 }
 
 void work_tracker::note_fault(int code) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   if (!fault_) fault_ = code;
+  group_.room = 0;
 }
 
 __attribute__((noinline, cold)) void work_tracker::forget(CUctx_st* context) {
   // The poll may be waiting for a lock of the driver's that this thread holds.
   const std::unique_lock no_poll(polling_, std::chrono::system_clock::now() + 1s);
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   ++contexts_ended_;
+  group_.room = 0;
   lanes_.remove_if([&](const lane& each) {
     if (each.stream.context != context) return false;
     events_ahead_ -= each.events;
@@ -234,7 +277,7 @@ __attribute__((noinline, cold)) void work_tracker::forget(CUctx_st* context) {
 }
 
 void work_tracker::advance(std::chrono::milliseconds longest_call) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   clock_.advance();
   if (!has_launched_) moved_at_ = std::max(moved_at_, clock_.now() - longest_call);
 }
@@ -285,7 +328,7 @@ void work_tracker::list_heads(progress_state& state, bool is_host_waiting) const
 }
 
 progress_state work_tracker::state(bool is_host_waiting) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = lock_and_catch_up();
   progress_state state;
   state.has_launched = has_launched_;
   state.quiet = clock_.now() - moved_at_;

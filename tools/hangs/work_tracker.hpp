@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -45,7 +46,7 @@ class work_tracker {
   /// A copy or a memset has been queued. They are not followed, so only a wait shows that one has finished.
   void add_copy(bool has_finished);
   /// The number of launches so far, for `end_wait`.
-  [[nodiscard]] std::uint64_t launches() const { return launches_; }
+  [[nodiscard]] std::uint64_t launches();
   /// A wait has returned without an error. Without a handle it was for the whole context, and without a
   /// context for an event.
   void end_wait(std::uint64_t launches_before, const stream_key& waited_for);
@@ -89,8 +90,27 @@ class work_tracker {
     std::uint32_t stream = 0;
   };
 
+  static constexpr unsigned largest_group = 64;
+
+  /// The latest stream's launches that need no event. They are noted without the lock, which would cost more
+  /// than all the rest. Two threads may now and then count as one.
+  struct open_group {
+    std::atomic<CUctx_st*> context{nullptr};
+    std::atomic<cudaStream_t> handle{nullptr};
+    std::atomic<unsigned> room{0};
+    std::atomic<unsigned> size{0};
+    std::array<std::atomic<const pulse::known_kernel*>, largest_group> kernels{};
+    /// How many are in their lane. It needs the lock.
+    unsigned taken = 0;
+  };
+
+  /// It also brings the open group's launches into their lane.
+  std::unique_lock<std::mutex> lock_and_catch_up();
+  void catch_up();
+  void open_group_in(const lane& own);
+  [[nodiscard]] unsigned room_in_group(const lane& own) const;
   lane& lane_of(const stream_key& stream);
-  lane& bring_to_front(const stream_key& stream);
+  void add_under_lock(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks);
   void add_with_event(const stream_key& stream, const pulse::known_kernel& kernel,
                       std::unique_lock<std::mutex>& lock);
   void enqueue(lane& own, const pulse::known_kernel& kernel, cudaEvent_t event);
@@ -115,7 +135,8 @@ class work_tracker {
   std::list<lane> lanes_;
   std::map<CUctx_st*, std::vector<cudaEvent_t>> spare_events_;
   std::size_t events_ahead_ = 0;
-  std::atomic<std::uint64_t> launches_{0};
+  open_group group_;
+  std::uint64_t launches_ = 0;
   std::uint64_t launches_before_wait_ = 0;
   bool has_launched_ = false;
   bool has_new_copies_ = false;

@@ -112,7 +112,7 @@ class interruptible_mutex {
   [[nodiscard]] bool was_interrupted() const { return was_interrupted_.load(std::memory_order_relaxed); }
 
  private:
-  __attribute__((noinline, cold)) void wait_and_lock() {
+  __attribute__((noinline)) void wait_and_lock() {
     while (!try_lock()) ::usleep(1);
   }
 

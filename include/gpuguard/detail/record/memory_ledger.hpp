@@ -1,5 +1,5 @@
 // The books of a process's GPU memory: totals always, and owners where they matter. It only counts, so its
-// user must hold a lock.
+// user must hold a lock, and `catch_up` on taking it.
 
 #pragma once
 
@@ -69,10 +69,11 @@ struct new_block {
 };
 
 /// It says of most keys that a table does not hold them, from a few bits that stay in the CPU's cache.
+/// Asking needs no lock.
 class key_filter {
  public:
   [[nodiscard]] bool may_hold(std::uintptr_t key) const {
-    return (is_taken_[slot_of(key) / 64] >> (slot_of(key) % 64) & 1U) != 0;
+    return (is_taken_[slot_of(key) / 64].load(std::memory_order_relaxed) >> (slot_of(key) % 64) & 1U) != 0;
   }
   void add(std::uintptr_t key) {
     if (counts_[slot_of(key)]++ == 0) flip(slot_of(key));
@@ -86,8 +87,52 @@ class key_filter {
   static std::size_t slot_of(std::uint64_t key) { return key * 0x9E3779B97F4A7C15U >> (64 - bits); }
   void flip(std::size_t slot) { is_taken_[slot / 64] ^= std::uint64_t{1} << (slot % 64); }
 
-  std::array<std::uint64_t, (1U << bits) / 64> is_taken_{};
+  std::array<std::atomic<std::uint64_t>, (1U << bits) / 64> is_taken_{};
   std::vector<std::uint64_t> counts_ = std::vector<std::uint64_t>(1U << bits);
+};
+
+/// PyTorch's total on one GPU. The allocator's own lock puts those who count in order, and a locked
+/// instruction of ours would cost more than all the rest.
+class tensor_tally {
+ public:
+  struct totals {
+    std::uint64_t latest, least, most;
+  };
+
+  /// Hold the allocator's lock for these two.
+  void restart(std::uint32_t gpu, std::uint64_t live, std::uint64_t reserved, std::uint64_t ceiling) {
+    gpu_.store(gpu, relaxed);
+    latest_.store(live, relaxed);
+    reserved_.store(reserved, relaxed);
+    ceiling_.store(ceiling, relaxed);
+  }
+
+  /// Returns false if the total is over the ceiling, or more than the total has changed.
+  bool count(std::uint32_t gpu, std::uint64_t live, std::uint64_t reserved) {
+    if (GPUGUARD_DETAIL_RARELY(gpu != gpu_.load(relaxed) || live > ceiling_.load(relaxed) ||
+                               reserved != reserved_.load(relaxed)))
+      return false;
+    latest_.store(live, relaxed);
+    least_.store(std::min(least_.load(relaxed), live), relaxed);
+    most_.store(std::max(most_.load(relaxed), live), relaxed);
+    has_news_.store(true, std::memory_order_release);
+    return true;
+  }
+
+  /// Empty if nothing has been counted since the last time.
+  std::optional<totals> take() {
+    if (!has_news_.load(relaxed) || !has_news_.exchange(false)) return std::nullopt;
+    const std::uint64_t latest = latest_;
+    return totals{latest, std::min(least_.exchange(none), latest), std::max(most_.exchange(0), latest)};
+  }
+
+ private:
+  static constexpr std::memory_order relaxed = std::memory_order_relaxed;
+  static constexpr std::uint64_t none = ~std::uint64_t{0};
+
+  std::atomic<std::uint32_t> gpu_{0};
+  std::atomic<bool> has_news_{false};
+  std::atomic<std::uint64_t> reserved_{0}, ceiling_{0}, latest_{0}, least_{none}, most_{0};
 };
 
 class memory_ledger {
@@ -115,7 +160,6 @@ class memory_ledger {
     books& own = gpus_[block.gpu];
     if (!keep(block.key, {block.bytes, &own, nullptr, block.pool, true}, std::nullopt)) return;
     own.pool(block.pool).reserved += block.bytes;
-    steady_ = {};
     if (block.pool != pool_kind::pytorch) own.note_success(block.bytes);
   }
 
@@ -158,20 +202,32 @@ class memory_ledger {
     pool.live = live;
     pool.reserved = reserved;
     settle(own);
-    if (!own.failure || own.has_gone_on) steady_ = {&own, block.gpu, own.live() - live};
+    own.tally.restart(block.gpu, live, reserved, excess(own.peak, own.live() - live));
+    if (!own.failure || own.has_gone_on) open_tally_.store(&own.tally, std::memory_order_release);
   }
 
-  /// The same, for a block without an owner. Nearly all of those only move the total below its peak.
-  void count_in_pytorch(const new_block& block, std::uint64_t live, std::uint64_t reserved) {
-    books* const own = steady_.own;
-    const std::uint64_t total = steady_.in_other_pools + live;
-    if (GPUGUARD_DETAIL_RARELY(own == nullptr || steady_.gpu != block.gpu || total > own->peak ||
-                               reserved != own->pool(pool_kind::pytorch).reserved ||
-                               known_keys_.may_hold(block.key + 1)))
-      return change_in_pytorch(block, live, reserved, std::nullopt);
-    own->pool(pool_kind::pytorch).live = live;
-    own->least = std::min(own->least, total);
-    own->most = std::max(own->most, total);
+  /// Nearly all of PyTorch's changes have no owner, and only move its total below the peak. Those are counted
+  /// here, without the lock. Returns false for any other, which needs `change_in_pytorch`.
+  [[nodiscard]] bool try_to_count(const new_block& block, std::uint64_t live, std::uint64_t reserved) {
+    tensor_tally* const tally = open_tally_.load(std::memory_order_acquire);
+    return tally != nullptr && !known_keys_.may_hold(block.key + 1) &&
+           tally->count(block.gpu, live, reserved);
+  }
+
+  /// Enters what `try_to_count` has counted. That then declines until the next `change_in_pytorch`, as any
+  /// other change may move the room below the peak.
+  void catch_up() {
+    open_tally_.store(nullptr, std::memory_order_relaxed);
+    for (auto& entry : gpus_) {
+      books& own = entry.second;
+      const std::optional<tensor_tally::totals> counted = own.tally.take();
+      if (!counted) continue;
+      std::optional<std::uint64_t>& live = own.pool(pool_kind::pytorch).live;
+      const std::uint64_t in_other_pools = own.live() - live.value_or(0);
+      own.least = std::min(own.least, in_other_pools + counted->least);
+      own.most = std::max(own.most, in_other_pools + counted->most);
+      live = counted->latest;
+    }
   }
 
   /// A pool's own figures. `peak` is the most that it has ever had in use.
@@ -186,10 +242,7 @@ class memory_ledger {
     settle(own);
   }
 
-  [[nodiscard]] memory_pool& pool(std::uint32_t gpu, pool_kind kind) {
-    steady_ = {};
-    return gpus_[gpu].pool(kind);
-  }
+  [[nodiscard]] memory_pool& pool(std::uint32_t gpu, pool_kind kind) { return gpus_[gpu].pool(kind); }
   /// The most that JAX's pool has said it had in use.
   [[nodiscard]] std::uint64_t pools_peak(std::uint32_t gpu) { return gpus_[gpu].pools_peak; }
   [[nodiscard]] std::uint64_t reserved_on(std::uint32_t gpu) { return gpus_[gpu].reserved(); }
@@ -239,7 +292,6 @@ class memory_ledger {
     failure.census = census_of(own, false);
     failure.census.at = now;
     own.failure = std::move(failure);
-    steady_ = {};
     own.is_failure_read = own.has_gone_on = false;
     own.successes = 0;
     budget_.look_closely();
@@ -254,7 +306,6 @@ class memory_ledger {
   /// Calls `judge(failure, has_gone_on)` for each GPU's latest failure. It may change both.
   template <class Judge>
   void judge_failures(Judge judge) {
-    steady_ = {};
     for (auto& entry : gpus_) {
       if (entry.second.failure) judge(*entry.second.failure, entry.second.has_gone_on);
     }
@@ -283,6 +334,7 @@ class memory_ledger {
 
   struct books {
     std::array<memory_pool, pool_kinds> pools{};
+    tensor_tally tally;
     std::uint64_t pools_peak = 0;
     card_memory card;
     /// What NVML counts for this process beyond its allocations.
@@ -428,7 +480,6 @@ class memory_ledger {
   }
 
   void settle(books& own) {
-    steady_ = {};
     const std::uint64_t live = own.live();
     own.least = std::min(own.least, live);
     own.most = std::max(own.most, live);
@@ -492,12 +543,8 @@ class memory_ledger {
     for (const listed_process& each : card.others) census.others.push_back({each.name, each.bytes});
   }
 
-  /// The GPU of PyTorch's latest change, until anything else changes.
-  struct {
-    books* own = nullptr;
-    std::uint32_t gpu = 0;
-    std::uint64_t in_other_pools = 0;
-  } steady_;
+  /// That of the GPU of PyTorch's latest change.
+  std::atomic<tensor_tally*> open_tally_{nullptr};
   owner_budget& budget_;
   std::function<nanoseconds()> clock_;
   std::map<std::uint32_t, books> gpus_;

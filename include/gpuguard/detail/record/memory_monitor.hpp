@@ -67,7 +67,9 @@ class memory_monitor final : public cupti_listener {
   [[nodiscard]] nanoseconds now() const { return steady_time() - origin_; }
 
   /// From now on `to` is told every second or so, and before a failed allocation returns to the program.
+  /// The caller must keep the monitor for as long as the process lives.
   void tell(reader to) {
+    shared_until_fork<current>().lasts = true;
     const std::lock_guard lock(reading_);
     reader_ = std::move(to);
     has_reader_ = true;
@@ -108,6 +110,8 @@ class memory_monitor final : public cupti_listener {
     std::weak_ptr<memory_monitor> owner;
     std::atomic<memory_monitor*> active{nullptr};
     std::atomic<int> visitors{0};
+    /// Visitors need no counting once the monitor is never to be destroyed.
+    std::atomic<bool> lasts{false};
   };
 
   struct driver_function {
@@ -127,7 +131,9 @@ class memory_monitor final : public cupti_listener {
   template <class Change>
   void in_ledger(Change change) {
     const std::lock_guard lock(mutex_);
-    if (!GPUGUARD_DETAIL_RARELY(mutex_.was_interrupted())) change(ledger_);
+    if (mutex_.was_interrupted()) return;
+    ledger_.catch_up();
+    change(ledger_);
   }
 
   void join_link() {
@@ -208,9 +214,10 @@ class memory_monitor final : public cupti_listener {
   static void visit(Use use) noexcept {
     current& known = shared_until_fork<current>();
     if (GPUGUARD_DETAIL_RARELY(known.active.load(std::memory_order_relaxed) == nullptr)) return;
-    ++known.visitors;
+    const bool may_end = !known.lasts;
+    if (GPUGUARD_DETAIL_RARELY(may_end)) ++known.visitors;
     if (memory_monitor* own = known.active) run_or_tell([&] { use(*own); }, [](const char*) {});
-    --known.visitors;
+    if (GPUGUARD_DETAIL_RARELY(may_end)) --known.visitors;
   }
 
   __attribute__((hot, flatten)) static void on_pytorch(const pytorch_allocation& change) noexcept {
@@ -222,21 +229,22 @@ class memory_monitor final : public cupti_listener {
     if (GPUGUARD_DETAIL_RARELY(change.address == nullptr)) return note_failure(change, bytes);
     const new_block block{reinterpret_cast<std::uintptr_t>(change.address), bytes, change.gpu,
                           pool_kind::pytorch};
-    if (bytes > 0 && GPUGUARD_DETAIL_RARELY(budget_.allows(bytes))) return note_with_owner(change, block);
-    if (bytes > 0) owners_.pass_over();
-    in_ledger([&](memory_ledger& ledger) { ledger.count_in_pytorch(block, change.live, change.reserved); });
+    const bool wants_owner = bytes > 0 && budget_.allows(bytes);
+    if (bytes > 0 && !wants_owner) owners_.pass_over();
+    if (GPUGUARD_DETAIL_RARELY(wants_owner || !ledger_.try_to_count(block, change.live, change.reserved)))
+      note_in_ledger(change, block, wants_owner);
   }
 
-  __attribute__((noinline)) void note_with_owner(const pytorch_allocation& change, const new_block& block) {
-    const block_owner owner = owners_.of_call(now());
+  __attribute__((noinline)) void note_in_ledger(const pytorch_allocation& change, const new_block& block,
+                                                bool wants_owner) {
+    const std::optional<block_owner> owner =
+        wants_owner ? std::optional(owners_.of_call(now())) : std::nullopt;
     in_ledger(
         [&](memory_ledger& ledger) { ledger.change_in_pytorch(block, change.live, change.reserved, owner); });
   }
 
   __attribute__((noinline, cold)) void note_failure(const pytorch_allocation& change, std::uint64_t bytes) {
-    in_ledger([&](memory_ledger& ledger) {
-      ledger.change_in_pytorch({0, 0, change.gpu}, change.live, change.reserved, std::nullopt);
-    });
+    note_in_ledger(change, {0, 0, change.gpu}, false);
     fail({0, bytes, change.gpu, pool_kind::pytorch}, {});
   }
 
