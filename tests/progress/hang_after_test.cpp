@@ -105,9 +105,10 @@ TEST_CASE("a kernel is named within a graph, and among kernels that share an eve
 
 TEST_CASE("library kernels share fewer events while the GPU keeps up, and other kernels share none" *
           doctest::test_suite("stalls")) {
-  const auto events_for = [](const std::string& launches) {
-    return std::stoi(watched_run("$0 " + launches, {"--hang-after", "5m"}).ended().out);
+  const auto events_for = [](const std::string& launches, const char* limit = "5m") {
+    return std::stoi(watched_run("$0 " + launches, {"--hang-after", limit}).ended().out);
   };
+  CHECK(events_for("short_products", "1m") == 1280 / 16);
   CHECK(events_for("long_products") == 1280 / 16);
   CHECK(events_for("short_products") < 1280 / 32);
   CHECK(events_for("built_in_attention") < 1280 / 32);
@@ -244,6 +245,8 @@ TEST_CASE("a Python program's line is named" * doctest::test_suite("python")) {
   std::istringstream interpreters(std::string("python3:") + (further != nullptr ? further : ""));
   for (std::string python; std::getline(interpreters, python, ':');) {
     const watched_run waiting(python + " " SOURCE_DIR "/pretend_hangs.py");
-    CHECK(waiting.said() == mentions("is asleep, at pretend_hangs.py:15 in next_batch, through queue.py:"));
+    const watched_run delegating(python + " " SOURCE_DIR "/pretend_hangs.py in_thread");
+    for (const watched_run* each : {&waiting, &delegating})
+      CHECK(each->said() == mentions("is asleep, at pretend_hangs.py:16 in next_batch, through queue.py:"));
   }
 }

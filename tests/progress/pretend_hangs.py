@@ -3,6 +3,7 @@
 import ctypes
 import os
 import queue
+import sys
 import threading
 
 cupti = ctypes.CDLL("libcupti.so.13")
@@ -15,7 +16,14 @@ def next_batch():
     return batches.get()
 
 
-cupti.stand_in_launch(b"gemm", ctypes.c_int64(1_000_000))
-cupti.stand_in_wait()
+def step():
+    cupti.stand_in_launch(b"gemm", ctypes.c_int64(1_000_000))
+    cupti.stand_in_wait()
+
+
+if "in_thread" in sys.argv:
+    threading.Thread(target=step).start()
+else:
+    step()
 threading.Timer(4, batches.put, [1]).start()
 next_batch()

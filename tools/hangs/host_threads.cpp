@@ -96,7 +96,8 @@ bool waits_for_gpu(const cuda_function* call) {
 
 host_threads::host_threads() {
   stacks::prepare_to_read_stacks();
-  leave(0);
+  // The thread that starts CUDA is listed, even if it leaves all other calls to other threads.
+  if (entry* own = own_entry()) own->python = python_.own_thread();
 }
 
 __attribute__((noinline, cold)) host_threads::entry* host_threads::take_entry() {

@@ -47,11 +47,14 @@ gpu_item item_of(const pulse::known_kernel& kernel, std::uint32_t stream = 0) {
 
 }  // namespace
 
-/// A group must finish within the limit, so each of its kernels is left a second or more.
+/// A group must finish within the limit, so each of its kernels is left a second or more. A large group's are
+/// left longer, as long kernels may follow those that the GPU has kept up with.
 work_tracker::work_tracker(std::chrono::milliseconds hang_after, stream_numbering number_of)
     : hang_after_(hang_after),
       number_of_(number_of),
-      most_in_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, largest_group))) {}
+      small_group_(static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 1s, 1, 16))),
+      large_group_(
+          static_cast<unsigned>(std::clamp<std::int64_t>(hang_after / 4s, small_group_, largest_group))) {}
 
 std::unique_lock<std::mutex> work_tracker::lock_and_catch_up() {
   std::unique_lock lock(mutex_);
@@ -60,11 +63,13 @@ std::unique_lock<std::mutex> work_tracker::lock_and_catch_up() {
 }
 
 void work_tracker::catch_up() {
-  const unsigned size = group_.size.load(std::memory_order_acquire);
-  if (group_.taken >= size) return;
+  const std::uint64_t noted = group_.noted.load(std::memory_order_acquire);
+  // A thread that was held up has put the count back.
+  if (noted < group_.taken) group_.end = 0;
+  if (noted <= group_.taken) return;
   lane& own = lane_of({group_.context, group_.handle});
-  own.since_event += size - group_.taken;
-  for (; group_.taken < size; ++group_.taken) enqueue(own, *group_.kernels[group_.taken], nullptr);
+  for (; group_.taken < noted; ++group_.taken, ++own.since_event)
+    enqueue(own, *group_.kernels[group_.taken % largest_group], nullptr);
 }
 
 void work_tracker::open_group_in(const lane& own) {
@@ -72,14 +77,14 @@ void work_tracker::open_group_in(const lane& own) {
   constexpr std::memory_order relaxed = std::memory_order_relaxed;
   group_.context.store(own.stream.context, relaxed);
   group_.handle.store(own.stream.handle, relaxed);
-  group_.size.store(group_.taken = 0, relaxed);
-  group_.room.store(own.stream.thread == 0 && !fault_ ? room_in_group(own) : 0, relaxed);
+  group_.noted.store(group_.taken, relaxed);
+  group_.end.store(own.stream.thread == 0 && !fault_ ? group_.taken + room_in_group(own) : 0, relaxed);
 }
 
 /// An event costs more than a launch. Where the GPU is behind, the host can afford more of them, and the
 /// kernels may be long.
 unsigned work_tracker::room_in_group(const lane& own) const {
-  const unsigned most = own.has_kept_up ? most_in_group_ : std::min(most_in_group_, 16U);
+  const unsigned most = own.has_kept_up ? large_group_ : small_group_;
   return most - std::min(most, own.since_event + 1);
 }
 
@@ -115,13 +120,14 @@ void work_tracker::enqueue(lane& own, const pulse::known_kernel& kernel, cudaEve
 
 void work_tracker::add_launch(const stream_key& stream, const pulse::known_kernel& kernel, bool blocks) {
   constexpr std::memory_order relaxed = std::memory_order_relaxed;
-  const unsigned place = group_.size.load(relaxed);
-  if (GPUGUARD_DETAIL_RARELY(blocks || !kernel.always_ends || place >= group_.room.load(relaxed) ||
+  const std::uint64_t place = group_.noted.load(relaxed);
+  const bool has_room = group_.end.load(relaxed) - place - 1 < largest_group;
+  if (GPUGUARD_DETAIL_RARELY(blocks || !kernel.always_ends || !has_room ||
                              stream.handle != group_.handle.load(relaxed) ||
                              stream.context != group_.context.load(relaxed)))
     return add_under_lock(stream, kernel, blocks);
-  group_.kernels[place].store(&kernel, std::memory_order_release);
-  group_.size.store(place + 1, std::memory_order_release);
+  group_.kernels[place % largest_group].store(&kernel, std::memory_order_release);
+  group_.noted.store(place + 1, std::memory_order_release);
 }
 
 __attribute__((noinline)) void work_tracker::add_under_lock(const stream_key& stream,
@@ -255,7 +261,7 @@ void work_tracker::end_wait(std::uint64_t launches_before, const stream_key& wai
 void work_tracker::note_fault(int code) {
   const std::unique_lock lock = lock_and_catch_up();
   if (!fault_) fault_ = code;
-  group_.room = 0;
+  group_.end = 0;
 }
 
 __attribute__((noinline, cold)) void work_tracker::forget(CUctx_st* context) {
@@ -263,7 +269,7 @@ __attribute__((noinline, cold)) void work_tracker::forget(CUctx_st* context) {
   const std::unique_lock no_poll(polling_, std::chrono::system_clock::now() + 1s);
   const std::unique_lock lock = lock_and_catch_up();
   ++contexts_ended_;
-  group_.room = 0;
+  group_.end = 0;
   lanes_.remove_if([&](const lane& each) {
     if (each.stream.context != context) return false;
     events_ahead_ -= each.events;

@@ -93,15 +93,15 @@ class work_tracker {
   static constexpr unsigned largest_group = 64;
 
   /// The latest stream's launches that need no event. They are noted without the lock, which would cost more
-  /// than all the rest. Two threads may now and then count as one.
+  /// than all the rest. So threads that launch at once may lose a few, or put one in the other's lane.
   struct open_group {
     std::atomic<CUctx_st*> context{nullptr};
     std::atomic<cudaStream_t> handle{nullptr};
-    std::atomic<unsigned> room{0};
-    std::atomic<unsigned> size{0};
+    /// These three count on from group to group. `taken` are in their lanes, and it needs the lock.
+    std::atomic<std::uint64_t> noted{0};
+    std::atomic<std::uint64_t> end{0};
+    std::uint64_t taken = 0;
     std::array<std::atomic<const pulse::known_kernel*>, largest_group> kernels{};
-    /// How many are in their lane. It needs the lock.
-    unsigned taken = 0;
   };
 
   /// It also brings the open group's launches into their lane.
@@ -123,7 +123,8 @@ class work_tracker {
 
   const std::chrono::milliseconds hang_after_;
   const stream_numbering number_of_;
-  const unsigned most_in_group_;
+  const unsigned small_group_;
+  const unsigned large_group_;
   /// It keeps a context from going while `poll` asks about its events.
   std::timed_mutex polling_;
   std::atomic<unsigned> contexts_ended_{0};

@@ -207,7 +207,7 @@ class memory_ledger {
   }
 
   /// Nearly all of PyTorch's changes have no owner, and only move its total below the peak. Those are counted
-  /// here, without the lock. Returns false for any other, which needs `change_in_pytorch`.
+  /// here, under the allocator's lock alone. Returns false for any other, which needs `change_in_pytorch`.
   [[nodiscard]] bool try_to_count(const new_block& block, std::uint64_t live, std::uint64_t reserved) {
     tensor_tally* const tally = open_tally_.load(std::memory_order_acquire);
     return tally != nullptr && !known_keys_.may_hold(block.key + 1) &&
@@ -225,7 +225,8 @@ class memory_ledger {
       std::optional<std::uint64_t>& live = own.pool(pool_kind::pytorch).live;
       const std::uint64_t in_other_pools = own.live() - live.value_or(0);
       own.least = std::min(own.least, in_other_pools + counted->least);
-      own.most = std::max(own.most, in_other_pools + counted->most);
+      // A thread that counts during `take` may keep an old extreme, from before the other pools grew.
+      own.most = std::max(own.most, std::min(in_other_pools + counted->most, own.peak));
       live = counted->latest;
     }
   }
