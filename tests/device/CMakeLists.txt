@@ -21,6 +21,7 @@ function(add_device_tests backend main)
 endfunction()
 
 add_device_tests(gpu gpu_test_main gpu_work library_with_runtime)
+target_sources(device_tests_on_gpu PRIVATE short_kernel_test.cpp)
 add_device_tests(stand_in test_main stand_in_driver)
 
 add_executable(device_tests_on_tsan threads_test.cpp prefetch_ring_test.cpp)

@@ -188,16 +188,6 @@ TEST_CASE_FIXTURE(fresh_timings,
         mentions("idle stream: the timer's stream had next to nothing to do"));
 }
 
-TEST_CASE_FIXTURE(fresh_timings, "a short kernel on the timer's own stream is not marked as idle") {
-  keep_busy(work, 1us);
-  for (int pass = 0; pass < 12; ++pass) {
-    work.finish();
-    GPUGUARD_ASYNC_TIMER("short", work);
-    keep_busy(work, 20us);
-  }
-  CHECK_FALSE(scope_at({"short"}).is_stream_idle);
-}
-
 TEST_CASE_FIXTURE(fresh_timings, "a scope that waits for its own work is not marked as idle") {
   for (int pass = 0; pass < 4; ++pass) {
     GPUGUARD_ASYNC_TIMER("step", work);
